@@ -1,0 +1,201 @@
+"""Times onnxq beside ONNX Runtime's quantizer (the peer) and cp, and checks the project's targets.
+
+Prints Markdown. Exits with 1 if a target is missed or a program fails.
+"""
+
+import argparse
+import os
+import platform
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import minilm
+import models
+import numpy as np
+import onnx
+import onnxruntime
+from timing import Job, Timing, race
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+OUTPUT = "out.onnx"
+ONNXQ, LIBRARY, CP, PEER, PEER_DEFAULTS = "onnxq", "onnxq library", "cp", "peer", "peer defaults"
+
+WORKLOADS: dict[str, Callable[[Path], object]] = {
+    "bert": models.bert,
+    "large": models.large,
+    "gemm": models.gemm,
+    "conv": models.conv,
+    "small": lambda path: shutil.copyfile(ROOT / "examples/digits/digits.onnx", path),
+    "nodes": models.nodes,
+    "minilm": minilm.download,
+}
+
+# Each target's statement, and the test of its measured value.
+TARGETS: dict[str, tuple[str, Callable[[float], bool]]] = {
+    "bert speed-up": ("bert: peer / onnxq is at least 30", lambda ratio: ratio >= 30),
+    "bert memory": ("bert: peak memory is under 128 MiB", lambda mebibytes: mebibytes < 128),
+    "large memory": ("large: peak memory is under 128 MiB", lambda mebibytes: mebibytes < 128),
+    "bert copy": ("bert: onnxq / cp is at most 2", lambda ratio: ratio <= 2),
+    "large copy": ("large: onnxq / cp is at most 2", lambda ratio: ratio <= 2),
+    "minilm cosine": ("minilm: mean cosine is at least 0.99", lambda cosine: cosine >= 0.99),
+    "minilm latency": ("minilm: latency, onnxq / peer, is at most 1 in every pairing", lambda ratio: ratio <= 1),
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)} (default: all)")
+    add("--runs", type=int, default=9, metavar="N", help="timed runs of onnxq and cp (default: 9)")
+    add("--peer-runs", type=int, default=3, metavar="N", help="timed runs of the peer; 0 leaves it out (default: 3)")
+    add("--latency-runs", type=int, default=300, metavar="N", help="inferences per MiniLM input (default: 300)")
+    add("--keep", type=Path, metavar="DIR", help="keep the generated models in DIR, and reuse those already there")
+    add("--onnxq", type=Path, default=ROOT / "build/onnxq", metavar="PATH", help="the command")
+    add("--library", type=Path, default=ROOT / "build/examples/quantize", metavar="PATH", help="the library program")
+    args = parser.parse_args()
+    if unknown := [name for name in args.workloads if name not in WORKLOADS]:
+        parser.error(f"no workload is named {unknown[0]}; choose from {', '.join(WORKLOADS)}")
+    if args.runs < 1 or args.latency_runs < 1 or args.peer_runs < 0:
+        parser.error("--runs and --latency-runs must be at least 1, and --peer-runs at least 0")
+    for program in (args.onnxq, args.library):
+        if not (program.is_file() and os.access(program, os.X_OK)):
+            parser.error(f"{program} is not a program; build it first")
+    return args
+
+
+def obtain(name: str, store: Path, scratch: Path) -> Path:
+    """Returns a workload's model. Its folder appears in `store` only once it is complete."""
+    model = store / name / f"{name}.onnx"
+    if not model.exists():
+        (partial := scratch / "partial").mkdir()
+        WORKLOADS[name](partial / model.name)
+        partial.rename(model.parent)
+    return model
+
+
+def jobs_for(model: Path, args: argparse.Namespace) -> list[Job]:
+    data = list(model.parent.glob("*.data"))
+    peer = [sys.executable, str(HERE / "peer.py"), str(model), OUTPUT, *(["--external-data"] if data else [])]
+    return [
+        Job(ONNXQ, [args.onnxq.absolute(), "dynamic", model, "-o", OUTPUT, "--quiet"], args.runs),
+        Job(LIBRARY, [args.library.absolute(), model, OUTPUT], args.runs),
+        Job(CP, [shutil.which("cp") or "/bin/cp", model, *data, "."], args.runs),
+        Job(PEER, [*peer, "--per-channel"], args.peer_runs, warm_up=False),
+        Job(PEER_DEFAULTS, peer, args.peer_runs if model.stem == "minilm" else 0, warm_up=False),
+    ]
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    lines = [f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]]
+    print(f"\n## {title}\n", *lines, sep="\n", flush=True)
+
+
+def print_setting() -> None:
+    cpuinfo = Path("/proc/cpuinfo")
+    cpu = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    print(f"""# onnxq benchmark
+
+- {cpu[1] if cpu else platform.machine()}, {os.cpu_count()} logical CPUs, {platform.system()} {platform.release()}
+- ONNX Runtime {onnxruntime.__version__}, onnx {onnx.__version__}, Python {platform.python_version()}
+- The peer is `quantize_dynamic(per_channel=True)`; "peer defaults" is `quantize_dynamic()`.
+- Times are medians of whole processes that take turns, with a warm page cache and no earlier output to replace.
+- cp is no yardstick on a file system that clones files, such as Btrfs, XFS or APFS.""")
+
+
+def report_timings(name: str, timings: dict[str, Timing]) -> dict[str, float]:
+    """Prints one workload's table, and returns the values that targets refer to."""
+    ours, copy = timings[ONNXQ], timings[CP]
+    print_table(
+        f"{name}: {copy.output_bytes / 1e6:,.1f} MB",
+        ["Program", "Runs", "Median (s)", "Range (s)", "Time / onnxq", "Time / cp", "Peak (MiB)", "Output (MB)"],
+        (
+            [
+                program,
+                str(len(timing.samples)),
+                f"{timing.seconds:.4f}",
+                f"{min(timing.samples):.4f} to {max(timing.samples):.4f}",
+                f"{timing.seconds / ours.seconds:.2f}",
+                f"{timing.seconds / copy.seconds:.2f}",
+                f"{timing.peak_bytes / 2**20:,.1f}",
+                f"{timing.output_bytes / 1e6:,.2f}",
+            ]
+            for program, timing in timings.items()
+        ),
+    )
+    measured = {f"{name} memory": ours.peak_bytes / 2**20, f"{name} copy": ours.seconds / copy.seconds}
+    if PEER in timings:
+        measured[f"{name} speed-up"] = timings[PEER].seconds / ours.seconds
+    return measured
+
+
+def report_minilm(model: Path, outputs: Path, rounds: int) -> dict[str, float]:
+    """Prints how the quantized models in `outputs` behave, and returns the values that targets refer to."""
+    peers = [name for name in (PEER, PEER_DEFAULTS) if (outputs / name).exists()]
+    files = {"float": model} | {name: outputs / name / OUTPUT for name in (ONNXQ, *peers)}
+    sessions = {name: minilm.open_session(file) for name, file in files.items()}
+    texts = minilm.tokenize(model)
+
+    cosines = minilm.cosines(sessions, "float", texts)
+    print_table(
+        f"minilm: embeddings of {len(texts)} sentences against float",
+        ["Model", "Mean cosine", "Worst cosine"],
+        ([name, f"{cosines[name].mean():.5f}", f"{cosines[name].min():.5f}"] for name in (ONNXQ, *peers)),
+    )
+
+    sessions["onnxq again (shows the noise)"] = minilm.open_session(files[ONNXQ])
+    runs = [minilm.latencies(sessions, texts, length, rounds) for length in minilm.LENGTHS]
+    ratios = {name: [float(np.median(run[ONNXQ] / run[name])) for run in runs] for name in sessions}
+    print_table(
+        f"minilm: inference on one thread, medians of {rounds} paired runs",
+        ["Model", *(f"{column}, {n} tokens" for column in ("Time (ms)", "onnxq / this") for n in minilm.LENGTHS)],
+        (
+            [name, *(f"{np.median(run[name]) * 1e3:.2f}" for run in runs), *(f"{ratio:.3f}" for ratio in ratios[name])]
+            for name in sessions
+        ),
+    )
+    measured = {"minilm cosine": float(cosines[ONNXQ].mean())}
+    if peers:
+        measured["minilm latency"] = max(max(ratios[name]) for name in peers)
+    return measured
+
+
+def report_targets(measured: dict[str, float]) -> bool:
+    """Prints the verdicts, and returns whether every target that was measured is met."""
+    rows = [
+        [text, f"{measured[key]:.4g}", "met" if meets(measured[key]) else "MISSED"]
+        if key in measured
+        else [text, "", "not measured"]
+        for key, (text, meets) in TARGETS.items()
+    ]
+    print_table("Targets", ["Target", "Measured", "Result"], rows)
+    return all(row[-1] != "MISSED" for row in rows)
+
+
+def main() -> int:
+    args = parse_arguments()
+    if args.keep:
+        args.keep.mkdir(parents=True, exist_ok=True)
+    print_setting()
+    measured: dict[str, float] = {}
+    for name in dict.fromkeys(args.workloads or WORKLOADS):
+        # Outputs go to the file system that holds the models.
+        with tempfile.TemporaryDirectory(prefix="onnxq-bench-", dir=args.keep) as temporary:
+            scratch = Path(temporary).resolve()
+            model = obtain(name, args.keep.resolve() if args.keep else scratch, scratch)
+            timings = race(jobs_for(model, args), scratch, keep=scratch if name == "minilm" else None)
+            measured |= report_timings(name, timings)
+            if name == "minilm":
+                measured |= report_minilm(model, scratch, args.latency_runs)
+    return 0 if report_targets(measured) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (OSError, RuntimeError) as error:
+        sys.exit(f"bench: {error}")
