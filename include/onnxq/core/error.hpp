@@ -1,0 +1,58 @@
+// The one exception type, and the building of its messages.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace onnxq {
+
+/// Every failure of the library. The message names the file, node or tensor at fault.
+class error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// `text` with its control characters spelled as \xNN, so that a name from a model stays text on a terminal.
+inline std::string printable(std::string_view text) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string result;
+  unsigned previous = 0;
+  for (const char letter : text) {
+    const unsigned code = static_cast<unsigned char>(letter);
+    const bool c1_control = previous == 0xC2 && code >= 0x80 && code < 0xA0;  // U+0080 to U+009F in UTF-8
+    if (c1_control) result.pop_back();
+    if (code < 0x20 || code == 0x7F || c1_control) {
+      result += {'\\', 'x', digits[code >> 4U], digits[code & 15U]};
+    } else {
+      result += letter;
+    }
+    previous = code;
+  }
+  return result;
+}
+
+namespace detail {
+
+inline std::string in_quotes(std::string_view name) { return "'" + printable(name) + "'"; }
+
+inline void append(std::string& text, std::string_view part) { text += part; }
+void append(std::string& text, std::integral auto part) { text += std::to_string(part); }
+
+/// Joins strings and integers.
+template <class... Parts>
+std::string join(const Parts&... parts) {
+  std::string text;
+  (detail::append(text, parts), ...);
+  return text;
+}
+
+template <class... Parts>
+[[noreturn]] void fail(const Parts&... parts) {
+  throw error(detail::join(parts...));
+}
+
+}  // namespace detail
+}  // namespace onnxq

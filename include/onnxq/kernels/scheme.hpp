@@ -1,0 +1,105 @@
+// The bridge from compile time to run time: a policy and the kernels of its quant type, behind one value type.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "onnxq/kernels/dispatch.hpp"
+#include "onnxq/math/policies.hpp"
+
+namespace onnxq {
+
+/// Any policy. Its members take a whole tile, so erasing the type costs one indirect call per tile.
+/// They write codes unpacked: a 4-bit code fills a byte.
+class scheme {
+ public:
+  template <policy P>
+  scheme(const P& rule)
+      : self_(std::make_shared<const erased<P>>(rule)), type_(P::type::type) {  // NOLINT(*-explicit-*)
+    if constexpr (requires { rule.zero_point(); }) fixed_zero_point_ = rule.zero_point();
+  }
+
+  [[nodiscard]] element_type type() const { return type_; }
+
+  /// The bytes of one unpacked code.
+  [[nodiscard]] std::size_t code_size() const { return byte_size(type_, 1); }
+
+  /// The zero point, if the policy gives the same one for every range.
+  [[nodiscard]] std::optional<std::int32_t> fixed_zero_point() const { return fixed_zero_point_; }
+
+  quant_params operator()(const value_range& range) const {
+    quant_params params;
+    solve({&range, 1}, &params.scale, &params.zero_point);
+    return params;
+  }
+
+  void solve(std::span<const value_range> ranges, float* scales, std::int32_t* zero_points) const {
+    self_->solve(ranges, scales, zero_points);
+  }
+
+  /// Encodes a matrix with parameters for each row, or for each column.
+  void encode(const float* values, std::size_t rows, std::size_t columns, bool by_column, const float* scales,
+              const std::int32_t* zero_points, std::byte* codes) const {
+    self_->encode(values, rows, columns, by_column, scales, zero_points, codes);
+  }
+
+  /// Writes zero points as codes.
+  void store(std::span<const std::int32_t> zero_points, std::byte* codes) const { self_->store(zero_points, codes); }
+
+ private:
+  struct base {
+    virtual ~base() = default;
+    virtual void solve(std::span<const value_range>, float*, std::int32_t*) const = 0;
+    virtual void encode(const float*, std::size_t, std::size_t, bool, const float*, const std::int32_t*,
+                        std::byte*) const = 0;
+    virtual void store(std::span<const std::int32_t>, std::byte*) const = 0;
+  };
+
+  template <class P>
+  struct erased final : base {
+    using Q = typename P::type;
+    P rule;
+
+    explicit erased(const P& value) : rule(value) {}
+
+    void solve(std::span<const value_range> ranges, float* scales, std::int32_t* zero_points) const override {
+      for (std::size_t at = 0; at < ranges.size(); ++at) {
+        const quant_params params = rule(ranges[at]);
+        scales[at] = params.scale;
+        zero_points[at] = params.zero_point;
+      }
+    }
+
+    void encode(const float* values, std::size_t rows, std::size_t columns, bool by_column, const float* scales,
+                const std::int32_t* zero_points, std::byte* codes) const override {
+      code_range limits = Q::codes;
+      if constexpr (requires { rule.codes(); }) limits = rule.codes();
+      auto* out = reinterpret_cast<typename Q::code*>(codes);
+      detail::dispatch([&](auto kernels) {
+        if (by_column) {
+          kernels.template encode_columns<Q>(values, rows, columns, scales, zero_points, limits, out);
+        } else {
+          kernels.template encode_runs<Q>(values, rows, columns, scales, zero_points, limits, out);
+        }
+      });
+    }
+
+    void store(std::span<const std::int32_t> zero_points, std::byte* codes) const override {
+      for (const std::int32_t zero_point : zero_points) {
+        const auto code = static_cast<typename Q::code>(zero_point);
+        std::memcpy(codes, &code, sizeof code);
+        codes += sizeof code;
+      }
+    }
+  };
+
+  std::shared_ptr<const base> self_;
+  element_type type_;
+  std::optional<std::int32_t> fixed_zero_point_;
+};
+
+}  // namespace onnxq
