@@ -1,0 +1,194 @@
+// Collects edits to a graph and applies them at once, so the index stays true while a pass reads it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "onnxq/model/graph.hpp"
+#include "onnxq/model/names.hpp"
+
+namespace onnxq::detail {
+
+/// Where new nodes go, in the order of adding: just before `node`, or at the start of `scope` if that is `none`.
+struct place {
+  scope_id scope;
+  node_id node = none;
+};
+
+/// Before IR 4 every initializer had to be an input too, and was a constant all the same. From IR 4 on, that would
+/// make it a default which callers may override, and runtimes would stop optimizing it; so those inputs go.
+inline void raise_ir_version(proto::ModelProto& edited, std::int64_t version) {
+  if (edited.ir_version() < 4) {
+    std::unordered_set<std::string_view> stored;
+    for (const auto& tensor : edited.graph().initializer()) stored.insert(tensor.name());
+    erase_where(*edited.mutable_graph()->mutable_input(),
+                [&](const auto& input) { return stored.contains(input.name()); });
+  }
+  edited.set_ir_version(std::max(edited.ir_version(), version));
+}
+
+class builder {
+ public:
+  explicit builder(graph& edited) : graph_(edited), names_(edited), removed_(edited.nodes().size()) {}
+
+  [[nodiscard]] bool empty() const { return !changed_; }
+
+  std::string fresh(std::string_view stem, std::string_view role) { return names_.fresh(stem, role); }
+
+  /// Removes a node and returns its place. Constants that only removed nodes read go with them.
+  place remove(node_id id) {
+    removed_[id] = true;
+    changed_ = true;
+    return {graph_.nodes()[id].scope, id};
+  }
+
+  /// The reference stays valid until `apply`.
+  proto::NodeProto& add(place where, proto::NodeProto node) {
+    changed_ = true;
+    proto::NodeProto& stored = storage_.emplace_back(std::move(node));
+    added_[{where.scope, where.node}].push_back(&stored);
+    if (!is_standard(stored.domain())) domains_.insert(stored.domain());
+    return stored;
+  }
+
+  /// Adds a standard operator with one output.
+  proto::NodeProto& add(place where, std::string_view op_type, std::initializer_list<std::string_view> inputs,
+                        std::string output) {
+    proto::NodeProto node;
+    node.set_op_type(std::string(op_type));
+    for (const auto input : inputs) node.add_input(std::string(input));
+    node.add_output(std::move(output));
+    return add(where, std::move(node));
+  }
+
+  /// Adds an initializer and returns its name.
+  std::string constant(scope_id scope, std::string name, element_type type, const shape& dims, payload values) {
+    changed_ = true;
+    proto::TensorProto header;
+    header.set_name(name);
+    header.set_data_type(static_cast<std::int32_t>(type));
+    header.mutable_dims()->Add(dims.begin(), dims.end());
+    constants_.push_back({scope, std::move(header), std::move(values)});
+    return name;
+  }
+
+  std::string constant(scope_id scope, std::string name, const tensor& values) {
+    return constant(scope, std::move(name), values.type, values.dims, values);
+  }
+
+  /// Takes the model out of the graph and returns it edited.
+  model apply() && {
+    const std::vector<bool> dead = sweep();
+    // All that is looked up by name comes before any edit, since the index's names point into the proto.
+    std::vector<std::unordered_set<std::string>> gone(graph_.scopes().size());
+    for (value_id id = 0; id < dead.size(); ++id) {
+      if (dead[id]) gone[graph_.values()[id].scope].emplace(graph_.values()[id].name);
+    }
+    const auto& scopes = graph_.scopes();
+    model edited = std::move(graph_).release();
+    for (scope_id id = scopes.size(); id-- > 0;) {
+      proto::GraphProto& body = *scopes[id].proto;
+      const auto is_gone = [&](const auto& item) { return gone[id].contains(item.name()); };
+      erase_where(*body.mutable_initializer(), is_gone);
+      erase_where(*body.mutable_value_info(), is_gone);
+      erase_where(*body.mutable_input(), is_gone);
+      rebuild_nodes(id, scopes[id]);
+    }
+    for (auto& [scope, header, values] : constants_) {
+      auto& stored = *scopes[scope].proto->add_initializer() = std::move(header);
+      const auto* known = std::get_if<tensor>(&values);
+      known != nullptr ? edited.payloads.store(stored, *known) : edited.payloads.attach(stored, std::move(values));
+    }
+    if (!constants_.empty()) raise_ir_version(edited.skeleton, 4);
+    for (const auto& domain : domains_) import_domain(edited.skeleton, domain);
+    return edited;
+  }
+
+  /// Applies the edits, if there are any, and indexes the result.
+  graph reindex() && { return empty() ? std::move(graph_) : graph(std::move(*this).apply()); }
+
+ private:
+  struct new_constant {
+    scope_id scope;
+    proto::TensorProto header;
+    payload values;
+  };
+
+  /// Removes the nodes that the edits leave without a reader, and returns which values no longer exist.
+  std::vector<bool> sweep() {
+    const auto& values = graph_.values();
+    std::vector<std::size_t> readers(values.size());
+    std::vector<bool> redefined(values.size());
+    for (value_id id = 0; id < values.size(); ++id) readers[id] = values[id].uses.size();
+    for (const auto& [where, nodes] : added_) {
+      for (const proto::NodeProto* node : nodes) {
+        for (const auto& name : node->input()) {
+          if (const value_id id = graph_.find(where.first, name); id != none) ++readers[id];
+        }
+        for (const auto& name : node->output()) {
+          if (const value_id id = graph_.find(where.first, name); id != none) redefined[id] = true;
+        }
+      }
+    }
+    std::vector<bool> dead(values.size());
+    const auto unread = [&](value_id id) { return id == none || readers[id] == 0; };
+    for (node_id id = removed_.size(); id-- > 0;) {  // backward, so that a whole chain goes in one pass
+      if (!removed_[id]) continue;
+      for (const value_id output : graph_.nodes()[id].outputs) {
+        if (output != none) dead[output] = unread(output) && !redefined[output];
+      }
+      for (const value_id input : graph_.nodes()[id].inputs) {
+        if (input == none || --readers[input] > 0) continue;
+        const auto& value = values[input];
+        dead[input] = value.initializer != nullptr && (value.scope == 0 || !value.is_input);
+        if (value.producer != none && std::ranges::all_of(graph_.nodes()[value.producer].outputs, unread)) {
+          removed_[value.producer] = true;
+        }
+      }
+    }
+    return dead;
+  }
+
+  void rebuild_nodes(scope_id id, const graph::scope& scope) {
+    google::protobuf::RepeatedPtrField<proto::NodeProto> nodes;
+    const auto insert = [&](node_id before) {
+      const auto found = added_.find({id, before});
+      if (found == added_.end()) return;
+      for (proto::NodeProto* node : found->second) nodes.Add(std::move(*node));
+    };
+    insert(none);
+    node_id at = scope.first_node;
+    for (auto& node : *scope.proto->mutable_node()) {
+      insert(at);
+      if (!removed_[at++]) nodes.Add(std::move(node));
+    }
+    scope.proto->mutable_node()->Swap(&nodes);
+  }
+
+  static void import_domain(proto::ModelProto& edited, const std::string& domain) {
+    if (std::ranges::any_of(edited.opset_import(), [&](const auto& each) { return each.domain() == domain; })) return;
+    auto& import = *edited.add_opset_import();
+    import.set_domain(domain);
+    import.set_version(1);
+  }
+
+  graph& graph_;
+  name_allocator names_;
+  std::vector<bool> removed_;
+  std::deque<proto::NodeProto> storage_;
+  std::map<std::pair<scope_id, node_id>, std::vector<proto::NodeProto*>> added_;
+  std::vector<new_constant> constants_;
+  std::set<std::string> domains_;
+  bool changed_ = false;
+};
+
+}  // namespace onnxq::detail

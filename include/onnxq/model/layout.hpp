@@ -1,0 +1,106 @@
+// Lays out a serialized model, with a hole for each payload, before any payload is computed.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "onnxq/model/payload.hpp"
+#include "onnxq/model/wire.hpp"
+
+namespace onnxq::detail {
+
+/// The largest message that protobuf parses.
+inline constexpr std::size_t protobuf_limit = (std::size_t{1} << 31U) - 1;
+
+/// A file as text with holes in it.
+struct layout {
+  struct hole {
+    std::size_t at;  ///< Its place in `text`.
+    std::size_t size;
+    const payload* values;
+  };
+
+  std::string text;
+  std::vector<hole> holes;
+  std::size_t hole_bytes = 0;
+
+  [[nodiscard]] std::size_t size() const { return text.size() + hole_bytes; }
+
+  void add_hole(std::size_t size, const payload* values) {
+    holes.push_back({text.size(), size, values});
+    hole_bytes += size;
+  }
+
+  void append(const layout& other) {
+    for (const hole& each : other.holes) holes.push_back({text.size() + each.at, each.size, each.values});
+    text += other.text;
+    hole_bytes += other.hole_bytes;
+  }
+};
+
+/// A serialized TensorProto, with raw_data in place of its marker if it has one.
+inline layout splice_tensor(std::string_view bytes, const payload_table& payloads) {
+  layout result;
+  proto::TensorProto header;
+  const payload* values =
+      header.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? payloads.find(header) : nullptr;
+  if (values == nullptr) {
+    result.text = bytes;
+    return result;
+  }
+  clear_values(header);
+  result.text =
+      header.SerializeAsString() + field_header(proto::TensorProto::kRawDataFieldNumber, byte_size_of(header));
+  result.add_hole(byte_size_of(header), values);
+  return result;
+}
+
+/// A serialized message with every marked tensor spliced, and the lengths around them corrected.
+inline layout splice(std::string_view bytes, const google::protobuf::Descriptor& type, const payload_table& payloads) {
+  if (&type == proto::TensorProto::descriptor()) return splice_tensor(bytes, payloads);
+  layout result;
+  while (const auto field = read_field(std::as_bytes(std::span(bytes)))) {
+    const std::string_view whole = bytes.substr(0, field->header + field->content);
+    const auto* message = whole.find(payload_marker) == std::string_view::npos ? nullptr : field->as_message(type);
+    if (message != nullptr) {
+      const layout inner = splice(whole.substr(field->header), *message->message_type(), payloads);
+      result.text += field_header(field->number, inner.size());
+      result.append(inner);
+    } else {
+      result.text += whole;
+    }
+    bytes.remove_prefix(whole.size());
+  }
+  result.text += bytes;  // unknown fields in protobuf's obsolete group form, which come last
+  return result;
+}
+
+/// The model as one file.
+inline layout lay_out(const proto::ModelProto& skeleton, const payload_table& payloads) {
+  std::string bytes;
+  if (skeleton.ByteSizeLong() > protobuf_limit || !skeleton.SerializeToString(&bytes)) {
+    fail("the graph alone exceeds protobuf's limit of 2 GiB");
+  }
+  return splice(bytes, *proto::ModelProto::descriptor(), payloads);
+}
+
+/// Moves the large payloads of `skeleton` to a data file called `name`, and returns the layout of that file.
+inline layout lay_out_data(proto::ModelProto& skeleton, const payload_table& payloads, const std::string& name) {
+  layout data;
+  for_each_tensor(skeleton, [&](proto::TensorProto& header, const std::string&) {
+    const payload* values = payloads.find(header);
+    const std::size_t size = values != nullptr ? byte_size_of(header) : 0;
+    if (size < inline_limit) return;
+    // Runtimes map large tensors, for which ONNX advises page alignment. A cache line serves the others.
+    const std::size_t alignment = size >= 65536 ? 4096 : 64;
+    data.text.append((alignment - (data.size() % alignment)) % alignment, '\0');
+    set_external(header, name, data.size(), size);
+    data.add_hole(size, values);
+  });
+  return data;
+}
+
+}  // namespace onnxq::detail

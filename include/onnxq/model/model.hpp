@@ -1,0 +1,125 @@
+// A model: its graph in memory, its weights wherever they are. Saving is what streams them.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "onnxq/core/progress.hpp"
+#include "onnxq/kernels/quantize.hpp"
+#include "onnxq/model/file.hpp"
+#include "onnxq/model/writer.hpp"
+
+namespace onnxq {
+
+struct save_options {
+  /// Put large tensors in a data file even if the model would fit in one file.
+  bool external_data = false;
+  /// 0 uses every core. The bytes written do not depend on it.
+  std::size_t threads = 0;
+  progress_callback progress = {};
+};
+
+struct saved_files {
+  /// The size of the model file and the data file together.
+  std::size_t bytes = 0;
+  /// Empty if there is none.
+  std::filesystem::path data_file;
+};
+
+/// Copies are cheap: they share the weights. The files that it was loaded from must not change while it is in use.
+class model {
+ public:
+  /// One file holds at most this much. It is a little under protobuf's limit, since runtimes add to what they load.
+  static constexpr std::size_t single_file_limit = 2'000'000'000;
+
+  /// The model with a marker in place of the values of each large tensor.
+  proto::ModelProto skeleton;
+  detail::payload_table payloads;
+  /// The model's file, if it has one, and its data files.
+  std::vector<std::shared_ptr<const detail::input_file>> files;
+  /// The size of what was loaded, data files included.
+  std::size_t source_bytes = 0;
+  /// What messages call it.
+  std::string origin = "the model";
+
+  /// Writes the model to `path`, and large tensors to `path`.data if they do not fit or `options` say so.
+  /// On any failure, files of those names are left as they were.
+  saved_files save(const std::filesystem::path& path, const save_options& options = {}) const {  // NOLINT(*-nodiscard)
+    if (!path.has_filename()) detail::fail("cannot write ", detail::path_text(path), ": it names no file");
+    saved_files saved;
+    detail::layout main = detail::lay_out(skeleton, payloads);
+    detail::layout data;
+    if (options.external_data || main.size() > single_file_limit) {
+      proto::ModelProto relocated = skeleton;
+      data = detail::lay_out_data(relocated, payloads, path.filename().string() + ".data");
+      main = detail::lay_out(relocated, payloads);
+      check_fits_protobuf(main);
+      if (data.size() > 0) saved.data_file = std::filesystem::path(path) += ".data";
+    }
+    saved.bytes = main.size() + data.size();
+
+    detail::writer writer(options.progress);
+    const auto open = [&](std::optional<detail::output_file>& file, const auto& name, const detail::layout& content) {
+      check_not_an_input(name);
+      const auto& opened = file.emplace(name, content.size());
+      writer.add(content,
+                 [&opened](std::size_t offset, std::span<const std::byte> bytes) { opened.write(offset, bytes); });
+    };
+    std::optional<detail::output_file> main_file;
+    std::optional<detail::output_file> data_file;
+    open(main_file, path, main);
+    if (data.size() > 0) open(data_file, saved.data_file, data);
+    writer.run(detail::thread_count(options.threads));
+
+    const bool sync = main_file->replaces() || (data_file && data_file->replaces());
+    main_file->finish(sync);
+    if (data_file) {
+      data_file->finish(sync);
+      data_file->commit();
+    }
+    main_file->commit();
+    return saved;
+  }
+
+  /// The serialized model, weights included. Throws above 2 GiB.
+  [[nodiscard]] std::vector<std::byte> to_bytes(std::size_t threads = 0) const {
+    const detail::layout whole = detail::lay_out(skeleton, payloads);
+    check_fits_protobuf(whole);
+    std::vector<std::byte> bytes(whole.size());
+    detail::writer writer({});
+    writer.add(whole, detail::memory_sink(bytes.data()));
+    writer.run(detail::thread_count(threads));
+    return bytes;
+  }
+
+  /// The whole model, weights included. Throws above 2 GiB.
+  [[nodiscard]] proto::ModelProto to_proto(std::size_t threads = 0) const {
+    const auto bytes = to_bytes(threads);
+    proto::ModelProto whole;
+    if (!whole.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
+      detail::fail(origin, " is nested too deeply");
+    return whole;
+  }
+
+ private:
+  void check_fits_protobuf(const detail::layout& content) const {
+    if (content.size() > detail::protobuf_limit) {
+      detail::fail(origin, " needs ", content.size(), " bytes in one message, and protobuf's limit is 2 GiB");
+    }
+  }
+
+  void check_not_an_input(const std::filesystem::path& path) const {
+    for (const auto& file : files) {
+      if (file->is_at(path)) {
+        detail::fail("writing ", detail::path_text(path),
+                     " would destroy a file of the input; choose another output name");
+      }
+    }
+  }
+};
+
+}  // namespace onnxq

@@ -1,0 +1,94 @@
+// A constant tensor whose values are read on demand.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "onnxq/core/element_type.hpp"
+#include "onnxq/model/strided_source.hpp"
+
+namespace onnxq::detail {
+
+/// Tensors under this many bytes stay inside the protobuf, where shape inference can read them. The rest stream.
+inline constexpr std::size_t inline_limit = 1024;
+
+template <class T>
+std::vector<T> swap_last_two(std::vector<T> items) {
+  std::swap(items[items.size() - 2], items.back());
+  return items;
+}
+
+struct tensor {
+  element_type type = element_type::undefined;
+  shape dims;
+  source_ptr data;
+  /// If set, `data` holds the tensor with its last two axes swapped. This commonest transpose is kept as a flag so
+  /// that a weight can be quantized in the order of its file, and known as one weight when it is used both ways.
+  bool flipped = false;
+
+  template <class T>
+  static tensor of(element_type type, shape dims, std::vector<T> values) {
+    return {type, std::move(dims), in_memory(std::move(values))};
+  }
+
+  static tensor of_ints(shape values) {
+    const auto count = static_cast<std::int64_t>(values.size());
+    return of(element_type::int64, {count}, std::move(values));
+  }
+
+  [[nodiscard]] std::size_t rank() const { return dims.size(); }
+  [[nodiscard]] std::size_t size() const { return element_count(dims); }
+  [[nodiscard]] std::size_t bytes() const { return byte_size(type, size()); }
+  [[nodiscard]] bool is_small() const { return bytes() < inline_limit; }
+
+  /// The transpose of the last two axes.
+  [[nodiscard]] tensor flip() const { return {type, swap_last_two(dims), data, !flipped}; }
+
+  /// The tensor as `data` holds it.
+  [[nodiscard]] tensor as_stored() const { return flipped ? flip() : *this; }
+
+  /// The same tensor, not flipped.
+  [[nodiscard]] tensor row_major() const {
+    if (!flipped) return *this;
+    const shape strides = swap_last_two(strides_of(swap_last_two(dims)));
+    return {type, dims, std::make_shared<const strided_source>(data, byte_size(type, 1), 0, dims, strides)};
+  }
+
+  /// Streams a float tensor as float32.
+  [[nodiscard]] float_reader reader() const {
+    return [self = row_major()](std::size_t first, std::size_t count, float* scratch) {
+      self.data->read_floats(self.type, first, {scratch, count});
+      return scratch;
+    };
+  }
+
+  /// All of it in memory, as stored. For parameters, never for weights.
+  template <class T>
+  [[nodiscard]] std::vector<T> read_all() const {
+    std::vector<T> values(bytes() / sizeof(T));
+    row_major().data->read(0, std::as_writable_bytes(std::span(values)));
+    return values;
+  }
+
+  [[nodiscard]] std::vector<float> floats() const {
+    std::vector<float> values(size());
+    reader()(0, values.size(), values.data());
+    return values;
+  }
+
+  /// The values of a short int32 or int64 tensor: indices, axes or a shape.
+  [[nodiscard]] shape ints() const {
+    if (!is_small() || (type != element_type::int32 && type != element_type::int64))
+      fail("not a short list of integers");
+    if (type == element_type::int64) return read_all<std::int64_t>();
+    const auto values = read_all<std::int32_t>();
+    return {values.begin(), values.end()};
+  }
+};
+
+}  // namespace onnxq::detail
