@@ -1,0 +1,165 @@
+// What the command prints: text for people, JSON for programs.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <iomanip>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <onnxq/onnxq.hpp>
+#include <ostream>
+#include <sstream>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace cli {
+
+using json = nlohmann::ordered_json;
+using table = std::vector<std::vector<std::string>>;
+
+inline std::string fixed(double value, int digits) {
+  std::ostringstream text;
+  text << std::fixed << std::setprecision(digits) << value;
+  return text.str();
+}
+
+inline std::string size_text(std::size_t bytes) {
+  constexpr std::array units{" B", " kB", " MB", " GB", " TB"};
+  auto value = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; value >= 999.95 && unit + 1 < units.size(); ++unit) value /= 1000;
+  return fixed(value, unit == 0 ? 0 : 1) + units.at(unit);
+}
+
+inline std::string share_text(std::size_t part, std::size_t whole) {
+  return fixed(100.0 * static_cast<double>(part) / static_cast<double>(std::max<std::size_t>(whole, 1)), 1) + "%";
+}
+
+/// `alignment` has an 'l' or an 'r' for each column.
+inline void print_table(std::ostream& out, table rows, std::string_view alignment) {
+  std::vector<std::size_t> widths(alignment.size());
+  for (auto& row : rows) {
+    for (std::size_t at = 0; at < row.size(); ++at) {
+      row[at] = onnxq::printable(row[at]);
+      widths[at] = std::max(widths[at], row[at].size());
+    }
+  }
+  for (const auto& row : rows) {
+    std::string line;
+    for (std::size_t at = 0; at < row.size(); ++at) {
+      const std::string padding(widths[at] - row[at].size(), ' ');
+      line += "  " + (alignment[at] == 'r' ? padding + row[at] : row[at] + padding);
+    }
+    out << line.erase(line.find_last_not_of(' ') + 1) << '\n';
+  }
+}
+
+/// Names in a model need not be valid UTF-8.
+inline void print_json(std::ostream& out, const json& value) {
+  out << value.dump(2, ' ', false, json::error_handler_t::replace) << '\n';
+}
+
+inline std::string outcome_text(onnxq::outcome result) {
+  if (result == onnxq::outcome::kept) return "unchanged";
+  return result == onnxq::outcome::integer ? "integer" : "8-bit weights, float math";
+}
+
+/// One line for each node.
+inline void print_plan(std::ostream& out, const onnxq::report& nodes) {
+  table rows{{"operator", "weights", "result", "node", "reason"}};
+  for (const auto& node : nodes)
+    rows.push_back({node.op_type, size_text(node.weight_bytes), outcome_text(node.result), node.name, node.reason});
+  print_table(out, rows, "lrlll");
+}
+
+/// One line for each kind of result.
+inline void print_summary(std::ostream& out, const onnxq::report& nodes) {
+  std::map<std::tuple<onnxq::outcome, std::string, std::string>, std::pair<std::size_t, std::size_t>> totals;
+  for (const auto& node : nodes) {
+    auto& [count, bytes] = totals[{node.result, node.op_type, node.reason}];
+    ++count;
+    bytes += node.weight_bytes;
+  }
+  table rows;
+  for (const auto& [kind, total] : totals) {
+    const auto& [result, op_type, reason] = kind;
+    rows.push_back({std::to_string(total.first), op_type, total.second > 0 ? size_text(total.second) : "",
+                    outcome_text(result) + (reason.empty() ? "" : ": " + reason)});
+  }
+  print_table(out, rows, "rlrl");
+  if (std::ranges::all_of(nodes, [](const auto& node) { return node.result == onnxq::outcome::kept; })) {
+    out << "Nothing in this model was quantized.\n";
+  }
+}
+
+inline json to_json(const onnxq::report& nodes) {
+  json list = json::array();
+  for (const auto& node : nodes) {
+    list.push_back({{"name", node.name},
+                    {"operator", node.op_type},
+                    {"result", name_of(node.result)},
+                    {"reason", node.reason},
+                    {"weight_bytes", node.weight_bytes}});
+  }
+  return list;
+}
+
+inline json to_json(const onnxq::inventory& found) {
+  json tensors = json::array();
+  for (const auto& each : found.tensors) {
+    tensors.push_back({{"name", each.name},
+                       {"type", name_of(each.type)},
+                       {"shape", each.dims},
+                       {"bytes", each.bytes},
+                       {"reader", each.reader}});
+  }
+  return {{"bytes", found.bytes},
+          {"ir_version", found.ir_version},
+          {"opsets", found.opsets},
+          {"operators", found.operators},
+          {"tensors", tensors}};
+}
+
+/// Tensor bytes by reader and type, largest first, and what is left of the files.
+inline table bytes_by_reader(const onnxq::inventory& found) {
+  std::map<std::pair<std::string, onnxq::element_type>, std::pair<std::size_t, std::size_t>> totals;
+  std::size_t rest = found.bytes;
+  for (const auto& each : found.tensors) {
+    auto& [bytes, count] = totals[{each.reader.empty() ? "(no node)" : each.reader, each.type}];
+    bytes += each.bytes;
+    ++count;
+    rest -= std::min(rest, each.bytes);
+  }
+  std::vector<std::pair<decltype(totals)::key_type, decltype(totals)::mapped_type>> sorted(totals.begin(),
+                                                                                           totals.end());
+  std::ranges::stable_sort(sorted, std::greater{}, [](const auto& entry) { return entry.second; });
+  table rows{{"read by", "type", "tensors", "size", "share"}};
+  for (const auto& [kind, total] : sorted) {
+    rows.push_back({kind.first, std::string(name_of(kind.second)), std::to_string(total.second), size_text(total.first),
+                    share_text(total.first, found.bytes)});
+  }
+  rows.push_back({"(graph)", "", "", size_text(rest), share_text(rest, found.bytes)});
+  return rows;
+}
+
+inline void print_inventory(std::ostream& out, const onnxq::inventory& found, std::size_t top) {
+  std::size_t nodes = 0;
+  for (const auto& [op_type, count] : found.operators) nodes += count;
+  out << size_text(found.bytes) << ", " << nodes << " nodes, IR " << found.ir_version;
+  for (const auto& [domain, version] : found.opsets) out << ", " << onnxq::printable(domain) << ' ' << version;
+  out << "\n\n";
+  print_table(out, bytes_by_reader(found), "llrrr");
+  if (top == 0 || found.tensors.empty()) return;
+
+  table rows{{"size", "share", "type", "shape", "read by", "largest tensors"}};
+  for (const auto& each : std::span(found.tensors).first(std::min(top, found.tensors.size()))) {
+    rows.push_back({size_text(each.bytes), share_text(each.bytes, found.bytes), std::string(name_of(each.type)),
+                    onnxq::to_string(each.dims), each.reader, each.name});
+  }
+  out << '\n';
+  print_table(out, rows, "rrllll");
+}
+
+}  // namespace cli

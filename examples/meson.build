@@ -1,0 +1,1 @@
+quantize_example = executable('quantize', 'quantize.cpp', dependencies: onnxq_dep)

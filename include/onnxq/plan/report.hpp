@@ -1,0 +1,35 @@
+// What became of each node that might have been quantized, and why.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace onnxq {
+
+enum class outcome : std::uint8_t {
+  integer,  ///< It reads 8-bit weights or activations directly.
+  stored,   ///< Its weights are stored in 8 bits, and it computes in float.
+  kept,     ///< It is left as it was.
+};
+
+constexpr std::string_view name_of(outcome result) {
+  if (result == outcome::kept) return "kept";
+  return result == outcome::integer ? "integer" : "stored";
+}
+
+struct node_report {
+  std::string name;
+  std::string op_type;
+  outcome result = outcome::kept;
+  /// Why the result is not `integer`.
+  std::string reason = {};
+  /// The size of its weights in the input.
+  std::size_t weight_bytes = 0;
+};
+
+using report = std::vector<node_report>;
+
+}  // namespace onnxq

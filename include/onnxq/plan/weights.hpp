@@ -1,0 +1,147 @@
+// Decides which uses of weights share a stored copy, and how each copy is laid out.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "onnxq/kernels/quantize.hpp"
+#include "onnxq/plan/plan.hpp"
+#include "onnxq/plan/recipe.hpp"
+#include "onnxq/prepare/constants.hpp"
+
+namespace onnxq::detail {
+
+/// Runs `work` on the weight `name`. If that is not finite, the error names it, after `prefix`.
+template <class Work>
+void on_weight(std::string_view prefix, std::string_view name, const Work& work) {
+  try {
+    work();
+  } catch (const non_finite_error& cause) {
+    fail(prefix, "the weight ", in_quotes(name), " ", cause.what(), "; repair it, or exclude the nodes that read it");
+  }
+}
+
+/// The longest row that may be transposed as it is written. It bounds the memory that this takes.
+inline constexpr std::size_t longest_flipped_row = 65536;
+
+class weight_planner {
+ public:
+  weight_planner(const graph& input, const constants& known, const recipe& wanted)
+      : graph_(input), known_(known), recipe_(wanted) {}
+
+  /// Fills in `weights`, and the `uses` of each node.
+  void assign(plan& result) const {
+    std::map<std::tuple<const source*, shape, weight_demand>, std::size_t> index;
+    std::vector<std::vector<request>> tied;
+    for (planned_node& node : result.nodes) {
+      node.uses.resize(node.how.weights.size());
+      for (std::size_t at = 0; at < node.uses.size(); ++at) {
+        request use = request_of(node, at);
+        const auto [entry, is_new] =
+            index.try_emplace({use.values.data.get(), use.values.dims, use.demand}, tied.size());
+        if (is_new) tied.emplace_back();
+        tied[entry->second].push_back(std::move(use));
+      }
+    }
+    for (std::vector<request>& uses : tied) store(uses, result.weights);
+  }
+
+ private:
+  /// One use of a weight, in terms of the tensor as it is stored.
+  struct request {
+    weight_use* use;
+    std::string_view name;
+    scope_id scope;
+    tensor values;
+    shape channels;
+    bool paired;
+    weight_demand demand;
+
+    [[nodiscard]] grouping groups() const {
+      grouping result = grouping::broadcast(values.dims, channels);
+      result.paired = paired;
+      return result;
+    }
+  };
+
+  [[nodiscard]] request request_of(planned_node& node, std::size_t at) const {
+    const weight_input& input = node.how.weights[at];
+    const value_id id = graph_.nodes()[node.node].input(input.slot);
+    const tensor viewed = reshaped(*known_.parameter(id), input.layout.view);
+    const bool integer = node.how.integer.has_value();
+    node.uses[at] = {none, viewed.flipped != (integer && input.flipped), known_.parameter(id)->dims};
+    return {.use = &node.uses[at],
+            .name = known_.origin(id),
+            .scope = graph_.nodes()[node.node].scope,
+            .values = viewed.as_stored(),
+            .channels = viewed.flipped ? swap_last_two(input.layout.channels) : input.layout.channels,
+            .paired = integer && input.paired,
+            .demand = integer ? unmet(input.demand, recipe_.weights) : weight_demand::any};
+  }
+
+  /// Uses with the same channels share a copy. Those that disagree share one scale for the whole weight if that
+  /// costs them little; only otherwise does each choice of channels get a copy of its own.
+  void store(std::vector<request>& uses, std::vector<planned_weight>& weights) const {
+    std::ranges::stable_sort(uses, {}, &request::channels);
+    std::vector<std::span<const request>> parties;
+    for (auto first = uses.begin(); first != uses.end();) {
+      const auto last = std::ranges::upper_bound(uses, first->channels, {}, &request::channels);
+      parties.emplace_back(std::exchange(first, last), last);
+    }
+    const bool per_tensor = recipe_.weight_granularity == granularity::per_tensor ||
+                            uses.front().demand == weight_demand::unsigned_per_tensor ||
+                            (parties.size() > 1 &&
+                             std::ranges::all_of(parties, [](auto party) { return has_even_channels(party.front()); }));
+    if (per_tensor) parties.assign(1, uses);
+    for (const auto party : parties) {
+      for (const request& each : party) each.use->weight = weights.size();
+      weights.push_back(copy_for(party, per_tensor));
+    }
+  }
+
+  /// True if one scale for all would cost nine channels in ten no more than two bits.
+  static bool has_even_channels(const request& use) {
+    std::vector<float> magnitudes;
+    on_weight("", use.name, [&] {
+      measure_stream(use.values.reader(), use.groups(), 1, [&](const value_range& range) {
+        if (range.magnitude() > 0) magnitudes.push_back(range.magnitude());
+      });
+    });
+    std::ranges::sort(magnitudes);
+    return magnitudes.empty() || 4 * magnitudes[magnitudes.size() / 10] >= magnitudes.back();
+  }
+
+  [[nodiscard]] planned_weight copy_for(std::span<const request> uses, bool per_tensor) const {
+    const request& first = uses.front();
+    planned_weight copy{.name = std::string(first.name),
+                        .values = first.values,
+                        .format = scheme_for(first.demand, recipe_.weights),
+                        .per_tensor = per_tensor,
+                        .scope = first.scope};
+    const shape* channels = nullptr;
+    for (const request& each : uses) {
+      copy.scope = graph_.common_scope(copy.scope, each.scope);
+      if (channels == nullptr || *channels != each.channels) copy.groupings.push_back(each.groups());
+      channels = &each.channels;
+      copy.groupings.back().paired |= each.paired;
+    }
+    // If the uses disagree, or the channels are not the rows, a Transpose node serves; runtimes fold it as they load.
+    const bool all_flipped = std::ranges::all_of(uses, [](const request& each) { return each.use->flipped; });
+    copy.flipped =
+        all_flipped && std::cmp_less_equal(first.values.dims.back(), longest_flipped_row) &&
+        (per_tensor || first.channels == channel_layout::across(first.values.dims, first.values.rank() - 1).channels);
+    return copy;
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const recipe& recipe_;
+};
+
+}  // namespace onnxq::detail

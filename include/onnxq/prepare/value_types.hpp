@@ -1,0 +1,121 @@
+// Element types and ranks of a sorted graph's values.
+#pragma once
+
+#include <onnx/defs/schema.h>
+#include <onnx/shape_inference/implementation.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <exception>
+#include <map>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "onnxq/model/graph.hpp"
+
+namespace onnxq::detail {
+
+/// Inference runs on the first question, and most models raise none: a weight tells the type of its activation.
+class value_types {
+ public:
+  explicit value_types(const graph& indexed) : graph_(indexed) {}
+
+  /// `undefined` if it is not known.
+  [[nodiscard]] element_type type(value_id id) const { return known()[id].type; }
+
+  [[nodiscard]] std::optional<std::size_t> rank(value_id id) const { return known()[id].rank; }
+
+  /// The type of a value that must be some float. It needs no inference in a model that mentions only float32.
+  [[nodiscard]] element_type float_type(value_id id) const {
+    if (!only_float32_) only_float32_ = mentions_only_float32();
+    return *only_float32_ ? element_type::float32 : type(id);
+  }
+
+ private:
+  struct facts {
+    element_type type = element_type::undefined;
+    std::optional<std::size_t> rank;
+  };
+
+  const std::vector<facts>& known() const {
+    if (facts_.empty()) {
+      infer();
+      for (const auto& node : graph_.nodes()) equate_types(node);
+    }
+    return facts_;
+  }
+
+  void infer() const {
+    model annotated = graph_.model();
+    try {
+      proto::shape_inference::InferShapes(annotated.skeleton);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): what it found until then still holds
+    }
+    const graph inferred(std::move(annotated));  // the same nodes, so the same ids
+    facts_.resize(inferred.values().size());
+    for (scope_id scope = 0; scope < inferred.scopes().size(); ++scope) {
+      const proto::GraphProto& body = *inferred.scopes()[scope].proto;
+      for (const auto* infos : {&body.value_info(), &body.input(), &body.output()}) {
+        for (const auto& info : *infos) {
+          const value_id id = inferred.find(scope, info.name());
+          const auto& type = info.type().tensor_type();
+          if (id != none && type.has_elem_type()) facts_[id].type = static_cast<element_type>(type.elem_type());
+          if (id != none && type.has_shape()) facts_[id].rank = type.shape().dim_size();
+        }
+      }
+      for (const auto& stored : body.initializer())
+        facts_[inferred.find(scope, stored.name())] = {type_of(stored), stored.dims_size()};
+    }
+  }
+
+  /// Inference stops at an operator that it does not know. Past that, the inputs and outputs which share a type
+  /// parameter in a node's schema still share their type, so one weight among them tells it.
+  void equate_types(const graph::node& node) const {
+    const auto opset = static_cast<int>(opset_of(graph_.model().skeleton));
+    const auto* schema =
+        is_standard(node.proto->domain()) ? proto::OpSchemaRegistry::Schema(node.proto->op_type(), opset, "") : nullptr;
+    if (schema == nullptr) return;
+    std::map<std::string_view, std::vector<value_id>> sharing;
+    for (const auto& [formals, ids] :
+         {std::pair(&schema->inputs(), &node.inputs), std::pair(&schema->outputs(), &node.outputs)}) {
+      for (std::size_t slot = 0; slot < ids->size() && !formals->empty(); ++slot) {
+        const auto& formal = (*formals)[std::min(slot, formals->size() - 1)];
+        if ((*ids)[slot] != none && formal.GetIsHomogeneous()) sharing[formal.GetTypeStr()].push_back((*ids)[slot]);
+      }
+    }
+    for (const auto& [parameter, ids] : sharing) {
+      const auto typed =
+          std::ranges::find_if(ids, [&](value_id id) { return facts_[id].type != element_type::undefined; });
+      if (typed == ids.end()) continue;
+      for (const value_id id : ids) facts_[id].type = facts_[*typed].type;
+    }
+  }
+
+  [[nodiscard]] bool mentions_only_float32() const {
+    const auto is_other = [](auto code) {
+      const auto type = static_cast<element_type>(code);
+      return type == element_type::float16 || type == element_type::bfloat16 || type == element_type::float64;
+    };
+    for (const auto& input : graph_.scopes().front().proto->input()) {
+      if (!input.type().has_tensor_type() || is_other(input.type().tensor_type().elem_type())) return false;
+    }
+    for (const auto& value : graph_.values()) {
+      if (value.initializer != nullptr && is_other(value.initializer->data_type())) return false;
+    }
+    return std::ranges::all_of(graph_.nodes(), [&](const graph::node& node) {
+      return is_standard(node.proto->domain()) &&
+             std::ranges::none_of(node.proto->attribute(), [&](const auto& attribute) {
+               return is_other(attribute.name() == "to" || attribute.name() == "dtype" ? attribute.i()
+                                                                                       : attribute.t().data_type());
+             });
+    });
+  }
+
+  const graph& graph_;
+  mutable std::vector<facts> facts_;
+  mutable std::optional<bool> only_float32_;
+};
+
+}  // namespace onnxq::detail

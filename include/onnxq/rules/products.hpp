@@ -1,0 +1,110 @@
+// Rules for MatMul, Gemm, Conv and ConvTranspose.
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "onnxq/rules/site.hpp"
+
+namespace onnxq::detail::rules {
+
+inline constexpr std::string_view too_long = "its sums could overflow int32";
+
+/// MatMulInteger and ConvInteger take the same inputs.
+inline integer_form integer_product(std::string op_type, std::vector<int> activations) {
+  using enum argument::part;
+  return {.op_type = std::move(op_type),
+          .arguments = {{codes, 0}, {codes, 1}, {nonzero_point, 0}, {nonzero_point, 1}},
+          .output = integer_form::result::product,
+          .activations = std::move(activations)};
+}
+
+/// MatMulInteger with whatever a Gemm adds to a MatMul. A weight that needs a transpose says so itself.
+inline integer_form matrix_product(const site& at, const std::vector<int>& activations) {
+  integer_form form = integer_product("MatMulInteger", activations);
+  form.input_perms.resize(2);
+  for (const int slot : activations) {
+    if (at.attribute(slot == 0 ? "transA" : "transB", 0) != 0)
+      form.input_perms[static_cast<std::size_t>(slot)] = {1, 0};
+  }
+  form.gain = float_attribute(*at.node.proto, "alpha", 1);
+  form.bias_gain = float_attribute(*at.node.proto, "beta", 1);
+  if (at.has_input(2) && form.bias_gain != 0) form.bias = 2;
+  return form;
+}
+
+inline lowering two_activations(const site& at) {
+  const value_id left = at.node.input(0);
+  const value_id right = at.node.input(1);
+  if (at.known.is_quantized(left) || at.known.is_quantized(right)) return {.reason = "already quantized"};
+  if (at.known.parameter(right) != nullptr) return at.without_weights({1});
+  if (!at.options.activation_products) return {.reason = "both inputs are activations"};
+  const element_type type = at.types.type(left);
+  if (!is_quantizable(type)) return {.reason = join("the type of its inputs is ", name_of(type))};
+  return {.type = type, .integer = matrix_product(at, {0, 1})};
+}
+
+/// MatMul and Gemm, with the weight on either side.
+inline std::optional<lowering> matmul(const site& at) {
+  if (!at.has_input(0) || !at.has_input(1)) return std::nullopt;
+  const int slot = at.weight(1) != nullptr ? 1 : 0;
+  if (at.weight(slot) == nullptr) return two_activations(at);
+  const tensor& values = *at.weight(slot);
+  if (values.rank() < 2) return lowering{.reason = "its weight is a vector"};
+
+  const bool flipped = at.attribute(slot == 0 ? "transA" : "transB", 0) != 0;
+  const std::size_t summed = values.rank() - ((slot == 1) != flipped ? 2 : 1);
+  weight_input weight{.slot = slot, .layout = channel_layout::across(values.dims, summed), .flipped = flipped};
+  weight.per_channel_shape = flipped ? swap_last_two(weight.layout.channels) : weight.layout.channels;
+  const std::int64_t outputs = weight.per_channel_shape[values.rank() - (slot == 1 ? 1 : 2)];
+  const bool usual = slot == 1 && values.rank() == 2;
+  if (usual) weight.per_channel_shape = {outputs};
+  weight.paired = slot == 1 && !at.options.signed_activations;
+  // ONNX Runtime's fast kernels take int8 on the right only, and one zero point on the left.
+  if (slot == 0)
+    weight.demand = at.options.signed_activations ? weight_demand::one_zero_point : weight_demand::one_unsigned_point;
+
+  lowering result{.type = values.type, .weights = {weight}};
+  if (outputs == 1) {
+    result.reason = "a single output gains no speed";
+  } else if (values.dims[summed] > at.options.longest_sum) {
+    result.reason = too_long;
+  } else if (at.known.parameter(at.node.input(1 - slot)) != nullptr) {
+    result.reason = "both inputs are constant";
+  } else if (!usual && is_op(*at.node.proto, "MatMul") && at.types.rank(at.node.input(1 - slot)).value_or(0) < 2) {
+    result.reason = "its other input may be a vector";  // the result would lack an axis that the scales have
+  } else {
+    result.integer = matrix_product(at, {1 - slot});
+    result.integer->scales_apart = slot == 0;  // ONNX Runtime's fused kernel would add a bias before row scales
+  }
+  return result;
+}
+
+/// Conv and ConvTranspose.
+inline std::optional<lowering> conv(const site& at) {
+  const tensor* values = at.weight(1);
+  const auto layout = values != nullptr ? output_channels(*at.node.proto, values->dims) : std::nullopt;
+  if (!layout) return at.without_weights({1});
+  const auto terms = static_cast<std::int64_t>(values->size() / element_count(layout->channels));
+  const auto kernel = static_cast<std::int64_t>(extent(values->dims, 2, values->rank()));
+  weight_input weight{.slot = 1, .layout = *layout, .input_channels = terms / kernel};
+  weight.demand = weight_demand::one_unsigned_point;  // the weight is the left operand of ConvInteger's product
+  weight.per_channel_shape.assign(layout->channels.begin(), layout->channels.end() - 1);
+
+  lowering result{.type = values->type, .weights = {weight}};
+  if (!is_op(*at.node.proto, "Conv")) {
+    result.reason = "it has no integer operator";
+  } else if (!at.options.integer_conv) {
+    result.reason = "ConvInteger is slower than float";
+  } else if (terms > at.options.longest_sum) {
+    result.reason = too_long;
+  } else {
+    integer_form& form = result.integer.emplace(integer_product("ConvInteger", {0}));
+    form.attributes = {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"};
+    form.bias = at.has_input(2) ? 2 : -1;
+    form.bias_shape = weight.per_channel_shape;
+  }
+  return result;
+}
+
+}  // namespace onnxq::detail::rules

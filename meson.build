@@ -1,0 +1,39 @@
+project(
+  'onnxq',
+  'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.1',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=3'],
+)
+
+includes = include_directories('include')
+kernel_deps = [dependency('libhwy', include_type: 'system'), dependency('threads')]
+# ONNX's CMake target does not link protobuf.
+model_deps = [
+  dependency('ONNX', method: 'cmake', modules: ['ONNX::onnx'], include_type: 'system'),
+  dependency('protobuf', include_type: 'system'),
+]
+
+onnxq_dep = declare_dependency(include_directories: includes, dependencies: kernel_deps + model_deps)
+meson.override_dependency('onnxq', onnxq_dep)
+
+want_cli = get_option('cli').disable_auto_if(meson.is_subproject())
+cli_deps = [
+  dependency('CLI11', required: want_cli, include_type: 'system', disabler: true),
+  dependency('nlohmann_json', required: want_cli, include_type: 'system', disabler: true),
+]
+command = executable('onnxq', 'examples/cli/main.cpp', dependencies: [onnxq_dep, cli_deps], install: true)
+
+if not meson.is_subproject()
+  install_subdir('include/onnxq', install_dir: get_option('includedir'))
+endif
+
+if get_option('examples').disable_auto_if(meson.is_subproject()).allowed()
+  subdir('examples')
+endif
+
+want_tests = get_option('tests').disable_auto_if(meson.is_subproject())
+if want_tests.allowed()
+  subdir('tests')
+endif
