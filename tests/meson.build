@@ -1,0 +1,69 @@
+doctest = dependency('doctest', required: want_tests, include_type: 'system', disabler: true)
+onnxruntime = dependency(
+  'onnxruntime',
+  method: 'cmake',
+  modules: ['onnxruntime::onnxruntime'],
+  required: want_tests,
+  include_type: 'system',
+  disabler: true,
+)
+# Only to find the test data in the ONNX package.
+python = import('python').find_installation('python3', modules: ['onnx'], required: want_tests)
+if not python.found()
+  subdir_done()
+endif
+onnx_folder = run_command(python, '-c', 'import onnx; print(onnx.__path__[0])', check: true).stdout().strip()
+
+common = declare_dependency(
+  compile_args: ['-DSOURCE_ROOT="@0@"'.format(meson.project_source_root())],
+  dependencies: doctest,
+  link_with: static_library('doctest_main', 'support/main.cpp', dependencies: doctest),
+)
+
+# These need no protobuf, and cross.sh builds them for Arm too.
+kernel_tests = executable(
+  'kernel_tests',
+  'core/core_test.cpp',
+  'headers/layers_test.cpp',
+  'kernels/codec_test.cpp',
+  'kernels/quantize_test.cpp',
+  'math/minifloat_test.cpp',
+  'math/policies_test.cpp',
+  include_directories: includes,
+  dependencies: [common, kernel_deps],
+)
+test('kernels', kernel_tests, suite: 'unit', timeout: 300)
+
+model_tests = executable(
+  'model_tests',
+  'cli/cli_test.cpp',
+  'emit/emit_test.cpp',
+  'math/onnx_data_test.cpp',
+  'model/io_test.cpp',
+  'model/tensor_test.cpp',
+  'plan/plan_test.cpp',
+  'prepare/constants_test.cpp',
+  'prepare/fold_test.cpp',
+  'prepare/opset_test.cpp',
+  'rules/products_test.cpp',
+  'rules/recurrent_test.cpp',
+  'rules/transformer_test.cpp',
+  'support/models.cpp',
+  'support/runtime.cpp',
+  cpp_args: [
+    '-DONNX_NODE_TESTS="@0@"'.format(onnx_folder / 'backend/test/data/node'),
+    '-DONNXQ_COMMAND="@0@"'.format(command.full_path()),
+    '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
+  ],
+  dependencies: [common, onnxq_dep, onnxruntime, cli_deps],
+)
+test('models', model_tests, depends: command, suite: 'unit', timeout: 600)
+
+header_tests = executable(
+  'header_tests',
+  'headers/single_header_test.cpp',
+  'headers/user_kernel.cpp',
+  include_directories: '../single_include',
+  dependencies: [common, kernel_deps, model_deps],
+)
+test('single header', header_tests, suite: 'headers')

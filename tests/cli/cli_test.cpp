@@ -1,0 +1,136 @@
+// The command, run as a process.
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "support/models.hpp"
+
+using namespace onnxq;
+using doctest::Contains;
+
+namespace {
+
+/// A folder with the perceptron as in.onnx, in which commands run.
+class command_fixture {
+ public:
+  command_fixture() { test::write_file(folder / "in.onnx", test::perceptron().SerializeAsString()); }
+
+  /// Returns the exit status, and sets `out` and `err`.
+  int run(const std::string& arguments, const std::string& before = "") {
+    const test::scratch_folder logs;
+    const std::string line =
+        detail::join("cd '", (folder / "").string(), "' && ", before, "'" ONNXQ_COMMAND "' ", arguments, " >'",
+                     (logs / "out").string(), "' 2>'", (logs / "err").string(), "'");
+    const int status = std::system(line.c_str());  // NOLINT(concurrency-mt-unsafe,bugprone-command-processor)
+    out = test::read_file(logs / "out");
+    err = test::read_file(logs / "err");
+    return WEXITSTATUS(status);
+  }
+
+  test::scratch_folder folder;
+  std::string out, err;
+};
+
+}  // namespace
+
+TEST_CASE_FIXTURE(command_fixture, "the command writes what the library writes") {
+  recipe excluding = dynamic_recipe();
+  excluding.nodes("second").keep_float();
+  const std::vector<std::pair<std::string, recipe>> cases{
+      {"", dynamic_recipe()},
+      {"--exclude second --threads 1", excluding},
+      {"--include first --per-channel", excluding},
+      {"--per-tensor --weight-type uint8", dynamic_recipe(asymmetric<uint8>{}, asymmetric<uint8>{}, per_tensor)},
+      {"--activation-type int8 --reduce-range",
+       dynamic_recipe(symmetric<int8>{}, symmetric<int8>{.reduced_range = true})},
+      {"--weight-policy asymmetric --full-range",
+       dynamic_recipe(asymmetric<uint8>{}, asymmetric<int8>{.pair_safe = false})},
+  };
+  for (const auto& [options, chosen] : cases) {
+    REQUIRE(run("dynamic " + options + " in.onnx -o out.onnx") == 0);
+    CHECK(out == Contains("MatMul"));
+    CHECK(err.empty());
+    CHECK((load(folder / "out.onnx").to_proto().SerializeAsString() ==
+           test::quantized(test::perceptron(), chosen).model.SerializeAsString()));
+  }
+}
+
+TEST_CASE_FIXTURE(command_fixture, "a dry run prints the plan and writes nothing") {
+  CHECK(run("dynamic in.onnx -o out.onnx --dry-run --exclude first") == 0);
+  CHECK(out == Contains("first   excluded"));
+  CHECK(folder.files() == std::vector<std::string>{"in.onnx"});
+}
+
+TEST_CASE_FIXTURE(command_fixture, "JSON and quiet output") {
+  REQUIRE(run("dynamic in.onnx -o out.onnx --json --external-data") == 0);
+  const auto summary = nlohmann::json::parse(out);
+  CHECK(summary["data_file"] == "out.onnx.data");
+  CHECK(summary["output_bytes"] ==
+        std::filesystem::file_size(folder / "out.onnx") + std::filesystem::file_size(folder / "out.onnx.data"));
+  CHECK(summary["nodes"][1]["result"] == "integer");
+  const test::feeds inputs = test::random_feeds(test::perceptron(), 0);
+  CHECK(test::sqnr(test::run(test::perceptron(), inputs), test::run_file(folder / "out.onnx", inputs)) > 30);
+
+  REQUIRE(run("inspect out.onnx --json") == 0);
+  CHECK(nlohmann::json::parse(out)["tensors"][0]["reader"] == "MatMulInteger");
+  CHECK(run("dynamic in.onnx -o out.onnx --quiet") == 0);
+  CHECK(out.empty());
+}
+
+TEST_CASE_FIXTURE(command_fixture, "names from a model stay text") {
+  auto model = test::perceptron();
+  const std::string name = "evil\x1b[2J\n\xff";
+  model.mutable_graph()->mutable_node(0)->set_name(name);
+  model.mutable_graph()->mutable_node(0)->set_input(1, name);
+  model.mutable_graph()->mutable_initializer(0)->set_name(name);
+  test::write_file(folder / "in.onnx", model.SerializeAsString());
+  for (const std::string command : {"inspect in.onnx", "dynamic in.onnx --dry-run"}) {
+    REQUIRE(run(command) == 0);
+    CHECK(out == Contains("evil\\x1b[2J\\x0a"));
+    REQUIRE(run(command + " --json") == 0);
+    CHECK(nlohmann::json::accept(out));
+  }
+}
+
+TEST_CASE_FIXTURE(command_fixture, "wrong usage exits with 2") {
+  for (const std::string arguments :
+       {"", "shrink in.onnx", "dynamic in.onnx", "dynamic in.onnx -o x --per-tensor --per-channel",
+        "dynamic in.onnx -o x --threads -1", "dynamic in.onnx -o x --activation-type int8 --weight-type uint8"}) {
+    CAPTURE(arguments);
+    CHECK(run(arguments) == 2);
+    CHECK_FALSE(err.empty());
+  }
+  CHECK(run("--version") == 0);
+  CHECK(out == Contains("onnxq " PROJECT_VERSION));
+}
+
+TEST_CASE_FIXTURE(command_fixture, "a failure exits with 1, says why in one line and touches no output") {
+  test::write_file(folder / "out.onnx", "old");
+  std::string cause;
+  std::string limit;
+  SUBCASE("a truncated model") {
+    std::filesystem::resize_file(folder / "in.onnx", 30000);
+    cause = "cannot load 'in.onnx': it is truncated";
+  }
+  SUBCASE("a missing data file") {
+    load(test::perceptron()).save(folder / "in.onnx", {.external_data = true});
+    std::filesystem::remove(folder / "in.onnx.data");
+    cause = "cannot open the data file 'in.onnx.data'";
+  }
+  SUBCASE("a NaN weight") {
+    auto model = test::perceptron();
+    test::edit_weight(model, "w2", [](std::size_t at, float value) { return at == 5 ? std::nanf("") : value; });
+    test::write_file(folder / "in.onnx", model.SerializeAsString());
+    cause = "'in.onnx': the weight 'w2' holds NaN";
+  }
+  SUBCASE("no room") {
+    limit = "ulimit -f 8 && ";
+    cause = "cannot write 'out.onnx'";
+  }
+  CHECK(run("dynamic in.onnx -o out.onnx", limit) == 1);
+  CHECK(err == Contains(cause.c_str()));
+  CHECK(std::ranges::count(err, '\n') == 1);
+  CHECK(test::read_file(folder / "out.onnx") == "old");
+  CHECK(folder.files() == std::vector<std::string>{"in.onnx", "out.onnx"});
+}

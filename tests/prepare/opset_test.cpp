@@ -1,0 +1,79 @@
+#include "support/models.hpp"
+
+using namespace onnxq;
+using test::count;
+using test::make_model;
+
+namespace {
+
+/// `nodes`, from "x" to "y", beside a MatMul that asks for opset 11.
+proto::ModelProto old_model(int opset, const std::string& nodes, const std::string& type = "float") {
+  return make_model(detail::join("<ir_version: 4, opset_import: [\"\": ", opset, "]> g (", type,
+                                 "[1, 2, 7, 9] x, float[4, 64] a, float[64, 64] w) => (", type,
+                                 "[?, ?, ?, ?] y, float[4, 64] z) { z = MatMul(a, w) ", nodes, "}"));
+}
+
+std::string resize(const std::string& mode, const std::string& scales) {
+  return "s = Constant<value = float[4] {1, 1, " + scales + "}>() y = Resize<mode = \"" + mode + "\">(x, s)";
+}
+
+}  // namespace
+
+TEST_CASE("conversion to opset 11 changes no result") {
+  const std::vector<std::tuple<int, std::string, std::string>> cases{
+      {9, "y = Clip<min = -0.5, max = 0.7>(x)", "float"},
+      {9, "y = Clip<max = 0.75>(x)", "float16"},
+      {10, "y = Pad<pads = [0, 0, 1, 2, 0, 0, 3, 0], value = 2.5>(x)", "float"},
+      {7, "y = Pad<pads = [0, 0, 1, 2, 0, 0, 3, 0], mode = \"reflect\">(x)", "float"},
+      {9, "y = Slice<starts = [1, -4], ends = [100, -1], axes = [2, 3]>(x)", "float"},
+      {8, "y = Slice<starts = [0, 1], ends = [1, 2]>(x)", "float"},
+      {9, "y, i = TopK<k = 3>(x)", "float"},
+      {9, "v, i = TopK<k = 3>(x) n = Neg(v) y = Scatter<axis = 3>(x, i, n)", "float"},
+      {7, "y, mask = Dropout<ratio = 0.3>(x)", "float"},
+      {7, "c = Constant<value = float[2] {1, 2}>() y = BatchNormalization<spatial = 1>(x, c, c, c, c)", "float"},
+      {7, "y = Upsample<scales = [1.0, 1.0, 2.5, 3.0]>(x)", "float"},
+      {9, "s = Constant<value = float[4] {1, 1, 2, 3}>() y = Upsample<mode = \"linear\">(x, s)", "float"},
+      {10, resize("linear", "0.6, 2.5"), "float"},
+      {10, resize("nearest", "1.7, 2.5"), "float"},
+      {10, resize("nearest", "0.6, 0.7"), "float"},
+  };
+  for (const auto& [opset, nodes, type] : cases) {
+    const std::string text = nodes;
+    CAPTURE(text);
+    const auto model = old_model(opset, nodes, type);
+    const auto result = test::checked(model);
+    CHECK(detail::opset_of(result) == 11);
+    CHECK(result.ir_version() == 6);
+    const test::feeds inputs = test::random_feeds(model, 0);
+    CHECK(test::sqnr({test::run(model, inputs)[0]}, {test::run(result, inputs)[0]}) > 120);
+  }
+}
+
+TEST_CASE("conversion reaches into subgraphs") {
+  test::checked(old_model(9, R"(flag = Constant<value = bool {1}>()
+    y = If(flag) <then_branch = a () => (float[1, 2, 7, 9] t) { t = Clip<min = 0.0>(x) },
+                  else_branch = b () => (float[1, 2, 7, 9] e) { e = Clip<max = 0.0>(x) }>)"));
+}
+
+TEST_CASE("a model that cannot be converted keeps its opset and still shrinks") {
+  const auto model = old_model(10, resize("nearest", "0.6, 2.5"));
+  CHECK(detail::opset_of(test::checked(model)) == 10);
+  const node_report line = test::quantized(model).report.at(0);
+  CHECK((line.result == outcome::stored));
+  CHECK(line.reason == doctest::Contains("Resize node 'y'"));
+}
+
+TEST_CASE("opset and IR rise only as far as needed") {
+  const auto conv = test::checked(make_model(R"(<ir_version: 4, opset_import: ["": 9]>
+    g (float[1, 16, 5, 5] x, float[16, 16, 3, 3] w) => (float[1, 16, 3, 3] y) { y = Conv(x, w) })"));
+  CHECK(detail::opset_of(conv) == 9);
+  CHECK(conv.ir_version() == 4);
+  for (const int opset : {11, 13, 18}) CHECK(detail::opset_of(test::checked(test::perceptron(opset))) == opset);
+}
+
+TEST_CASE("opsets before 7 are converted") {
+  const std::string start = "g (float[4, 64] x, float[64, 64] w, float[64] wb) => (float[4, 64] y) { h = MatMul(x, w) ";
+  const auto result = test::quantized(make_model(start + "y = Add<broadcast = 1>(h, wb) }", 6)).model;
+  CHECK(test::sqnr(make_model(start + "y = Add(h, wb) }"), result) > 30);
+  CHECK(count(result, "MatMulInteger") == 1);
+}
