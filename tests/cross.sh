@@ -21,7 +21,7 @@ aarch64-linux-gnu-g++ -static "$build"/arm/*.o -o "$build/arm/kernel_tests"
 qemu-aarch64 "$build/arm/kernel_tests"
 
 echo "== x86 without AVX: dispatch must pick what the CPU has"
-qemu-x86_64 -cpu core2duo "$build/tests/kernel_tests" --test-case='range_of*,tensors larger*'
+qemu-x86_64 -cpu Nehalem "$build/tests/kernel_tests" --test-case='range_of*,tensors larger*'
 
 echo "== AVX2 without VNNI, where ONNX Runtime's int8 products can saturate"
 ONNXQ_CPU_SATURATES=1 qemu-x86_64 -cpu Haswell-noTSX,-pcid,-x2apic,-tsc-deadline,-invpcid "$build/tests/model_tests" \

@@ -45,7 +45,7 @@ inline quantized_model quantize_dynamically(model source, const recipe& wanted) 
 /// Decides and rewrites the graph, which is quick. The weights are quantized as the result is saved.
 inline quantized_model quantize(model source, const recipe& wanted) {
   validate(wanted);
-  const std::string origin = source.origin;
+  std::string origin = source.origin;
   return detail::with_context([&] { return origin; },
                               [&] { return detail::quantize_dynamically(std::move(source), wanted); });
 }

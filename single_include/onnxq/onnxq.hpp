@@ -3813,10 +3813,11 @@ quantized_values<typename P::type> quantize_values(const R& values, const groupi
 // ---- onnxq/model/model.hpp
 // A model: its graph in memory, its weights wherever they are. Saving is what streams them.
 
+#include <algorithm>
 #include <cstddef>
+#include <deque>
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -4918,26 +4919,21 @@ class model {
     }
     saved.bytes = main.size() + data.size();
 
+    // The data file comes first, so that it is in place before the model that names it.
+    std::deque<detail::output_file> outputs;
     detail::writer writer(options.progress);
-    const auto open = [&](std::optional<detail::output_file>& file, const auto& name, const detail::layout& content) {
+    const auto open = [&](const std::filesystem::path& name, const detail::layout& content) {
       check_not_an_input(name);
-      const auto& opened = file.emplace(name, content.size());
-      writer.add(content,
-                 [&opened](std::size_t offset, std::span<const std::byte> bytes) { opened.write(offset, bytes); });
+      const auto& file = outputs.emplace_back(name, content.size());
+      writer.add(content, [&file](std::size_t offset, std::span<const std::byte> bytes) { file.write(offset, bytes); });
     };
-    std::optional<detail::output_file> main_file;
-    std::optional<detail::output_file> data_file;
-    open(main_file, path, main);
-    if (data.size() > 0) open(data_file, saved.data_file, data);
+    if (data.size() > 0) open(saved.data_file, data);
+    open(path, main);
     writer.run(detail::thread_count(options.threads));
 
-    const bool sync = main_file->replaces() || (data_file && data_file->replaces());
-    main_file->finish(sync);
-    if (data_file) {
-      data_file->finish(sync);
-      data_file->commit();
-    }
-    main_file->commit();
+    const bool sync = std::ranges::any_of(outputs, &detail::output_file::replaces);
+    for (auto& file : outputs) file.finish(sync);
+    for (auto& file : outputs) file.commit();
     return saved;
   }
 
@@ -5210,8 +5206,7 @@ class external_data {
   }
 
   static bool is_inside(const std::filesystem::path& file, const std::filesystem::path& folder) {
-    return !folder.empty() &&
-           std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
+    return !folder.empty() && std::ranges::mismatch(folder, file).in1 == folder.end();
   }
 
   [[nodiscard]] std::filesystem::path path_of(const std::string& location) const {
@@ -5834,28 +5829,31 @@ class builder {
     payload values;
   };
 
-  /// Removes the nodes that the edits leave without a reader, and returns which values no longer exist.
-  std::vector<bool> sweep() {
-    const auto& values = graph_.values();
-    std::vector<std::size_t> readers(values.size());
-    std::vector<bool> redefined(values.size());
-    for (value_id id = 0; id < values.size(); ++id) readers[id] = values[id].uses.size();
+  /// How often the new nodes read each old value or, with `outputs`, write it.
+  [[nodiscard]] std::vector<std::size_t> new_mentions(bool outputs) const {
+    std::vector<std::size_t> counts(graph_.values().size());
     for (const auto& [where, nodes] : added_) {
       for (const proto::NodeProto* node : nodes) {
-        for (const auto& name : node->input()) {
-          if (const value_id id = graph_.find(where.first, name); id != none) ++readers[id];
-        }
-        for (const auto& name : node->output()) {
-          if (const value_id id = graph_.find(where.first, name); id != none) redefined[id] = true;
+        for (const auto& name : outputs ? node->output() : node->input()) {
+          if (const value_id id = graph_.find(where.first, name); id != none) ++counts[id];
         }
       }
     }
+    return counts;
+  }
+
+  /// Removes the nodes that the edits leave without a reader, and returns which values no longer exist.
+  std::vector<bool> sweep() {
+    const auto& values = graph_.values();
+    const std::vector<std::size_t> writers = new_mentions(true);
+    std::vector<std::size_t> readers = new_mentions(false);
+    for (value_id id = 0; id < values.size(); ++id) readers[id] += values[id].uses.size();
     std::vector<bool> dead(values.size());
     const auto unread = [&](value_id id) { return id == none || readers[id] == 0; };
     for (node_id id = removed_.size(); id-- > 0;) {  // backward, so that a whole chain goes in one pass
       if (!removed_[id]) continue;
       for (const value_id output : graph_.nodes()[id].outputs) {
-        if (output != none) dead[output] = unread(output) && !redefined[output];
+        if (output != none) dead[output] = unread(output) && writers[output] == 0;
       }
       for (const value_id input : graph_.nodes()[id].inputs) {
         if (input == none || --readers[input] > 0) continue;
@@ -5984,7 +5982,8 @@ class recoded_source final : public source {
     base_->read_floats(from_, first, out);
     if (factors_.empty()) return;
     const bool by_column = groups_.inner > 1 && groups_.spread == 1;
-    const std::size_t period = groups_.inner == 1 ? groups_.length : (by_column ? groups_.inner : groups_.spread);
+    const std::size_t run = groups_.inner == 1 ? groups_.length : groups_.spread;  // values in a row with one factor
+    const std::size_t period = by_column ? groups_.inner : run;
     dispatch([&](auto kernels) {
       for (std::size_t at = 0, count = 0; at < out.size(); at += count) {
         count = std::min(period - ((first + at) % period), out.size() - at);
@@ -8897,7 +8896,7 @@ inline quantized_model quantize_dynamically(model source, const recipe& wanted) 
 /// Decides and rewrites the graph, which is quick. The weights are quantized as the result is saved.
 inline quantized_model quantize(model source, const recipe& wanted) {
   validate(wanted);
-  const std::string origin = source.origin;
+  std::string origin = source.origin;
   return detail::with_context([&] { return origin; },
                               [&] { return detail::quantize_dynamically(std::move(source), wanted); });
 }

@@ -103,7 +103,7 @@ TEST_CASE("tensors larger than a tile quantize on several threads") {
 }
 
 TEST_CASE("16-bit sources give what their float32 values give") {
-  std::vector<float> values = test::gaussian(40 * 50, 6);
+  std::vector<float> values = test::gaussian(2000, 6);
   std::vector<float16> halves;
   for (float& value : values) value = static_cast<float>(halves.emplace_back(float16::from(value)));
   const grouping groups = grouping::per_channel({40, 50}, 1);

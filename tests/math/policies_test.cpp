@@ -38,7 +38,7 @@ TEST_CASE_TEMPLATE("extreme ranges give usable parameters", Q, INTEGER_TYPES) {
 
 TEST_CASE_TEMPLATE("no pair of int8 codes sums past 128", P, symmetric<int8>, asymmetric<int8>) {
   for (unsigned seed = 0; seed < 40; ++seed) {
-    std::vector<float> weights = test::gaussian(64 * 16, seed);
+    std::vector<float> weights = test::gaussian(1024, seed);
     for (float& weight : weights) weight = std::tanh(3 * weight) + (0.1F * static_cast<float>(seed % 8));
     grouping rows = grouping::per_channel({16, 64}, 0);
     rows.paired = true;

@@ -52,11 +52,12 @@ TEST_CASE("Gemm is right for every transpose, factor and bias") {
     const std::string a = (bits & 4U) != 0 ? "w" : "x";
     const std::string b = (bits & 4U) != 0 ? "x" : "w";
     const std::string& bias = biases[bits / 8];
-    const std::string text = detail::join(
-        "g (float", trans_a ? "[51, 24] " : "[24, 51] ", a, ", float", trans_b ? "[40, 51] " : "[51, 40] ", b,
-        bias.empty() ? "" : ", " + bias,
-        ") => (float[24, 40] y) { y = Gemm<alpha = 0.5, beta = 3.0, transA = ", +trans_a, ", transB = ", +trans_b, ">(",
-        a, ", ", b, bias.empty() ? "" : "," + bias.substr(bias.rfind(' ')), ") }");
+    const std::string text =
+        detail::join("g (float", trans_a ? "[51, 24] " : "[24, 51] ", a, ", float", trans_b ? "[40, 51] " : "[51, 40] ",
+                     b, bias.empty() ? "" : ", " + bias,
+                     ") => (float[24, 40] y) { y = Gemm<alpha = 0.5, beta = 3.0, transA = ", trans_a ? 1 : 0,
+                     ", transB = ", trans_b ? 1 : 0, ">(", a, ", ", b,
+                     bias.empty() ? "" : "," + bias.substr(bias.rfind(' ')), ") }");
     CAPTURE(text);
     const auto model = make_model(text);
     const auto result = test::quantized(model).model;

@@ -123,28 +123,31 @@ class builder {
     payload values;
   };
 
-  /// Removes the nodes that the edits leave without a reader, and returns which values no longer exist.
-  std::vector<bool> sweep() {
-    const auto& values = graph_.values();
-    std::vector<std::size_t> readers(values.size());
-    std::vector<bool> redefined(values.size());
-    for (value_id id = 0; id < values.size(); ++id) readers[id] = values[id].uses.size();
+  /// How often the new nodes read each old value or, with `outputs`, write it.
+  [[nodiscard]] std::vector<std::size_t> new_mentions(bool outputs) const {
+    std::vector<std::size_t> counts(graph_.values().size());
     for (const auto& [where, nodes] : added_) {
       for (const proto::NodeProto* node : nodes) {
-        for (const auto& name : node->input()) {
-          if (const value_id id = graph_.find(where.first, name); id != none) ++readers[id];
-        }
-        for (const auto& name : node->output()) {
-          if (const value_id id = graph_.find(where.first, name); id != none) redefined[id] = true;
+        for (const auto& name : outputs ? node->output() : node->input()) {
+          if (const value_id id = graph_.find(where.first, name); id != none) ++counts[id];
         }
       }
     }
+    return counts;
+  }
+
+  /// Removes the nodes that the edits leave without a reader, and returns which values no longer exist.
+  std::vector<bool> sweep() {
+    const auto& values = graph_.values();
+    const std::vector<std::size_t> writers = new_mentions(true);
+    std::vector<std::size_t> readers = new_mentions(false);
+    for (value_id id = 0; id < values.size(); ++id) readers[id] += values[id].uses.size();
     std::vector<bool> dead(values.size());
     const auto unread = [&](value_id id) { return id == none || readers[id] == 0; };
     for (node_id id = removed_.size(); id-- > 0;) {  // backward, so that a whole chain goes in one pass
       if (!removed_[id]) continue;
       for (const value_id output : graph_.nodes()[id].outputs) {
-        if (output != none) dead[output] = unread(output) && !redefined[output];
+        if (output != none) dead[output] = unread(output) && writers[output] == 0;
       }
       for (const value_id input : graph_.nodes()[id].inputs) {
         if (input == none || --readers[input] > 0) continue;

@@ -64,8 +64,7 @@ class external_data {
   }
 
   static bool is_inside(const std::filesystem::path& file, const std::filesystem::path& folder) {
-    return !folder.empty() &&
-           std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
+    return !folder.empty() && std::ranges::mismatch(folder, file).in1 == folder.end();
   }
 
   [[nodiscard]] std::filesystem::path path_of(const std::string& location) const {

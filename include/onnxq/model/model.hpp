@@ -1,10 +1,11 @@
 // A model: its graph in memory, its weights wherever they are. Saving is what streams them.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <deque>
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -62,26 +63,21 @@ class model {
     }
     saved.bytes = main.size() + data.size();
 
+    // The data file comes first, so that it is in place before the model that names it.
+    std::deque<detail::output_file> outputs;
     detail::writer writer(options.progress);
-    const auto open = [&](std::optional<detail::output_file>& file, const auto& name, const detail::layout& content) {
+    const auto open = [&](const std::filesystem::path& name, const detail::layout& content) {
       check_not_an_input(name);
-      const auto& opened = file.emplace(name, content.size());
-      writer.add(content,
-                 [&opened](std::size_t offset, std::span<const std::byte> bytes) { opened.write(offset, bytes); });
+      const auto& file = outputs.emplace_back(name, content.size());
+      writer.add(content, [&file](std::size_t offset, std::span<const std::byte> bytes) { file.write(offset, bytes); });
     };
-    std::optional<detail::output_file> main_file;
-    std::optional<detail::output_file> data_file;
-    open(main_file, path, main);
-    if (data.size() > 0) open(data_file, saved.data_file, data);
+    if (data.size() > 0) open(saved.data_file, data);
+    open(path, main);
     writer.run(detail::thread_count(options.threads));
 
-    const bool sync = main_file->replaces() || (data_file && data_file->replaces());
-    main_file->finish(sync);
-    if (data_file) {
-      data_file->finish(sync);
-      data_file->commit();
-    }
-    main_file->commit();
+    const bool sync = std::ranges::any_of(outputs, &detail::output_file::replaces);
+    for (auto& file : outputs) file.finish(sync);
+    for (auto& file : outputs) file.commit();
     return saved;
   }
 

@@ -81,7 +81,8 @@ class recoded_source final : public source {
     base_->read_floats(from_, first, out);
     if (factors_.empty()) return;
     const bool by_column = groups_.inner > 1 && groups_.spread == 1;
-    const std::size_t period = groups_.inner == 1 ? groups_.length : (by_column ? groups_.inner : groups_.spread);
+    const std::size_t run = groups_.inner == 1 ? groups_.length : groups_.spread;  // values in a row with one factor
+    const std::size_t period = by_column ? groups_.inner : run;
     dispatch([&](auto kernels) {
       for (std::size_t at = 0, count = 0; at < out.size(); at += count) {
         count = std::min(period - ((first + at) % period), out.size() - at);
