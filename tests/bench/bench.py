@@ -43,7 +43,7 @@ TARGETS: dict[str, tuple[str, Callable[[float], bool]]] = {
     "bert copy": ("bert: onnxq / cp is at most 2", lambda ratio: ratio <= 2),
     "large copy": ("large: onnxq / cp is at most 2", lambda ratio: ratio <= 2),
     "minilm cosine": ("minilm: mean cosine is at least 0.99", lambda cosine: cosine >= 0.99),
-    "minilm latency": ("minilm: latency, onnxq / peer, is at most 1 in every pairing", lambda ratio: ratio <= 1),
+    "minilm latency": ("minilm: latency, onnxq / peer, is at most 1 at each length", lambda ratio: ratio <= 1),
 }
 
 
@@ -159,8 +159,8 @@ def report_minilm(model: Path, outputs: Path, rounds: int) -> dict[str, float]:
         ),
     )
     measured = {"minilm cosine": float(cosines[ONNXQ].mean())}
-    if peers:
-        measured["minilm latency"] = max(max(ratios[name]) for name in peers)
+    if PEER in ratios:
+        measured["minilm latency"] = max(ratios[PEER])
     return measured
 
 

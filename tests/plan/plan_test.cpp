@@ -93,6 +93,16 @@ TEST_CASE("filter banks, masks and narrow tables stay float") {
   CHECK(reasons(mask) == "its table is a mask");
 }
 
+TEST_CASE("a table that is a small part of the model is decoded at load") {
+  const auto model = make_model(R"(g (int64[3] i, float[8, 32] w1, float[999, 32] w2) => (float[3, 32] y) {
+    a = Gather(w1, i)
+    b = Gather(w2, i)
+    y = Add(a, b)
+  })");
+  CHECK(reasons(model) == "stored; integer");
+  CHECK(count(test::optimized(checked(model)), "Cast") == 1);
+}
+
 TEST_CASE("a weight that is not finite is named, whether or not it would be quantized") {
   for (const int size : {4, 64}) {
     auto model = make_model(detail::join("g (float[4, 4] x, float[", size, ", 4] w) => (float[4, ", size,

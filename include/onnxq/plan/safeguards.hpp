@@ -1,10 +1,11 @@
-// The defaults that keep a node float although it could be quantized. Each gives its reason to the node.
+// The defaults that hold a node back from what its rule allows. Each gives its reason to the node.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,7 +26,7 @@ struct candidate {
   std::string kept_because = {};
 
   [[nodiscard]] bool is_open() const { return !named && kept_because.empty() && !how.weights.empty(); }
-  [[nodiscard]] bool only_shrinks() const { return !how.integer || how.integer->output == integer_form::result::codes; }
+  [[nodiscard]] bool is_lookup() const { return how.integer && how.integer->output == integer_form::result::codes; }
 };
 
 /// Below this, the nodes and scales that quantizing adds outweigh what it saves.
@@ -63,37 +64,57 @@ inline void keep_filter_banks(std::span<candidate> candidates, const graph& inpu
   }
 }
 
-/// First layers and depthwise convolutions sum few terms, so rounding errors do not average out. They stay float,
-/// smallest first, as long as together they are a small part of the model.
-inline void keep_sensitive(std::span<candidate> candidates, const graph& input) {
-  constexpr std::int64_t few_channels = 4;
-  std::size_t budget = 0;
+/// The elements of all stored tensors, of any type, so that quantizing does not change it.
+inline std::size_t stored_elements(const graph& input) {
+  std::size_t count = 0;
   for (const auto& value : input.values()) {
-    if (value.initializer != nullptr) budget += element_count(dims_of(*value.initializer));
+    if (value.initializer != nullptr) count += element_count(dims_of(*value.initializer));
   }
   for (const auto& node : input.nodes()) {
     const auto* stored = is_op(*node.proto, "Constant") ? find_attribute(*node.proto, "value") : nullptr;
-    if (stored != nullptr) budget += element_count(dims_of(stored->t()));
+    if (stored != nullptr) count += element_count(dims_of(stored->t()));
   }
-  budget /= 8;
+  return count;
+}
 
-  std::vector<candidate*> sensitive;
+/// The smallest of the open candidates that `wanted` accepts, as many as fit in `budget` elements.
+template <class Predicate>
+std::vector<candidate*> smallest_within(std::size_t budget, std::span<candidate> candidates, const Predicate& wanted) {
+  std::vector<candidate*> chosen;
   for (candidate& each : candidates) {
-    const std::int64_t channels = each.is_open() ? each.how.weights.front().input_channels : 0;
-    if (channels > 0 && channels <= few_channels) sensitive.push_back(&each);
+    if (each.is_open() && wanted(each)) chosen.push_back(&each);
   }
-  std::ranges::stable_sort(sensitive, {}, &candidate::elements);
-  for (candidate* each : sensitive) {
-    if (each->elements > budget) break;
-    budget -= each->elements;
+  std::ranges::stable_sort(chosen, {}, &candidate::elements);
+  std::size_t count = 0;
+  for (; count < chosen.size() && chosen[count]->elements <= budget; ++count) budget -= chosen[count]->elements;
+  chosen.resize(count);
+  return chosen;
+}
+
+/// First layers and depthwise convolutions sum few terms, so rounding errors do not average out. They stay float as
+/// long as together they are a small part of the model.
+inline void keep_sensitive(std::span<candidate> candidates, std::size_t model_elements) {
+  const auto is_sensitive = [](const candidate& each) {
+    const std::int64_t channels = each.how.weights.front().input_channels;
+    return channels > 0 && channels <= 4;
+  };
+  for (candidate* each : smallest_within(model_elements / 8, candidates, is_sensitive)) {
     each->kept_because = "its weight is small and sensitive";
+  }
+}
+
+/// Decoding rows takes three more nodes at each inference. A table that costs little memory is decoded once instead.
+inline void decode_small_tables(std::span<candidate> candidates, std::size_t model_elements) {
+  for (candidate* each : smallest_within(model_elements / 64, candidates, std::mem_fn(&candidate::is_lookup))) {
+    each->how.integer.reset();
+    each->how.reason = "a small table is faster decoded once";
   }
 }
 
 /// A table with infinities or near-infinite values is a mask, not an embedding. Its start is enough to tell.
 inline void keep_masks(std::span<candidate> candidates, const graph& input, const constants& known) {
   for (candidate& each : candidates) {
-    if (!each.is_open() || !each.how.integer || !each.only_shrinks()) continue;
+    if (!each.is_open() || !each.is_lookup()) continue;
     const tensor table = known.parameter(input.nodes()[each.node].input(each.how.weights.front().slot))->as_stored();
     std::vector<float> start(std::min<std::size_t>(table.size(), 1U << 15U));
     table.reader()(0, start.size(), start.data());
@@ -136,7 +157,8 @@ inline void keep_shared_with_float(std::span<candidate> candidates, const graph&
     const auto weight_stays = [&](const weight_input& weight) {
       return stays[input.nodes()[each.node].input(weight.slot)];
     };
-    if (each.is_open() && each.only_shrinks() && std::ranges::all_of(each.how.weights, weight_stays)) {
+    if (each.is_open() && (!each.how.integer || each.is_lookup()) &&
+        std::ranges::all_of(each.how.weights, weight_stays)) {
       each.kept_because = "a float node shares its weight";
     }
   }
@@ -146,7 +168,9 @@ inline void apply_safeguards(std::span<candidate> candidates, const graph& input
   keep_tiny(candidates);
   keep_filter_banks(candidates, input, known);
   keep_masks(candidates, input, known);
-  keep_sensitive(candidates, input);
+  const std::size_t model_elements = stored_elements(input);
+  keep_sensitive(candidates, model_elements);
+  decode_small_tables(candidates, model_elements);
   keep_shared_with_float(candidates, input, known);
 }
 
