@@ -15,7 +15,6 @@ from tokenizers import Tokenizer
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = 200
-LENGTHS = (16, 128)
 
 Array = NDArray[Any]
 Sessions = dict[str, onnxruntime.InferenceSession]
@@ -61,19 +60,30 @@ def cosines(sessions: Sessions, reference: str, texts: list[list[int]]) -> dict[
     return {name: (embedding * embeddings[reference]).sum(1) for name, embedding in embeddings.items()}
 
 
-def latencies(sessions: Sessions, texts: list[list[int]], length: int, rounds: int) -> dict[str, Array]:
-    """Seconds for one input of `length` tokens. Each round runs every session once, so entries pair up by index.
-
-    The order is shuffled, so that no session always inherits the same one's caches.
-    """
+def joined(texts: list[list[int]], length: int) -> list[int]:
+    """One input of `length` tokens."""
     words = [token for tokens in texts for token in tokens[1:-1]]
-    inputs = feed([texts[0][0], *words[: length - 2], texts[0][-1]])
-    names, rng, warm_up = list(sessions), np.random.default_rng(0), 5
-    seconds = {name: np.empty(warm_up + rounds) for name in names}
-    for turn in range(warm_up + rounds):
+    return [texts[0][0], *words[: length - 2], texts[0][-1]]
+
+
+def latencies(files: dict[str, Path], texts: list[list[int]], rounds: int) -> dict[str, Array]:
+    """Seconds for one text after another. Each round runs every model once, so entries pair up by index.
+
+    The order is shuffled, so that no model always inherits the same one's caches. Sessions are opened anew now and
+    then, since where one's memory happens to lie moves its speed by about 1%.
+    """
+    names, rng, rounds_per_session = list(files), np.random.default_rng(0), 20
+    seconds = {name: np.empty(rounds) for name in names}
+    sessions: Sessions = {}
+    for turn in range(rounds):
         rng.shuffle(names)
+        inputs = feed(texts[turn % len(texts)])
+        if turn % rounds_per_session == 0:
+            sessions = {name: open_session(files[name]) for name in names}
+            for session in [*sessions.values()] * 3:
+                session.run(None, inputs)
         for name in names:
             start = time.perf_counter()
             sessions[name].run(None, inputs)
             seconds[name][turn] = time.perf_counter() - start
-    return {name: samples[warm_up:] for name, samples in seconds.items()}
+    return seconds
