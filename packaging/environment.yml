@@ -9,6 +9,11 @@ dependencies:
   - libhwy=1.4
   - cli11=2.7
   - nlohmann_json=3.12
+  - flatbuffers=25
+  - miniz=3.1
+  - libpng=1.6
+  - libjpeg-turbo=3
+  - onnxruntime-cpp=1.24.2=*cpu  # without the build string, the newest is a CUDA one
   # Building. clang-tidy finds its headers only beside a compiler of the same version.
   - clangxx=22
   - clang-tools=22
@@ -17,16 +22,15 @@ dependencies:
   - ninja=1.13
   - cmake=4.4
   - pkg-config=0.29
-  # Tests. Without the build string, the newest ONNX Runtime is a CUDA one.
+  # Tests.
   - doctest=2.5
-  - onnxruntime-cpp=1.24.2=*cpu
   - onnx=1.22
   # Benchmarks and tooling.
   - python=3.11
   - onnxruntime=1.26.0=*cpu
   - sympy=1
-  - huggingface_hub
-  - tokenizers
+  - huggingface_hub=1
+  - tokenizers=0.23
   - ruff=0.16
   - mypy=1.20
   - shellcheck=0.11

@@ -230,6 +230,7 @@ enum class element_type : std::int32_t {  // NOLINT(performance-enum-size): hold
   int16 = 5,
   int32 = 6,
   int64 = 7,
+  boolean = 9,
   float16 = 10,
   float64 = 11,
   bfloat16 = 16,

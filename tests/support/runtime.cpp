@@ -17,8 +17,6 @@ using namespace onnxq;
 
 namespace {
 
-constexpr auto boolean = static_cast<element_type>(proto::TensorProto::BOOL);
-
 Ort::Env& environment() {
   static Ort::Env shared = [] {
     Ort::Env made(ORT_LOGGING_LEVEL_FATAL);
@@ -41,7 +39,7 @@ void visit_values(Ort::Value& value, const Visit& visit) {
   const auto info = value.GetTensorTypeAndShapeInfo();
   const auto as = [&]<class T>(T) { visit(std::span(value.GetTensorMutableData<T>(), info.GetElementCount())); };
   const auto type = static_cast<element_type>(info.GetElementType());
-  if (type == boolean) return as(bool{});
+  if (type == element_type::boolean) return as(bool{});
   switch (type) {
     case element_type::float32: return as(float{});
     case element_type::float64: return as(double{});
@@ -106,7 +104,7 @@ feeds random_feeds(const proto::ModelProto& model, unsigned seed) {
     for (const float value : gaussian(element_count(given.dims), (seed * 16) + static_cast<unsigned>(made.size()))) {
       const bool integral = given.type == element_type::int32 || given.type == element_type::int64;
       given.values.push_back(integral ? std::fmod(std::floor(std::fabs(value) * 100), 8) : value);
-      if (given.type == boolean) given.values.back() = seed % 2;
+      if (given.type == element_type::boolean) given.values.back() = seed % 2;
     }
   }
   return made;
