@@ -124,7 +124,9 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
-struct kernels {
+#include "onnxq/kernels/observe.inc"
+
+struct kernels : observing_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.

@@ -1,0 +1,127 @@
+// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+
+struct observing_kernels {
+  /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
+  ///
+  /// Value i joins partial sum i % 16 whatever the vector width, and the square of a float is exact in double, so
+  /// every target gives the same bits. If a value is not finite, neither is `sum_of_squares`, and the rest means
+  /// nothing.
+  static value_range measure_moments(const float* values, std::size_t count, double& sum, double& sum_of_squares) {
+    constexpr std::size_t ways = 16;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    constexpr std::size_t wide_lanes = hn::MaxLanes(wide);
+    // NOLINTBEGIN(*-avoid-c-arrays): std::array's members lack the target's instructions
+    hn::Vec<decltype(wide)> sums[ways / wide_lanes];
+    hn::Vec<decltype(wide)> squares[ways / wide_lanes];
+    // NOLINTEND(*-avoid-c-arrays)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) sums[part] = squares[part] = hn::Zero(wide);
+    f32_vec min = floats(value_range{}.min);
+    f32_vec max = floats(value_range{}.max);
+    std::size_t at = 0;
+    for (; at + ways <= count; at += ways) {
+      f32_vec low = load(values + at);
+      f32_vec high = low;
+      HWY_UNROLL(16)
+      for (std::size_t part = 1; part < ways / lanes; ++part) {
+        low = hn::Min(low, load(values + at + (part * lanes)));
+        high = hn::Max(high, load(values + at + (part * lanes)));
+      }
+      min = hn::Min(min, low);
+      max = hn::Max(max, high);
+      HWY_UNROLL(16)
+      for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+        const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at + (part * wide_lanes)));
+        sums[part] = hn::Add(sums[part], value);
+        squares[part] = hn::MulAdd(value, value, squares[part]);
+      }
+    }
+
+    std::array<double, ways> partial_sums;
+    std::array<double, ways> partial_squares;
+    HWY_UNROLL(16)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+      hn::StoreU(sums[part], wide, &partial_sums[part * wide_lanes]);
+      hn::StoreU(squares[part], wide, &partial_squares[part * wide_lanes]);
+    }
+    value_range range{hn::ReduceMin(f32_tag{}, min), hn::ReduceMax(f32_tag{}, max)};
+    for (std::size_t way = 0; way < ways; ++way) {
+      sum += partial_sums[way];
+      sum_of_squares += partial_squares[way];
+    }
+    for (; at < count; ++at) {
+      range.merge({values[at], values[at]});
+      sum += values[at];
+      sum_of_squares += static_cast<double>(values[at]) * values[at];
+    }
+    return range;
+  }
+
+  /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
+  template <std::size_t Side>
+  static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    while (count >= least_for_tables) {
+      const std::size_t part = std::min(count, most_for_tables) / batch * batch;
+      count_in_tables<Side>(values, part, factor, counts);
+      values += part;
+      count -= part;
+    }
+    std::array<float, batch> padded{};
+    std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      const std::size_t part = std::min(batch, count - at);
+      if (part < batch) std::copy_n(values + at, part, padded.data());
+      find_slots(part < batch ? padded.data() : values + at, factor, ints(Side), slots.data());
+      for (std::size_t next = 0; next < part; ++next) ++counts[slots[next]];
+    }
+  }
+
+ private:
+  static constexpr std::size_t batch = 64;
+  static constexpr std::size_t tables = 4;
+  static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
+  static constexpr std::size_t most_for_tables = tables * 65535;
+
+  static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
+    HWY_UNROLL(4)
+    for (std::size_t at = 0; at < batch; at += lanes) {
+      const f32_vec value = load(values + at);
+      const i32_vec whole = hn::Add(hn::ConvertInRangeTo(i32_tag{}, hn::Mul(value, floats(factor))), middle);
+      const i32_vec positive = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Gt(value, floats(0))));
+      const i32_vec negative = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Lt(value, floats(0))));
+      const i32_vec slot = hn::Add(hn::Sub(whole, positive), negative);  // true is -1
+      hn::StoreU(hn::BitCast(u32_tag{}, slot), u32_tag{}, slots + at);
+    }
+  }
+
+  /// An increment waits for the one before it to the same counter, and activations are full of equal neighbours.
+  /// So neighbours count in different tables, whose 16-bit counters keep them all in the first-level cache.
+  template <std::size_t Side>
+  static void count_in_tables(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    static_assert(Side % lanes == 0);
+    constexpr std::size_t last = 2 * Side;
+    constexpr std::size_t table_size = last + 32;  // whole cache lines, and no multiple of a page
+    alignas(64) std::array<std::uint16_t, tables * table_size> counters{};
+    alignas(64) std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      find_slots(values + at, factor, ints(Side), slots.data());
+      HWY_UNROLL(4)
+      for (std::size_t next = 0; next < batch; next += tables) {
+        HWY_UNROLL(8)
+        for (std::size_t table = 0; table < tables; ++table) ++counters[(table * table_size) + slots[next + table]];
+      }
+    }
+    const hn::ScalableTag<std::uint64_t> wide;
+    const hn::Rebind<std::uint32_t, decltype(wide)> half;
+    const hn::Rebind<std::uint16_t, decltype(wide)> quarter;
+    for (std::size_t slot = 0; slot < last; slot += hn::Lanes(wide)) {
+      auto sum = hn::Zero(half);
+      HWY_UNROLL(4)
+      for (std::size_t table = 0; table < tables; ++table) {
+        sum = hn::Add(sum, hn::PromoteTo(half, hn::LoadU(quarter, &counters[(table * table_size) + slot])));
+      }
+      hn::StoreU(hn::Add(hn::LoadU(wide, counts + slot), hn::PromoteTo(wide, sum)), wide, counts + slot);
+    }
+    for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
+  }
+};
