@@ -115,3 +115,14 @@ TEST_CASE("transposing twice gives the very same stored tensor") {
   CHECK((once.as_stored().data == stored.data));
   CHECK_FALSE(transposed(once, {0, 2, 1}).flipped);
 }
+
+TEST_CASE("transposes larger than a window read right, one inside another") {
+  const std::vector<float> values = test::gaussian(element_count(shape{3, 601, 701}), 9);
+  std::mt19937 random(1);
+  tracked chain{detail::float_tensor(element_type::float32, {3, 601, 701}, values), values};
+  for (int depth = 0; depth < 2; ++depth) {
+    chain = transpose(chain, random);
+    chain.lazy = reshaped(chain.lazy.row_major(), {701, 3, 601});
+  }
+  CHECK((chain.lazy.floats() == chain.values));
+}

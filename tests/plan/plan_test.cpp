@@ -181,3 +181,28 @@ TEST_CASE("the trained example keeps its accuracy, and quantizing it again chang
   }
   CHECK(right >= 196);  // the float model gets 197 of 200
 }
+
+TEST_CASE("a table that feeds a Softmax is a mask wherever its large values are") {
+  auto model = make_model(
+      "g (int64[3] i, float[3, 256] x, float[256, 256] w) => (float[3, 256] y) { m = Gather(w, i) s = Add(x, m) y = "
+      "Softmax(s) }");
+  CHECK(reasons(model) == "integer");
+  test::edit_weight(model, "w", [](std::size_t at, float value) { return at == 60000 ? -1e4F : value; });
+  CHECK(reasons(model) == "its table is a mask");
+}
+
+TEST_CASE("a first layer on inputs in very different units stays float") {
+  auto model = test::perceptron();
+  test::edit_weight(model, "w1", [](std::size_t at, float value) { return at < 128 ? value / 1000 : value; });
+  CHECK(reasons(model) == "its inputs seem to have very different units; integer");
+}
+
+TEST_CASE("a tied weight is stored once behind a Cast too") {
+  const auto result = checked(make_model(R"(g (int64[32] i, float16[256, 64] w) => (float[32, 256] y) {
+    e = Gather(w, i)
+    h = Cast<to = 1>(e)
+    c = Cast<to = 1>(w)
+    y = Gemm<transB = 1>(h, c)
+  })"));
+  CHECK(count_weights(result, element_type::int8) == 1);
+}

@@ -24,6 +24,10 @@ TEST_CASE("weights are found behind chains of constant nodes") {
       {"float[40, 64] w, float[8, 64] wb", "s = Transpose(w) t = Transpose(wb) v = Concat<axis = 1>(s, t)"},
       {"float[48, 64] w, float[48] wp",
        "t = Transpose(w) m = Mul(wp, t) f = Constant<value_float = 3.0>() v = Div(m, f)"},
+      {"float[48, 64] w, float[48, 1] wp", "n = ReduceL2<axes = [1]>(w) d = Div(w, n) m = Mul(d, wp) v = Transpose(m)"},
+      {"float[192, 48] w",
+       R"(z = Constant<value_ints = [0]>() two = Constant<value_ints = [2]>() three = Constant<value_int = 3>()
+          h = Shape(w) n = Gather(h, z) u = Add(n, two) s = Div(u, three) e = Mul(s, two) v = Slice(w, s, e))"},
       {"float[128, 24] w", "s = Constant<value_ints = [64, 48]>() r = Reshape(w, s) h = Shape(r) v = Reshape(w, h)"},
   };
   for (const auto& chain : chains) {
@@ -71,10 +75,12 @@ TEST_CASE("initializers that are listed as inputs") {
   }
 }
 
-TEST_CASE("the Shape of a weight does not keep it in float") {
-  checked(make_model(R"(g (int64[5] ids, float[100, 64] w) => (float[5, 64] y, int64[1] n) {
+TEST_CASE("reading the shape or type of a weight does not keep it in float") {
+  checked(make_model(R"(g (int64[5] ids, float[100, 64] w) => (float[5, 64] y, int64[1] n, int64 s, float[5] c) {
     y = Gather(w, ids)
     n = Shape<start = -1>(w)
+    s = Size(w)
+    c = CastLike(ids, w)
   })"));
 }
 
@@ -126,4 +132,30 @@ TEST_CASE("local functions are inlined, nested ones too") {
     Product (a, b) => (r) { r = MatMul(a, b) })"));
   CHECK(result.functions().empty());
   CHECK(count(result, "MatMulInteger") == 2);
+}
+
+TEST_CASE("a function's default attributes and its own opsets are honoured") {
+  for (const int opset : {16, 17, 18}) {
+    const auto result = checked(make_model(detail::join(R"(
+      <ir_version: 9, opset_import: ["": 17, "local": 1]>
+      g (float[16, 64] x, float[64, 64] w) => (float[16, 64] y) { y = local.Layer(x, w) }
+      <domain: "local", opset_import: ["": )",
+                                                        opset, R"(, "com.microsoft": 1]>
+      Layer <flip: int = 1> (a, b) => (r) { p = Gemm<transB: int = @flip>(a, b) r = com.microsoft.Gelu(p) })")));
+    CHECK(result.functions().empty());
+  }
+}
+
+TEST_CASE("a default input that meets a weight is the activation") {
+  auto model = make_model(R"(g (float[4, 64] wh, float[32, 64] w, float[4] wb) => (float[32, 4] y) {
+    y = Gemm<transB = 1, beta = 2.0>(w, wh, wb)
+  })");
+  *model.mutable_graph()->mutable_input() = make_model("g (float[4, 64] a, float[4] b) => () {}").graph().input();
+  model.mutable_graph()->mutable_input(0)->set_name("wh");
+  model.mutable_graph()->mutable_input(1)->set_name("wb");
+  const auto result = test::quantized(model).model;
+  CHECK(count(result, "MatMulInteger") == 1);
+  const test::feeds inputs{{"wh", {element_type::float32, {4, 64}, std::vector(256, 0.5)}},
+                           {"wb", {element_type::float32, {4}, {1, 2, 3, 4}}}};
+  CHECK(test::sqnr(model, result, inputs) > 30);
 }

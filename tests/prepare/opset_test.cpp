@@ -77,3 +77,8 @@ TEST_CASE("opsets before 7 are converted") {
   CHECK(test::sqnr(make_model(start + "y = Add(h, wb) }"), result) > 30);
   CHECK(count(result, "MatMulInteger") == 1);
 }
+
+TEST_CASE("of two imports of the standard opset, the last counts") {
+  test::checked(make_model(R"(<ir_version: 8, opset_import: ["": 9, "": 13]>
+    g (float[2, 4, 64] x, float[64, 64] w) => (float[2, 4, 64] y) { h = MatMul(x, w) y = Softmax<axis = 1>(h) })"));
+}

@@ -215,3 +215,14 @@ TEST_CASE("large weights and activations do not saturate") {
     }
   }
 }
+
+TEST_CASE("a bias that widens the product still does") {
+  checked(
+      make_model("g (float[4, 64] x, float[64, 32] w, float[1, 1, 32] wb) => (float[1, 4, 32] y) { h = MatMul(x, w) y "
+                 "= Add(h, wb) }"));
+  checked(make_model("g (float[2, 4, 64] x, float[64, 1] z, float[8] wb) => (float[2, 4, 8] y) { h = MatMul(x, z) y = "
+                     "Add(h, wb) }"),
+          {.activation_products = true});
+  const auto long_sum = make_model("g (float[2, 40000] x, float[40000, 2] z) => (float[2, 2] y) { y = MatMul(x, z) }");
+  CHECK(count(checked(long_sum, {.activation_products = true}), "MatMulInteger") == 0);
+}

@@ -42,7 +42,8 @@ class weight_job final : public job {
   [[nodiscard]] quant_params solve_whole(const quantized_sinks& sinks, std::size_t threads) const {
     value_range whole;
     for (const grouping& groups : weight_.groupings) {
-      measure_stream(weight_.values.reader(), groups, threads, [&](const value_range& range) { whole.merge(range); });
+      measure_stream(weight_.values.reader(), groups, threads,
+                     [&](std::size_t, const value_range& range) { whole.merge(range); });
     }
     const quant_params params = weight_.format(whole);
     sinks.scales(0, std::as_bytes(std::span(&params.scale, 1)));

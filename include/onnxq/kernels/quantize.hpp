@@ -25,11 +25,11 @@ struct quantized_sinks {
 
 /// Calls `visit` with the ranges of all groups, in no particular order and one call at a time.
 inline void measure_stream(const float_reader& read, const grouping& groups, std::size_t threads,
-                           const std::function<void(const value_range&)>& visit) {
+                           const std::function<void(std::size_t group, const value_range&)>& visit) {
   std::mutex mutex;
-  const tiler::solver collect = [&](std::size_t, std::span<const value_range> ranges, float*, std::int32_t*) {
+  const tiler::solver collect = [&](std::size_t group, std::span<const value_range> ranges, float*, std::int32_t*) {
     const std::scoped_lock lock(mutex);
-    for (const value_range& range : ranges) visit(range);
+    for (const value_range& range : ranges) visit(group++, range);
   };
   tiler(read, groups, collect, nullptr, default_tile).run(threads);
 }

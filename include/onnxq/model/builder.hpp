@@ -27,11 +27,18 @@ struct place {
 /// Before IR 4 every initializer had to be an input too, and was a constant all the same. From IR 4 on, that would
 /// make it a default which callers may override, and runtimes would stop optimizing it; so those inputs go.
 inline void raise_ir_version(proto::ModelProto& edited, std::int64_t version) {
-  if (edited.ir_version() < 4) {
+  const auto unlist = [](proto::GraphProto& body) {
     std::unordered_set<std::string_view> stored;
-    for (const auto& tensor : edited.graph().initializer()) stored.insert(tensor.name());
-    erase_where(*edited.mutable_graph()->mutable_input(),
-                [&](const auto& input) { return stored.contains(input.name()); });
+    for (const auto& tensor : body.initializer()) stored.insert(tensor.name());
+    erase_where(*body.mutable_input(), [&](const auto& input) { return stored.contains(input.name()); });
+  };
+  if (edited.ir_version() < 4) {
+    unlist(*edited.mutable_graph());
+    for_each_node(*edited.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) {
+      for (auto& attribute : *node.mutable_attribute()) {
+        if (attribute.has_g()) unlist(*attribute.mutable_g());
+      }
+    });
   }
   edited.set_ir_version(std::max(edited.ir_version(), version));
 }
@@ -152,7 +159,7 @@ class builder {
       for (const value_id input : graph_.nodes()[id].inputs) {
         if (input == none || --readers[input] > 0) continue;
         const auto& value = values[input];
-        dead[input] = value.initializer != nullptr && (value.scope == 0 || !value.is_input);
+        dead[input] = value.initializer != nullptr && !graph_.is_fed_by_owner(input);
         if (value.producer != none && std::ranges::all_of(graph_.nodes()[value.producer].outputs, unread)) {
           removed_[value.producer] = true;
         }

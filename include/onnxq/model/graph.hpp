@@ -102,6 +102,12 @@ class graph {
     return first;
   }
 
+  /// True for the inputs that a Loop or Scan gives to its body.
+  [[nodiscard]] bool is_fed_by_owner(value_id id) const {
+    const value& input = values_[id];
+    return input.is_input && input.scope != 0 && (input.initializer == nullptr || model_.skeleton.ir_version() >= 4);
+  }
+
   /// The node that alone reads `id`, once and in its own scope; otherwise `none`.
   [[nodiscard]] node_id sole_consumer(value_id id) const {
     const value& read = values_[id];

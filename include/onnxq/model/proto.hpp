@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <exception>
 #include <span>
 #include <string>
 #include <string_view>
@@ -97,11 +98,31 @@ inline void set_input(proto::NodeProto& node, int slot, const std::string& name)
   node.set_input(slot, name);
 }
 
-/// The version of the standard operators that `model` imports; 0 if it imports none.
+/// The version of the standard operators that `model` imports; 0 if it imports none. Of several, the last counts.
 inline std::int64_t opset_of(const proto::ModelProto& model) {
-  const auto found =
-      std::ranges::find_if(model.opset_import(), [](const auto& each) { return is_standard(each.domain()); });
-  return found == model.opset_import().end() ? 0 : found->version();
+  std::int64_t version = 0;
+  for (const auto& import : model.opset_import()) {
+    if (is_standard(import.domain())) version = import.version();
+  }
+  return version;
+}
+
+/// Calls `visit` for each of `nodes` and for the nodes of their subgraphs.
+template <class Visit>
+void for_each_node(google::protobuf::RepeatedPtrField<proto::NodeProto>& nodes, const Visit& visit) {
+  for (auto& node : nodes) {
+    visit(node);
+    for (auto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) for_each_node(*attribute.mutable_g()->mutable_node(), visit);
+    }
+  }
+}
+
+/// The message of an exception from the ONNX library, without the source line of its assertion.
+inline std::string message_of(const std::exception& cause) {
+  const std::string_view text = cause.what();
+  const std::size_t at = text.find("failed: ");
+  return printable(at == std::string_view::npos ? text : text.substr(at + 8));
 }
 
 inline element_type type_of(const proto::TensorProto& tensor) { return static_cast<element_type>(tensor.data_type()); }

@@ -84,7 +84,11 @@ class reader {
   static bool holds_values(int number) {
     using tensor = proto::TensorProto;
     return number == tensor::kRawDataFieldNumber || number == tensor::kFloatDataFieldNumber ||
-           number == tensor::kInt32DataFieldNumber;
+           number == tensor::kDoubleDataFieldNumber || holds_varints(number);
+  }
+
+  static bool holds_varints(int number) {
+    return number == proto::TensorProto::kInt32DataFieldNumber || number == proto::TensorProto::kInt64DataFieldNumber;
   }
 
   /// Notes where the values of `header` lie, if they are in a form that can be read by position.
@@ -93,10 +97,11 @@ class reader {
     if (records.size() > 1 || header.has_raw_data() || !typed_bytes(header).empty() || bits_of(type) == 0) return false;
     const auto [number, start, size] = records.front();
     skipped_values values{std::make_shared<const offset_source>(bytes_, start), size};
-    if (number == proto::TensorProto::kInt32DataFieldNumber) {
-      if (bits_of(type) != 16) return false;
-      auto decoded = std::make_shared<const varint_source>(values.data, size);
-      values = {decoded, 2 * decoded->count()};
+    if (holds_varints(number)) {
+      const std::size_t width = byte_size(type, 1);
+      if (width > 8) return false;
+      auto decoded = std::make_shared<const varint_source>(values.data, size, width);
+      values = {decoded, width * decoded->count()};
     }
     skipped_[&header] = std::move(values);
     return true;

@@ -22,6 +22,9 @@ class source {
 
   virtual void read(std::size_t offset, std::span<std::byte> out) const = 0;
 
+  /// The same for all sources whose `read_floats` give the same values.
+  [[nodiscard]] virtual const source* identity() const { return this; }
+
   /// Reads elements of a float `type` as float32.
   virtual void read_floats(element_type type, std::size_t first, std::span<float> out) const {
     switch (type) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -39,6 +40,11 @@ class strided_source final : public source {
     if (axes_.empty()) axes_.push_back({1, 1, 1});
   }
 
+  /// True if the axes come in another order than in the base.
+  [[nodiscard]] bool transposes() const {
+    return !std::ranges::is_sorted(axes_, std::greater{}, [](const axis& along) { return std::abs(along.from); });
+  }
+
   /// Cuts the flat range into boxes, each of whole steps along one axis.
   void read(std::size_t offset, std::span<std::byte> out) const override {
     buffer<std::byte> scratch;
@@ -58,13 +64,16 @@ class strided_source final : public source {
   }
 
  private:
+  /// The elements that can be copied in the time that one more read takes.
+  static constexpr std::int64_t read_cost = 2048;
+
   struct axis {
     std::int64_t count, from, to;  // the strides are those in the base and in the result
 
     [[nodiscard]] std::int64_t reach() const { return (count - 1) * from; }
   };
 
-  /// Reads the stretch of the base that covers `box` if it is short, or dense enough; otherwise halves the box.
+  /// Reads the stretch of the base that covers `box` if it is short and has no wide gaps; otherwise halves the box.
   void gather(std::vector<axis>& box, std::int64_t from, std::byte* to, buffer<std::byte>& scratch) const {
     std::int64_t count = 1;
     std::int64_t span = 1;
@@ -73,16 +82,18 @@ class strided_source final : public source {
     for (const axis& along : box) {
       count *= along.count;
       span += std::abs(along.reach());
+
       lowest += std::min<std::int64_t>(along.reach(), 0);
       contiguous = contiguous && (along.count == 1 || along.from == along.to);
     }
     if (contiguous && span == count) return base_->read(bytes(from), {to, bytes(count)});
-    if (span <= 1024 || (span <= 65536 && span <= 4 * count)) {
+    axis& widest = *std::ranges::max_element(box, {}, [](const axis& along) { return std::abs(along.reach()); });
+    const std::int64_t gap = std::abs(widest.from) - (span - std::abs(widest.reach()));  // between its steps
+    if (span <= 65536 && gap <= read_cost) {
       std::byte* stretch = scratch.reserve(bytes(span));
       base_->read(bytes(lowest), {stretch, bytes(span)});
       return scatter(box, stretch + bytes(from - lowest), to);
     }
-    axis& widest = *std::ranges::max_element(box, {}, [](const axis& along) { return std::abs(along.reach()); });
     const std::int64_t whole = widest.count;
     const std::int64_t half = whole / 2;
     widest.count = half;

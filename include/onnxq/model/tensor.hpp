@@ -11,6 +11,7 @@
 
 #include "onnxq/core/element_type.hpp"
 #include "onnxq/model/strided_source.hpp"
+#include "onnxq/model/window_source.hpp"
 
 namespace onnxq::detail {
 
@@ -56,7 +57,16 @@ struct tensor {
   [[nodiscard]] tensor row_major() const {
     if (!flipped) return *this;
     const shape strides = swap_last_two(strides_of(swap_last_two(dims)));
-    return {type, dims, std::make_shared<const strided_source>(data, byte_size(type, 1), 0, dims, strides)};
+    return strided(0, dims, strides);
+  }
+
+  /// The view of `data` that `strided_source` defines.
+  [[nodiscard]] tensor strided(std::int64_t start, const shape& new_dims, const shape& strides) const {
+    const auto view = std::make_shared<const strided_source>(data, byte_size(type, 1), start, new_dims, strides);
+    tensor result{type, new_dims, view};
+    if (view->transposes() && result.size() > default_tile)
+      result.data = std::make_shared<const window_source>(view, result.bytes());
+    return result;
   }
 
   /// Streams a float tensor as float32.
@@ -65,6 +75,18 @@ struct tensor {
       self.data->read_floats(self.type, first, {scratch, count});
       return scratch;
     };
+  }
+
+  /// Calls `visit(first, values)` for consecutive tiles of a float tensor.
+  template <class Visit>
+  void for_each_tile(const Visit& visit) const {
+    const float_reader read = reader();
+    std::vector<float> tile;
+    for (std::size_t first = 0; first < size(); first += default_tile) {
+      tile.resize(std::min(default_tile, size() - first));
+      read(first, tile.size(), tile.data());
+      visit(first, std::span<const float>(tile));
+    }
   }
 
   /// All of it in memory, as stored. For parameters, never for weights.

@@ -77,6 +77,8 @@ class recoded_source final : public source {
     }
   }
 
+  [[nodiscard]] const source* identity() const override { return factors_.empty() ? base_->identity() : this; }
+
   void read_floats(element_type /*type*/, std::size_t first, std::span<float> out) const override {
     base_->read_floats(from_, first, out);
     if (factors_.empty()) return;
@@ -138,8 +140,7 @@ inline tensor transposed(const tensor& input, const shape& perm) {
     dims.push_back(input.dims[static_cast<std::size_t>(axis)]);
     strides.push_back(steps[static_cast<std::size_t>(axis)]);
   }
-  return {input.type, dims,
-          std::make_shared<const strided_source>(input.data, byte_size(input.type, 1), 0, dims, strides)};
+  return input.strided(0, dims, strides);
 }
 
 /// The indices start, start + step, ... along `axis`, `count` of them.
@@ -157,8 +158,7 @@ inline tensor sliced(const tensor& input, std::size_t axis, std::int64_t start, 
   const std::int64_t offset = start * strides[axis];
   dims[axis] = count;
   strides[axis] *= step;
-  return {input.type, dims,
-          std::make_shared<const strided_source>(input.data, byte_size(input.type, 1), offset, dims, strides)};
+  return input.strided(offset, dims, strides);
 }
 
 inline tensor concatenated(std::vector<tensor> inputs, std::size_t axis) {

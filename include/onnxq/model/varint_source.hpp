@@ -1,4 +1,4 @@
-// 16-bit floats in a TensorProto's int32_data, where protobuf stores each as a varint.
+// Values in a TensorProto's int32_data or int64_data, where protobuf stores each as a varint.
 #pragma once
 
 #include <google/protobuf/io/coded_stream.h>
@@ -18,7 +18,8 @@ namespace onnxq::detail {
 /// Varints have no fixed position, so one pass notes where every `stride`th starts, and reads decode from there.
 class varint_source final : public source {
  public:
-  varint_source(source_ptr encoded, std::size_t size) : encoded_(std::move(encoded)) {
+  /// Each varint gives `width` bytes.
+  varint_source(source_ptr encoded, std::size_t size, std::size_t width) : encoded_(std::move(encoded)), width_(width) {
     std::vector<std::byte> window(std::min<std::size_t>(size, std::size_t{1} << 18U));
     for (std::size_t start = 0; start < size; start += window.size()) {
       const auto bytes = std::span(window).first(std::min(window.size(), size - start));
@@ -38,16 +39,16 @@ class varint_source final : public source {
   [[nodiscard]] std::size_t count() const { return count_; }
 
   void read(std::size_t offset, std::span<std::byte> out) const override {
-    const std::size_t first = offset / 2;
-    const std::size_t last = first + (out.size() / 2);
+    const std::size_t first = offset / width_;
+    const std::size_t last = first + (out.size() / width_);
     const std::size_t start = starts_[first / stride];
     std::vector<std::uint8_t> bytes(starts_[divide_up(last, stride)] - start);
     encoded_->read(start, std::as_writable_bytes(std::span(bytes)));
     google::protobuf::io::CodedInputStream stream(bytes.data(), static_cast<int>(bytes.size()));
     for (std::size_t index = first / stride * stride; index < last; ++index) {
-      std::uint32_t value = 0;
-      if (!stream.ReadVarint32(&value)) fail("a tensor's int32_data is corrupt");
-      if (index >= first) std::memcpy(&out[2 * (index - first)], &value, 2);
+      std::uint64_t value = 0;
+      if (!stream.ReadVarint64(&value)) fail("a tensor's list of integers is corrupt");
+      if (index >= first) std::memcpy(&out[width_ * (index - first)], &value, width_);
     }
   }
 
@@ -55,6 +56,7 @@ class varint_source final : public source {
   static constexpr std::size_t stride = 4096;
 
   source_ptr encoded_;
+  std::size_t width_;
   std::vector<std::size_t> starts_{0};
   std::size_t count_ = 0;
 };

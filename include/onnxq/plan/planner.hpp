@@ -57,8 +57,8 @@ class planner {
       if (lower == nullptr || node.input(0) == none || known_.find(node.output(0)) != nullptr) continue;
       if (std::ranges::count(node.outputs, none) == std::ssize(node.outputs))
         fail(describe(*node.proto), " has no output");
-      auto how =
-          with_context([&] { return describe(*node.proto); }, [&] { return lower({node, known_, types, options}); });
+      auto how = with_context([&] { return describe(*node.proto); },
+                              [&] { return lower({graph_, node, known_, types, options}); });
       if (!how) continue;
       if (!obstacle_.empty() && how->integer && !how->integer->activations.empty()) {
         how->integer.reset();
@@ -90,15 +90,11 @@ class planner {
 
   /// Weights that get quantized are checked as they stream. A NaN in one that stays float is as much a fault.
   void check_numbers(const candidate& kept) const {
-    std::vector<float> tile;
     for (const weight_input& weight : kept.how.weights) {
-      const tensor values = values_of(kept.node, weight).as_stored();
       on_weight("", known_.origin(graph_.nodes()[kept.node].input(weight.slot)), [&] {
-        for (std::size_t first = 0; first < values.size(); first += default_tile) {
-          tile.resize(std::min(default_tile, values.size() - first));
-          values.reader()(first, tile.size(), tile.data());
-          if (range_of(tile).has_nan()) throw non_finite_error(tile);
-        }
+        values_of(kept.node, weight).as_stored().for_each_tile([](std::size_t, std::span<const float> values) {
+          if (range_of(values).has_nan()) throw non_finite_error(values);
+        });
       });
     }
   }

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "onnxq/plan/plan.hpp"
+#include "onnxq/plan/weights.hpp"
 #include "onnxq/prepare/constants.hpp"
 
 namespace onnxq::detail {
@@ -37,30 +37,63 @@ inline void keep_tiny(std::span<candidate> candidates) {
   }
 }
 
-/// A Fourier basis or a mel filter bank is followed by a magnitude or a logarithm, after which faint values count as
-/// much as loud ones. 8 bits leave them nothing.
-inline void keep_filter_banks(std::span<candidate> candidates, const graph& input, const constants& known) {
+/// Which values reach one of the operators `targets` through a few elementwise or reshaping nodes.
+inline std::vector<bool> values_feeding(const graph& input, std::initializer_list<std::string_view> targets) {
   constexpr auto transparent =
-      std::to_array<std::string_view>({"Abs", "Add", "Cast", "Clip", "Gather", "Max", "Mul", "Pow", "Reshape", "Slice",
-                                       "Split", "Squeeze", "Transpose", "Unsqueeze"});
+      std::to_array<std::string_view>({"Abs", "Add", "Cast", "Clip", "Expand", "Gather", "Max", "Mul", "Pow", "Reshape",
+                                       "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"});
   constexpr int reach = 8;
-  std::vector<int> distance(input.values().size(), reach + 1);  // in nodes, to a Log or Sqrt
+  std::vector<int> distance(input.values().size(), reach + 1);
   for (node_id id = input.nodes().size(); id-- > 0;) {
     const auto& node = input.nodes()[id];
-    int nearest = is_op(*node.proto, "Log") || is_op(*node.proto, "Sqrt") ? 0 : reach + 1;
+    int nearest = std::ranges::count(targets, node.proto->op_type()) > 0 ? 0 : reach + 1;
     for (const value_id output : node.outputs) {
       if (output != none && distance[output] < reach && std::ranges::count(transparent, node.proto->op_type()) > 0) {
         nearest = std::min(nearest, distance[output] + 1);
       }
     }
     for (const value_id read : node.inputs) {
-      if (read != none && known.find(read) == nullptr) distance[read] = std::min(distance[read], nearest);
+      if (read != none) distance[read] = std::min(distance[read], nearest);
     }
   }
+  std::vector<bool> feeding(distance.size());
+  for (value_id id = 0; id < feeding.size(); ++id) feeding[id] = distance[id] <= reach;
+  return feeding;
+}
+
+/// A Fourier basis or a mel filter bank is followed by a magnitude or a logarithm, after which faint values count as
+/// much as loud ones. 8 bits leave them nothing.
+inline void keep_filter_banks(std::span<candidate> candidates, const graph& input) {
+  const std::vector<bool> feeding = values_feeding(input, {"Log", "Sqrt"});
   for (candidate& each : candidates) {
     const value_id output = input.nodes()[each.node].output(0);
-    if (each.is_open() && output != none && distance[output] <= reach)
-      each.kept_because = "it feeds a magnitude or a logarithm";
+    if (each.is_open() && output != none && feeding[output]) each.kept_because = "it feeds a magnitude or a logarithm";
+  }
+}
+
+/// A first layer on raw measurements has learned their units: its weights for large inputs are small. One scale for
+/// all inputs would round the small inputs away, and one for each output the small weights.
+inline void keep_unscaled_inputs(std::span<candidate> candidates, const graph& input, const constants& known) {
+  constexpr std::int64_t most_features = 256;
+  for (candidate& each : candidates) {
+    const auto& node = input.nodes()[each.node];
+    if (!each.is_open() || each.how.weights.front().slot != 1 || each.elements > default_tile * 8) continue;
+    value_id read = node.input(0);
+    while (input.values()[read].producer != none) {
+      const auto& before = input.nodes()[input.values()[read].producer];
+      if (before.input(0) == none || (!is_op(*before.proto, "Cast") && !is_op(*before.proto, "Concat") &&
+                                      !is_op(*before.proto, "Flatten") && !is_op(*before.proto, "Reshape")))
+        break;
+      read = before.input(0);
+    }
+    const tensor& weight = *known.parameter(node.input(1));
+    const std::int64_t axis = each.how.weights.front().layout.channels.front() == 1 ? 0 : 1;
+    const bool is_first_layer = input.values()[read].is_input && input.values()[read].scope == 0 && weight.rank() == 2;
+    if (!is_first_layer || weight.dims[static_cast<std::size_t>(axis)] > most_features) continue;
+    const std::vector<float> sizes =
+        channel_magnitudes(known.origin(node.input(1)), weight, grouping::per_channel(weight.dims, axis));
+    if (!sizes.empty() && sizes.back() > 64 * sizes.front())
+      each.kept_because = "its inputs seem to have very different units";
   }
 }
 
@@ -111,14 +144,21 @@ inline void decode_small_tables(std::span<candidate> candidates, std::size_t mod
   }
 }
 
-/// A table with infinities or near-infinite values is a mask, not an embedding. Its start is enough to tell.
+/// No embedding has values this large, and a mask hides scores with at least as much.
+inline constexpr float mask_magnitude = 5000;
+
+/// A table with such values is a mask, whose other values 8 bits would erase. Only one that feeds a Softmax is read
+/// whole.
 inline void keep_masks(std::span<candidate> candidates, const graph& input, const constants& known) {
+  const std::vector<bool> feeding = values_feeding(input, {"Softmax"});
   for (candidate& each : candidates) {
     if (!each.is_open() || !each.is_lookup()) continue;
-    const tensor table = known.parameter(input.nodes()[each.node].input(each.how.weights.front().slot))->as_stored();
-    std::vector<float> start(std::min<std::size_t>(table.size(), 1U << 15U));
-    table.reader()(0, start.size(), start.data());
-    if (range_of(start).magnitude() > 1e30F) each.kept_because = "its table is a mask";
+    const auto& node = input.nodes()[each.node];
+    tensor table = known.parameter(node.input(each.how.weights.front().slot))->as_stored();
+    if (!feeding[node.output(0)]) table.dims = {static_cast<std::int64_t>(std::min(table.size(), default_tile / 4))};
+    table.for_each_tile([&](std::size_t, std::span<const float> values) {
+      if (range_of(values).magnitude() > mask_magnitude) each.kept_because = "its table is a mask";
+    });
   }
 }
 
@@ -166,7 +206,8 @@ inline void keep_shared_with_float(std::span<candidate> candidates, const graph&
 
 inline void apply_safeguards(std::span<candidate> candidates, const graph& input, const constants& known) {
   keep_tiny(candidates);
-  keep_filter_banks(candidates, input, known);
+  keep_filter_banks(candidates, input);
+  keep_unscaled_inputs(candidates, input, known);
   keep_masks(candidates, input, known);
   const std::size_t model_elements = stored_elements(input);
   keep_sensitive(candidates, model_elements);

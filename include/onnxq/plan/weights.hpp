@@ -27,6 +27,18 @@ void on_weight(std::string_view prefix, std::string_view name, const Work& work)
   }
 }
 
+/// The largest value of each group that has one above zero, in ascending order.
+inline std::vector<float> channel_magnitudes(std::string_view name, const tensor& values, const grouping& groups) {
+  std::vector<float> magnitudes;
+  on_weight("", name, [&] {
+    measure_stream(values.reader(), groups, 1, [&](std::size_t, const value_range& range) {
+      if (range.magnitude() > 0) magnitudes.push_back(range.magnitude());
+    });
+  });
+  std::ranges::sort(magnitudes);
+  return magnitudes;
+}
+
 /// The longest row that may be transposed as it is written. It bounds the memory that this takes.
 inline constexpr std::size_t longest_flipped_row = 65536;
 
@@ -44,7 +56,7 @@ class weight_planner {
       for (std::size_t at = 0; at < node.uses.size(); ++at) {
         request use = request_of(node, at);
         const auto [entry, is_new] =
-            index.try_emplace({use.values.data.get(), use.values.dims, use.demand}, tied.size());
+            index.try_emplace({use.values.data->identity(), use.values.dims, use.demand}, tied.size());
         if (is_new) tied.emplace_back();
         tied[entry->second].push_back(std::move(use));
       }
@@ -107,13 +119,7 @@ class weight_planner {
 
   /// True if one scale for all would cost nine channels in ten no more than two bits.
   static bool has_even_channels(const request& use) {
-    std::vector<float> magnitudes;
-    on_weight("", use.name, [&] {
-      measure_stream(use.values.reader(), use.groups(), 1, [&](const value_range& range) {
-        if (range.magnitude() > 0) magnitudes.push_back(range.magnitude());
-      });
-    });
-    std::ranges::sort(magnitudes);
+    const std::vector<float> magnitudes = channel_magnitudes(use.name, use.values, use.groups());
     return magnitudes.empty() || 4 * magnitudes[magnitudes.size() / 10] >= magnitudes.back();
   }
 

@@ -68,12 +68,12 @@ struct affine {
   }
 };
 
-inline std::optional<affine> batch_norm_step(const graph::node& node, const constants& known,
+inline std::optional<affine> batch_norm_step(const graph::node& node, value_id weight, const constants& known,
                                              const channel_axis& axis) {
-  const auto scale = axis.listed(known.parameter(node.input(1)));
-  const auto bias = axis.listed(known.parameter(node.input(2)));
-  const auto mean = axis.listed(known.parameter(node.input(3)));
-  const auto variance = axis.listed(known.parameter(node.input(4)));
+  const auto scale = axis.listed(known.beside(weight, node.input(1)));
+  const auto bias = axis.listed(known.beside(weight, node.input(2)));
+  const auto mean = axis.listed(known.beside(weight, node.input(3)));
+  const auto variance = axis.listed(known.beside(weight, node.input(4)));
   const bool inference = node.outputs.size() == 1 && int_attribute(*node.proto, "training_mode", 0) == 0;
   if (!scale || !bias || !mean || !variance || !inference) return std::nullopt;
   const double epsilon = float_attribute(*node.proto, "epsilon", 1e-5F);

@@ -20,10 +20,10 @@ class constants {
   explicit constants(const graph& indexed) : graph_(indexed), facts_(indexed.values().size()) {
     for (value_id id = 0; id < facts_.size(); ++id) {
       const auto& value = indexed.values()[id];
-      if (value.initializer == nullptr || (value.is_input && value.scope != 0)) continue;
+      if (value.initializer == nullptr || indexed.is_fed_by_owner(id)) continue;
       record(id, indexed.model().payloads.values_of(*value.initializer));
-      facts_[id].overridable =
-          value.is_input && indexed.model().skeleton.ir_version() >= 4 && !is_matrix(dims_of(*value.initializer));
+      facts_[id].listed = value.is_input && indexed.model().skeleton.ir_version() >= 4;
+      facts_[id].overridable = facts_[id].listed && !is_matrix(dims_of(*value.initializer));
       facts_[id].quantized = is_code(type_of(*value.initializer));
     }
     for (const auto& node : indexed.nodes()) {
@@ -49,6 +49,15 @@ class constants {
     return values ? &*values : nullptr;
   }
 
+  /// A bias or the like of the node whose weight is `weight`. An exporter that lists that weight as an input lists
+  /// every parameter; otherwise a listed one is meant to be overridden, and is no constant.
+  [[nodiscard]] const tensor* beside(value_id weight, value_id id) const {
+    return is_listed(weight) ? parameter(id) : find(id);
+  }
+
+  /// True if a constant is made from a graph input's default.
+  [[nodiscard]] bool is_listed(value_id id) const { return facts_[id].listed; }
+
   /// True if `id` is dequantized, or made from stored codes.
   [[nodiscard]] bool is_quantized(value_id id) const { return id != none && facts_[id].quantized; }
 
@@ -66,6 +75,7 @@ class constants {
     std::optional<tensor> values;
     value_id origin = none;
     std::size_t operations = 0;
+    bool listed = false;
     bool overridable = false;
     bool quantized = false;
     bool shared = false;
@@ -108,6 +118,7 @@ class constants {
       made.operations += facts_[id].operations;
       if (call.inputs.back()->is_small()) continue;
       made.shared = made.shared || facts_[id].shared;
+      made.listed = made.listed || facts_[id].listed;
       if (made.origin == none) made.origin = facts_[id].origin;
     }
     if (made.operations > max_operations) return;
@@ -124,6 +135,7 @@ class constants {
       record(id, entry->second[slot]);
       if (parameter(id) == nullptr) continue;
       facts_[id].operations = made.operations;
+      facts_[id].listed = made.listed;
       facts_[id].shared = facts_[id].shared || made.shared;
       if (made.origin != none) facts_[id].origin = made.origin;
     }
@@ -148,7 +160,7 @@ class constants {
 
   void trace_quantized(const graph::node& node) {
     const bool passes_on =
-        is_quantized(node.input(0)) && (evaluate::function_for(*node.proto) != nullptr || is_op(*node.proto, "Sub"));
+        is_quantized(node.input(0)) && evaluate::function_for(*node.proto) != nullptr && !is_op(*node.proto, "Add");
     if (!passes_on && node.proto->op_type() != "DequantizeLinear") return;
     for (const value_id id : node.outputs) {
       if (id != none) facts_[id].quantized = true;

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <optional>
@@ -203,22 +205,72 @@ inline results rescale(const tensor& input, const tensor& factor, bool divide) {
   return {scaled(input, factor_dims, std::move(factors))};
 }
 
+/// Arithmetic on short lists of integers, of which one may be a single value. It wraps, as runtimes do.
+template <class Operation>
+results on_indices(const constant_call& call, const Operation& operation) {
+  const shape left = call.input(0).ints();
+  const shape right = call.input(1).ints();
+  if (call.input(0).rank() > 1 || call.input(1).rank() > 1 ||
+      (left.size() != right.size() && left.size() != 1 && right.size() != 1)) {
+    fail("not lists of one length");
+  }
+  shape values(std::max(left.size(), right.size()));
+  for (std::size_t at = 0; at < values.size(); ++at) {
+    values[at] = static_cast<std::int64_t>(operation(left[at % left.size()], right[at % right.size()]));
+  }
+  const shape dims = call.input(0).rank() + call.input(1).rank() > 0 ? shape{std::ssize(values)} : shape();
+  return cast_to(tensor::of(element_type::int64, dims, values), call.input(0).type);
+}
+
+inline results add(const constant_call& call) { return on_indices(call, std::plus<std::uint64_t>()); }
+inline results sub(const constant_call& call) { return on_indices(call, std::minus<std::uint64_t>()); }
+
 inline results mul(const constant_call& call) {
+  if (!is_float(call.input(0).type)) return on_indices(call, std::multiplies<std::uint64_t>());
   const std::size_t larger = call.input(0).size() < call.input(1).size() ? 1 : 0;
   return rescale(call.input(larger), call.input(1 - larger), false);
 }
 
-inline results div(const constant_call& call) { return rescale(call.input(0), call.input(1), true); }
+inline results div(const constant_call& call) {
+  if (is_float(call.input(0).type)) return rescale(call.input(0), call.input(1), true);
+  return on_indices(call, [](std::int64_t left, std::int64_t right) {
+    if (right <= 0) fail("not a positive divisor");
+    return left / right;
+  });
+}
+
+/// For weight normalization. This one reads the weight.
+inline results reduce_l2(const constant_call& call) {
+  const tensor& input = call.input(0);
+  const shape axes = call.list(1, "axes");
+  shape dims = input.dims;
+  for (const auto axis : axes) dims[axis_index(axis, dims.size())] = 1;
+  if (axes.empty() || int_attribute(call.node, "keepdims", 1) == 0 || element_count(dims) > default_tile)
+    fail("not a norm");
+  const grouping groups = grouping::broadcast(input.dims, dims);
+  std::vector<double> sums(groups.groups());
+  input.for_each_tile([&](std::size_t first, std::span<const float> values) {
+    for (const double value : values) sums[groups.group_of(first++)] += value * value;
+  });
+  std::vector<float> norms(sums.size());
+  std::ranges::transform(sums, norms.begin(), [](double sum) { return static_cast<float>(std::sqrt(sum)); });
+  return {float_tensor(input.type, dims, std::move(norms))};
+}
+
+inline results size_of(const constant_call& call) {
+  return {tensor::of(element_type::int64, {}, shape{static_cast<std::int64_t>(call.input(0).size())})};
+}
 
 using function = results (*)(const constant_call&);
 
 /// Null if `node` is none of these operators.
 inline function function_for(const proto::NodeProto& node) {
   static const std::map<std::string_view, function> table{
-      {"Cast", cast},       {"CastLike", cast_like},  {"Concat", concat},       {"Div", div},
-      {"Flatten", flatten}, {"Gather", gather},       {"Identity", identity},   {"Mul", mul},
-      {"Reshape", reshape}, {"Shape", shape_of},      {"Slice", slice},         {"Split", split},
-      {"Squeeze", squeeze}, {"Transpose", transpose}, {"Unsqueeze", unsqueeze},
+      {"Add", add},      {"Cast", cast},           {"CastLike", cast_like},  {"Concat", concat},
+      {"Div", div},      {"Flatten", flatten},     {"Gather", gather},       {"Identity", identity},
+      {"Mul", mul},      {"ReduceL2", reduce_l2},  {"Reshape", reshape},     {"Shape", shape_of},
+      {"Size", size_of}, {"Slice", slice},         {"Split", split},         {"Squeeze", squeeze},
+      {"Sub", sub},      {"Transpose", transpose}, {"Unsqueeze", unsqueeze},
   };
   const auto found = table.find(node.op_type());
   // Before opset 7, `broadcast` aligned operands in a way of its own.

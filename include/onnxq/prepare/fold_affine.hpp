@@ -30,8 +30,9 @@ class affine_folder {
     const auto& node = graph_.nodes()[id];
     const tensor* weight = known_.find(node.input(1));
     if (weight == nullptr || !is_quantizable(weight->type) || node.output(0) == none) return;
+    if (known_.find(node.input(0)) != nullptr) return;  // then that may be the weight
     const auto layout = output_channels(*node.proto, weight->dims);
-    if (!layout || !allowed_(*node.proto)) return;
+    if (!layout || element_count(layout->channels) > most_channels || !allowed_(*node.proto)) return;
     const bool is_matmul = is_op(*node.proto, "MatMul");
     const channel_axis axis{element_count(layout->channels), weight->rank() - 2, is_matmul ? 1 : weight->rank()};
     // Rescaling one use of a tied weight would make two weights of it.
@@ -42,7 +43,7 @@ class affine_folder {
     // A bias that is not one constant for each channel stays as it is, and then nothing after the node can fold.
     affine map = affine::identity(axis.count);
     map.gain.assign(axis.count, float_attribute(*node.proto, "alpha", 1));
-    const tensor* stored_bias = known_.parameter(node.input(2));
+    const tensor* stored_bias = known_.beside(node.input(1), node.input(2));
     const auto bias =
         node.input(2) == none ? std::optional(map.offset) : channel_axis{axis.count, 0, 2}.spread(stored_bias);
     const float beta = float_attribute(*node.proto, "beta", 1);
@@ -65,6 +66,9 @@ class affine_folder {
   }
 
  private:
+  /// Folding holds a few numbers for each channel in memory.
+  static constexpr std::size_t most_channels = std::size_t{1} << 19U;
+
   [[nodiscard]] std::optional<affine> step_after(value_id value, const graph::node& head,
                                                  const channel_axis& axis) const {
     const node_id id = graph_.sole_consumer(value);
@@ -75,7 +79,7 @@ class affine_folder {
     if (!is_op(*node.proto, "BatchNormalization")) return arithmetic_step(node, slot, known_, axis);
     // It normalizes axis 1, which is a MatMul's channel axis only in a matrix.
     if (slot != 0 || (is_op(*head.proto, "MatMul") && types_.rank(value) != 2)) return std::nullopt;
-    return batch_norm_step(node, known_, axis);
+    return batch_norm_step(node, head.input(1), known_, axis);
   }
 
   /// The form in which runtimes fuse a bias into a MatMul, and which `rewrite` would only write again.

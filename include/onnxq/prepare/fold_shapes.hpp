@@ -1,7 +1,8 @@
-// Replaces the Shape of a weight by its value. The node would otherwise keep the float weight in the file.
+// Rewrites the nodes that read only the shape or type of a weight. They would otherwise keep it in the file as floats.
 #pragma once
 
-#include <utility>
+#include <cstdint>
+#include <string>
 
 #include "onnxq/model/builder.hpp"
 #include "onnxq/prepare/constants.hpp"
@@ -9,13 +10,19 @@
 namespace onnxq::detail {
 
 inline void fold_shapes(const graph& input, const constants& known, builder& edit) {
+  const auto is_large = [&](value_id id) { return known.find(id) != nullptr && !known.find(id)->is_small(); };
   for (node_id id = 0; id < input.nodes().size(); ++id) {
     const auto& node = input.nodes()[id];
-    const tensor* dims = is_op(*node.proto, "Shape") ? known.find(node.output(0)) : nullptr;
-    if (dims == nullptr || known.find(node.input(0))->is_small()) continue;
-    const place where = edit.remove(id);
-    const std::string& output = node.proto->output(0);
-    edit.add(where, "Identity", {edit.constant(node.scope, edit.fresh(output, "value"), *dims)}, output);
+    const tensor* result = known.find(node.output(0));
+    if (result != nullptr && (is_op(*node.proto, "Shape") || is_op(*node.proto, "Size")) && is_large(node.input(0))) {
+      const std::string& output = node.proto->output(0);
+      edit.add(edit.remove(id), "Identity", {edit.constant(node.scope, edit.fresh(output, "value"), *result)}, output);
+    } else if (is_op(*node.proto, "CastLike") && node.inputs.size() == 2 && is_large(node.input(1))) {
+      proto::NodeProto& cast = edit.add(edit.remove(id), *node.proto);
+      cast.set_op_type("Cast");
+      cast.mutable_input()->RemoveLast();
+      set_attribute(cast, "to", static_cast<std::int32_t>(known.find(node.input(1))->type));
+    }
   }
 }
 

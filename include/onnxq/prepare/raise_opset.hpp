@@ -39,6 +39,7 @@ class opset_11_converter {
         {"BatchNormalization", {9, &opset_11_converter::batch_norm}},
         {"Clip", {11, &opset_11_converter::clip}},
         {"Dropout", {10, &opset_11_converter::dropout}},
+        {"MeanVarianceNormalization", {9, &opset_11_converter::refuse}},
         {"Pad", {11, &opset_11_converter::pad}},
         {"Resize", {11, &opset_11_converter::resize}},
         {"Scan", {9, &opset_11_converter::refuse}},
@@ -170,7 +171,7 @@ inline graph raise_to_oldest_opset(graph input) {
     proto::shape_inference::InferShapes(edited.skeleton);  // the old broadcasting converts only with known shapes
     edited.skeleton = proto::version_conversion::ConvertVersion(edited.skeleton, oldest_opset);
   } catch (const std::exception& cause) {
-    fail("cannot convert it from opset ", from, " to ", oldest_opset, ": ", printable(cause.what()));
+    fail("cannot convert it from opset ", from, " to ", oldest_opset, ": ", message_of(cause));
   }
   return graph(std::move(edited));
 }

@@ -1,4 +1,4 @@
-// Element types and ranks of a sorted graph's values.
+// Element types and shapes of a sorted graph's values.
 #pragma once
 
 #include <onnx/defs/schema.h>
@@ -25,7 +25,16 @@ class value_types {
   /// `undefined` if it is not known.
   [[nodiscard]] element_type type(value_id id) const { return known()[id].type; }
 
-  [[nodiscard]] std::optional<std::size_t> rank(value_id id) const { return known()[id].rank; }
+  [[nodiscard]] std::optional<std::size_t> rank(value_id id) const {
+    const auto& dims = known()[id].dims;
+    return dims ? std::optional(dims->size()) : std::nullopt;
+  }
+
+  /// The length of an axis counted from the end, the last being 1; 0 if it is not known.
+  [[nodiscard]] std::int64_t length(value_id id, std::size_t from_end) const {
+    const auto& dims = known()[id].dims;
+    return dims && dims->size() >= from_end ? (*dims)[dims->size() - from_end] : 0;
+  }
 
   /// The type of a value that must be some float. It needs no inference in a model that mentions only float32.
   [[nodiscard]] element_type float_type(value_id id) const {
@@ -36,7 +45,7 @@ class value_types {
  private:
   struct facts {
     element_type type = element_type::undefined;
-    std::optional<std::size_t> rank;
+    std::optional<shape> dims;
   };
 
   const std::vector<facts>& known() const {
@@ -62,11 +71,13 @@ class value_types {
           const value_id id = inferred.find(scope, info.name());
           const auto& type = info.type().tensor_type();
           if (id != none && type.has_elem_type()) facts_[id].type = static_cast<element_type>(type.elem_type());
-          if (id != none && type.has_shape()) facts_[id].rank = type.shape().dim_size();
+          if (id == none || !type.has_shape()) continue;
+          shape& dims = facts_[id].dims.emplace();
+          for (const auto& dim : type.shape().dim()) dims.push_back(dim.dim_value());
         }
       }
       for (const auto& stored : body.initializer())
-        facts_[inferred.find(scope, stored.name())] = {type_of(stored), stored.dims_size()};
+        facts_[inferred.find(scope, stored.name())] = {type_of(stored), dims_of(stored)};
     }
   }
 

@@ -8,6 +8,8 @@
 
 namespace onnxq::detail::rules {
 
+/// The most products of two 8-bit differences that int32 holds.
+inline constexpr std::int64_t longest_uncentred_sum = 32768;
 inline constexpr std::string_view too_long = "its sums could overflow int32";
 
 /// MatMulInteger and ConvInteger take the same inputs.
@@ -38,16 +40,23 @@ inline lowering two_activations(const site& at) {
   const value_id right = at.node.input(1);
   if (at.known.is_quantized(left) || at.known.is_quantized(right)) return {.reason = "already quantized"};
   if (at.known.parameter(right) != nullptr) return at.without_weights({1});
-  if (!at.options.activation_products) return {.reason = "both inputs are activations"};
+  if (!at.options.activation_products) return {.reason = "neither input is a weight"};
   const element_type type = at.types.type(left);
   if (!is_quantizable(type)) return {.reason = join("the type of its inputs is ", name_of(type))};
-  return {.type = type, .integer = matrix_product(at, {0, 1})};
+  if (at.types.length(left, at.attribute("transA", 0) != 0 ? 2 : 1) > longest_uncentred_sum)
+    return {.reason = std::string(too_long)};
+  integer_form form = matrix_product(at, {0, 1});
+  form.scales_apart = at.added_constant() != nullptr;  // it may widen the result, which a fused bias would not
+  return {.type = type, .integer = std::move(form)};
 }
 
 /// MatMul and Gemm, with the weight on either side.
 inline std::optional<lowering> matmul(const site& at) {
   if (!at.has_input(0) || !at.has_input(1)) return std::nullopt;
-  const int slot = at.weight(1) != nullptr ? 1 : 0;
+  // Of two constants, one that callers may override is the activation.
+  const bool left_is_weight =
+      at.weight(0) != nullptr && !at.known.is_listed(at.node.input(0)) && at.known.is_listed(at.node.input(1));
+  const int slot = at.weight(1) == nullptr || left_is_weight ? 0 : 1;
   if (at.weight(slot) == nullptr) return two_activations(at);
   const tensor& values = *at.weight(slot);
   if (values.rank() < 2) return lowering{.reason = "its weight is a vector"};
@@ -69,13 +78,16 @@ inline std::optional<lowering> matmul(const site& at) {
     result.reason = "a single output gains no speed";
   } else if (values.dims[summed] > at.options.longest_sum) {
     result.reason = too_long;
-  } else if (at.known.parameter(at.node.input(1 - slot)) != nullptr) {
+  } else if (at.weight(1 - slot) != nullptr && !at.known.is_listed(at.node.input(1 - slot))) {
     result.reason = "both inputs are constant";
   } else if (!usual && is_op(*at.node.proto, "MatMul") && at.types.rank(at.node.input(1 - slot)).value_or(0) < 2) {
     result.reason = "its other input may be a vector";  // the result would lack an axis that the scales have
   } else {
     result.integer = matrix_product(at, {1 - slot});
-    result.integer->scales_apart = slot == 0;  // ONNX Runtime's fused kernel would add a bias before row scales
+    // ONNX Runtime's fused kernel would add a bias before row scales, and would drop the axes that a bias adds.
+    const tensor* bias = at.added_constant();
+    result.integer->scales_apart = slot == 0 || (bias != nullptr && bias->rank() > 1 &&
+                                                 bias->rank() > at.types.rank(at.node.output(0)).value_or(1));
   }
   return result;
 }

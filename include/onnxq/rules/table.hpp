@@ -47,7 +47,9 @@ constexpr bool is_dynamic_pair(element_type activations, element_type weights) {
 }
 
 /// An activation is at most 255 steps from its zero point, and a weight 128 from a fixed one or else 255.
-inline std::int64_t longest_sum(const scheme& weights) { return weights.fixed_zero_point() ? 65536 : 32768; }
+inline std::int64_t longest_sum(const scheme& weights) {
+  return rules::longest_uncentred_sum * (weights.fixed_zero_point() ? 2 : 1);
+}
 
 /// The demand that is left once `chosen` is taken into account: `any` if that meets it.
 inline weight_demand unmet(weight_demand demand, const scheme& chosen) {

@@ -69,7 +69,8 @@ inline std::optional<lowering> embed_layer_norm(const site& at) {
   if (!at.has_rank(2, 2) || !at.has_rank(3, 2) || (at.has_input(4) && !at.has_rank(4, 2)))
     return at.without_weights({2, 3, 4});
   const bool expressible = !at.has_input(8) && at.has_output(1) && !at.has_output(2) &&
-                           at.attribute("mask_index_type", 1) == 1 && at.has_rank(5, 1) && at.has_rank(6, 1);
+                           at.attribute("mask_index_type", 1) == 1 && at.has_rank(5, 1) && at.has_rank(6, 1) &&
+                           !at.known.is_shared(at.node.input(2));
   lowering result{.type = at.weight(2)->type};
   for (int slot = 2; slot <= (expressible ? 6 : 4); ++slot) {
     if (!at.has_input(slot)) continue;
@@ -78,7 +79,7 @@ inline std::optional<lowering> embed_layer_norm(const site& at) {
                               .demand = weight_demand::unsigned_per_tensor});
   }
   if (!expressible) {
-    result.reason = "QEmbedLayerNormalization lacks a feature that it uses";
+    result.reason = "QEmbedLayerNormalization cannot express it, or share its table";
     return result;
   }
   using enum argument::part;
