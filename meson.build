@@ -19,9 +19,16 @@ onnxq_dep = declare_dependency(include_directories: includes, dependencies: kern
 meson.override_dependency('onnxq', onnxq_dep)
 
 want_cli = get_option('cli').disable_auto_if(meson.is_subproject())
+# The opt-in headers need these too.
+wanted = {'required': want_cli, 'include_type': 'system', 'disabler': true}
 cli_deps = [
-  dependency('CLI11', required: want_cli, include_type: 'system', disabler: true),
-  dependency('nlohmann_json', required: want_cli, include_type: 'system', disabler: true),
+  dependency('CLI11', kwargs: wanted),
+  dependency('nlohmann_json', kwargs: wanted),
+  dependency('flatbuffers', kwargs: wanted).partial_dependency(compile_args: true, includes: true),
+  dependency('miniz', kwargs: wanted),
+  dependency('libpng', kwargs: wanted),
+  dependency('libturbojpeg', kwargs: wanted),
+  dependency('onnxruntime', method: 'cmake', modules: ['onnxruntime::onnxruntime'], kwargs: wanted),
 ]
 command = executable('onnxq', 'examples/cli/main.cpp', dependencies: [onnxq_dep, cli_deps], install: true)
 

@@ -12,6 +12,7 @@ dependencies:
   - flatbuffers=25
   - miniz=3.1
   - libpng=1.6
+  - zlib=1.3  # libpng.pc requires its headers
   - libjpeg-turbo=3
   - onnxruntime-cpp=1.24.2=*cpu  # without the build string, the newest is a CUDA one
   # Building. clang-tidy finds its headers only beside a compiler of the same version.

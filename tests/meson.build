@@ -1,12 +1,4 @@
 doctest = dependency('doctest', required: want_tests, include_type: 'system', disabler: true)
-onnxruntime = dependency(
-  'onnxruntime',
-  method: 'cmake',
-  modules: ['onnxruntime::onnxruntime'],
-  required: want_tests,
-  include_type: 'system',
-  disabler: true,
-)
 # Only to find the test data in the ONNX package.
 python = import('python').find_installation('python3', modules: ['onnx'], required: want_tests)
 if not python.found()
@@ -23,6 +15,7 @@ common = declare_dependency(
 # These need no protobuf, and cross.sh builds them for Arm too.
 kernel_tests = executable(
   'kernel_tests',
+  'calibrate/statistics_test.cpp',
   'core/core_test.cpp',
   'headers/layers_test.cpp',
   'kernels/codec_test.cpp',
@@ -38,6 +31,7 @@ model_tests = executable(
   'model_tests',
   'cli/cli_test.cpp',
   'emit/emit_test.cpp',
+  'json/statistics_file_test.cpp',
   'math/onnx_data_test.cpp',
   'model/io_test.cpp',
   'model/tensor_test.cpp',
@@ -55,7 +49,7 @@ model_tests = executable(
     '-DONNXQ_COMMAND="@0@"'.format(command.full_path()),
     '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
   ],
-  dependencies: [common, onnxq_dep, onnxruntime, cli_deps],
+  dependencies: [common, onnxq_dep, cli_deps],
 )
 test('models', model_tests, depends: command, suite: 'unit', timeout: 600)
 

@@ -1,162 +1,242 @@
 // The onnxq command. It uses the public API alone.
 #include <CLI/CLI.hpp>
 #include <chrono>
+#include <csignal>
 #include <cstddef>
 #include <exception>
+#include <filesystem>
 #include <iostream>
+#include <onnxq/json/statistics_file.hpp>
+#include <onnxq/json/tensorrt_tables.hpp>
 #include <onnxq/onnxq.hpp>
 #include <string>
+#include <vector>
 
+#include "data_options.hpp"
 #include "output.hpp"
-#include "progress.hpp"
+#include "recipe_options.hpp"
 
 namespace {
 
 constexpr int failure = 1;
 constexpr int wrong_usage = 2;
 
-struct dynamic_arguments {
-  std::string model, output;
-  onnxq::recipe recipe = onnxq::dynamic_recipe();
-  onnxq::save_options saving;
-  std::string activation_type = "uint8";
-  std::string weight_type = "int8";
-  std::string weight_policy;
-  bool per_tensor = false;
-  bool reduced_range = false;
-  bool full_range = false;
-  bool dry_run = false;
-  bool json = false;
-  bool quiet = false;
-};
-
-struct inspect_arguments {
-  std::string model;
-  std::size_t top = 10;
-  bool json = false;
-};
-
-template <class Q>
-onnxq::scheme weight_scheme(const dynamic_arguments& given) {
-  const bool symmetric = given.weight_policy.empty() ? Q::is_signed : given.weight_policy == "symmetric";
-  if (symmetric) return onnxq::symmetric<Q>{.reduced_range = given.reduced_range, .pair_safe = !given.full_range};
-  return onnxq::asymmetric<Q>{.reduced_range = given.reduced_range, .pair_safe = !given.full_range};
-}
-
-/// Runs once the arguments are parsed.
-void complete_recipe(dynamic_arguments& given) {
-  if (given.output.empty() && !given.dry_run) throw CLI::RequiredError("--output");
-  given.recipe.activations = given.activation_type == "int8" ? onnxq::element_type::int8 : onnxq::element_type::uint8;
-  given.recipe.weights =
-      given.weight_type == "int8" ? weight_scheme<onnxq::int8>(given) : weight_scheme<onnxq::uint8>(given);
-  given.recipe.weight_granularity = given.per_tensor ? onnxq::per_tensor : onnxq::per_channel;
-  try {
-    validate(given.recipe);
-  } catch (const onnxq::error& cause) {
-    throw CLI::ValidationError(cause.what());
+/// Throws if writing `output` would replace the model or one of `others`.
+void check_output(const std::string& output, const onnxq::model& source, std::initializer_list<std::string> others) {
+  source.check_not_an_input(output);
+  for (const std::string& other : others) {
+    std::error_code absent;
+    if (std::filesystem::equivalent(output, other, absent)) {
+      throw onnxq::error("writing '" + onnxq::printable(output) +
+                         "' would destroy an input; choose another output name");
+    }
   }
 }
 
-CLI::App& add_dynamic(CLI::App& app, dynamic_arguments& given) {
-  CLI::App& command = *app.add_subcommand("dynamic", "Quantize weights now and activations at run time; needs no data");
-  const CLI::IsMember eight_bits({"int8", "uint8"});
-  command.add_option("MODEL", given.model, "The float model")->required();
-  command.add_option("-o,--output", given.output, "Where to write the result")->type_name("OUT");
-  command
-      .add_option("--include", given.recipe.included,
-                  "Quantize only nodes whose name or operator matches; may be repeated")
-      ->type_name("PATTERN")
-      ->allow_extra_args(false);
-  command.add_option("--exclude", given.recipe.excluded, "Leave nodes whose name or operator matches; may be repeated")
-      ->type_name("PATTERN")
-      ->allow_extra_args(false);
-  auto* per_channel = command.add_flag("--per-channel", "One scale for each output channel (the default)");
-  command.add_flag("--per-tensor", given.per_tensor, "One scale for each weight")->excludes(per_channel);
-  command.add_option("--activation-type", given.activation_type, "uint8 is asymmetric, int8 symmetric")
-      ->check(eight_bits)
-      ->capture_default_str();
-  command.add_option("--weight-type", given.weight_type, "The type of the stored weights")
-      ->check(eight_bits)
-      ->capture_default_str();
-  command.add_option("--weight-policy", given.weight_policy, "By default symmetric for int8, asymmetric for uint8")
-      ->check(CLI::IsMember({"symmetric", "asymmetric"}));
-  auto* reduced = command.add_flag("--reduce-range", given.reduced_range, "Use 7 bits for weights");
-  command.add_flag("--full-range", given.full_range, "Drop the pair-safe bound; wrong results on x86 without VNNI")
-      ->excludes(reduced);
-  command.add_flag("--activation-products", given.recipe.activation_products,
-                   "Also quantize MatMul and Gemm of two activations");
-  command.add_flag("--integer-conv", given.recipe.integer_conv, "Use ConvInteger, which is slower than float Conv");
-  command.add_flag("--external-data", given.saving.external_data, "Put weights in OUT.data even if they fit in OUT");
-  command.add_option("--threads", given.saving.threads, "0 uses every core")
-      ->check(CLI::Range(0, 1024))
-      ->capture_default_str();
-  command.add_flag("--dry-run", given.dry_run, "Print the plan and write nothing");
-  command.add_flag("--json", given.json, "Print the result as JSON");
-  command.add_flag("-q,--quiet", given.quiet, "Print no progress and no summary");
-  command.callback([&given] { complete_recipe(given); });
-  return command;
+void add_threads(CLI::App& command, std::size_t& threads) {
+  command.add_option("--threads", threads, "0 uses every core")->check(CLI::Range(0, 1024))->capture_default_str();
 }
 
-void add_inspect(CLI::App& app, inspect_arguments& given) {
-  CLI::App& command = *app.add_subcommand("inspect", "Show where a model's bytes are");
-  command.add_option("MODEL", given.model, "Any ONNX model")->required();
-  command.add_option("--top", given.top, "How many of the largest tensors to list")
-      ->check(CLI::NonNegativeNumber)
-      ->capture_default_str();
-  command.add_flag("--json", given.json, "Print every tensor, as JSON");
-}
-
-onnxq::saved_files save(const onnxq::model& result, const dynamic_arguments& given) {
-  cli::progress progress(given.quiet);
-  onnxq::save_options options = given.saving;
-  options.progress = [&](std::size_t done, std::size_t total) { progress.update(done, total); };
-  return result.save(given.output, options);
-}
-
-void run_dynamic(const dynamic_arguments& given) {
-  const auto start = std::chrono::steady_clock::now();
-  const onnxq::quantized_model result = onnxq::quantize(onnxq::load(given.model), given.recipe);
-  const onnxq::saved_files saved = given.dry_run ? onnxq::saved_files{} : save(result, given);
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-
-  if (given.json) {
-    cli::json summary{{"input", given.model}, {"input_bytes", result.source_bytes}};
-    if (!given.dry_run)
-      summary.update({{"output", given.output}, {"output_bytes", saved.bytes}, {"seconds", elapsed.count()}});
-    if (!saved.data_file.empty()) summary["data_file"] = saved.data_file.string();
-    summary["nodes"] = cli::to_json(result.report);
-    cli::print_json(std::cout, summary);
-  } else if (given.dry_run) {
-    cli::print_plan(std::cout, result.report);
-  } else if (!given.quiet) {
-    std::cout << onnxq::printable(given.output + (saved.data_file.empty() ? "" : " and " + saved.data_file.string()))
-              << ": " << cli::size_text(saved.bytes) << ", " << cli::share_text(saved.bytes, result.source_bytes)
-              << " of " << cli::size_text(result.source_bytes) << ", in " << cli::fixed(elapsed.count(), 2) << " s\n";
-    cli::print_summary(std::cout, result.report);
+/// `onnxq dynamic` and `onnxq static`.
+class quantize_command {
+ public:
+  quantize_command(CLI::App& command, bool is_static) {
+    command.add_option("MODEL", model_, "The float model")->required();
+    command.add_option("-o,--output", output_, "Where to write the result")->type_name("OUT");
+    if (is_static)
+      command.add_option("--stats", stats_, "Statistics, in place of --data")
+          ->type_name("FILE")
+          ->excludes(data_.add_to(command));
+    recipe_.add_to(command, is_static);
+    command.add_option("--save-recipe", saved_recipe_, "Also write the recipe that the options make")
+        ->type_name("FILE");
+    command.add_option("--effort", "Every level rounds to nearest and nothing more")
+        ->type_name("LEVEL")
+        ->check(CLI::IsMember({"fast", "default", "max"}));
+    command.add_flag("--external-data", saving_.external_data, "Put weights in OUT.data even if they fit in OUT");
+    add_threads(command, saving_.threads);
+    command.add_flag("--dry-run", dry_run_, "Print the plan and write no model");
+    command.add_flag("--json", json_, "Print the result as JSON");
+    command.add_flag("-q,--quiet", quiet_, "Print no progress and no summary");
+    command.callback([this] { run(); });
   }
+
+ private:
+  void run() const {
+    const auto start = std::chrono::steady_clock::now();
+    if (output_.empty() && !dry_run_) throw CLI::RequiredError("--output");
+    const onnxq::recipe chosen = recipe_.make();
+    if (chosen.is_static() && stats_.empty() && data_.path.empty()) throw CLI::RequiredError("--data or --stats");
+    onnxq::model source = onnxq::load(model_);
+    if (!dry_run_) check_output(output_, source, {stats_, recipe_.file, data_.path});
+    if (!saved_recipe_.empty()) check_output(saved_recipe_, source, {stats_, data_.path});
+
+    const onnxq::quantized_model result = quantize(std::move(source), chosen);
+    onnxq::saved_files saved;
+    if (!dry_run_) {
+      cli::progress bar("writing    ", quiet_);
+      onnxq::save_options options = saving_;
+      options.progress = [&](std::size_t done, std::size_t total) { bar.update(done, total); };
+      saved = result.save(output_, options);
+    }
+    if (!saved_recipe_.empty()) save_recipe(chosen, saved_recipe_);
+    print(result, saved, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+
+  [[nodiscard]] onnxq::quantized_model quantize(onnxq::model source, const onnxq::recipe& chosen) const {
+    if (!chosen.is_static()) return onnxq::quantize(std::move(source), chosen);
+    const onnxq::statistics gathered = stats_.empty() ? data_.calibrate(source, chosen, false, saving_.threads, quiet_)
+                                                      : onnxq::load_statistics(stats_);
+    if (gathered.tensors.empty() && gathered.samples == 0)
+      throw onnxq::error("'" + onnxq::printable(stats_) + "' holds no statistics");
+    return onnxq::quantize(std::move(source), chosen, gathered, saving_.threads);
+  }
+
+  void print(const onnxq::quantized_model& result, const onnxq::saved_files& saved, double seconds) const {
+    if (json_) {
+      cli::json summary{{"input", model_}, {"input_bytes", result.source_bytes}};
+      if (!dry_run_) summary.update({{"output", output_}, {"output_bytes", saved.bytes}, {"seconds", seconds}});
+      if (!saved.data_file.empty()) summary["data_file"] = saved.data_file.string();
+      summary["nodes"] = cli::to_json(result.report);
+      cli::print_json(std::cout, summary);
+    } else if (dry_run_) {
+      cli::print_plan(std::cout, result.report);
+    } else if (!quiet_) {
+      std::cout << onnxq::printable(output_ + (saved.data_file.empty() ? "" : " and " + saved.data_file.string()))
+                << ": " << cli::size_text(saved.bytes) << ", " << cli::share_text(saved.bytes, result.source_bytes)
+                << " of " << cli::size_text(result.source_bytes) << ", in " << cli::fixed(seconds, 2) << " s\n";
+      cli::print_summary(std::cout, result.report);
+    }
+  }
+
+  std::string model_, output_, stats_, saved_recipe_;
+  cli::recipe_options recipe_;
+  cli::data_options data_;
+  onnxq::save_options saving_;
+  bool dry_run_ = false;
+  bool json_ = false;
+  bool quiet_ = false;
+};
+
+void save_and_tell(const onnxq::statistics& gathered, const std::string& path, bool quiet) {
+  save_statistics(gathered, path);
+  if (!quiet)
+    std::cout << onnxq::printable(path) << ": " << gathered.tensors.size() << " tensors, " << gathered.samples
+              << " samples\n";
 }
 
-void run_inspect(const inspect_arguments& given) {
-  const onnxq::inventory found = onnxq::inspect(onnxq::load(given.model));
-  if (given.json) return cli::print_json(std::cout, cli::to_json(found));
-  std::cout << onnxq::printable(given.model) << ": ";
-  cli::print_inventory(std::cout, found, given.top);
-}
+class calibrate_command {
+ public:
+  explicit calibrate_command(CLI::App& command) {
+    command.add_option("MODEL", model_, "The float model")->required();
+    command.add_option("-o,--output", output_, "Where to write the statistics")->type_name("STATS")->required();
+    data_.add_to(command)->required();
+    data_.add_shard(command);
+    add_threads(command, threads_);
+    command.add_flag("-q,--quiet", quiet_, "Print no progress and no summary");
+    command.callback([this] {
+      const onnxq::model source = onnxq::load(model_);
+      check_output(output_, source, {data_.path});
+      save_and_tell(data_.calibrate(source, onnxq::static_recipe(), true, threads_, quiet_), output_, quiet_);
+    });
+  }
+
+ private:
+  std::string model_, output_;
+  cli::data_options data_;
+  std::size_t threads_ = 0;
+  bool quiet_ = false;
+};
+
+class merge_command {
+ public:
+  explicit merge_command(CLI::App& command) {
+    command.add_option("STATS", inputs_, "Statistics of one model")->required();
+    command.add_option("-o,--output", output_, "Where to write their sum")->type_name("STATS")->required();
+    command.callback([this] {
+      onnxq::statistics all;
+      for (const std::string& input : inputs_) {
+        const onnxq::statistics part = onnxq::load_statistics(input);
+        try {
+          all.merge(part);
+        } catch (const onnxq::error& cause) {
+          throw onnxq::error("'" + onnxq::printable(input) + "': " + cause.what());
+        }
+      }
+      save_and_tell(all, output_, false);
+    });
+  }
+
+ private:
+  std::vector<std::string> inputs_;
+  std::string output_;
+};
+
+class tables_command {
+ public:
+  explicit tables_command(CLI::App& command) {
+    command.add_option("STATS", input_, "Statistics")->required();
+    command.add_option("-o,--output", folder_, "Where to write the two tables")->type_name("FOLDER")->required();
+    ranges_.add_to(command);
+    command.callback([this] {
+      onnxq::calibration chosen;
+      try {
+        ranges_.apply(chosen);
+      } catch (const onnxq::error& cause) {
+        throw CLI::ValidationError(cause.what());
+      }
+      const auto left_out = save_tensorrt_tables(onnxq::load_statistics(input_), chosen, folder_);
+      if (!left_out.empty())
+        std::cout << left_out.size() << " names do not fit calibration.cache; use calibration.flatbuffers\n";
+    });
+  }
+
+ private:
+  std::string input_, folder_;
+  cli::calibration_options ranges_;
+};
+
+class inspect_command {
+ public:
+  explicit inspect_command(CLI::App& command) {
+    command.add_option("MODEL", model_, "Any ONNX model")->required();
+    command.add_option("--top", top_, "How many of the largest tensors to list")
+        ->check(CLI::NonNegativeNumber)
+        ->capture_default_str();
+    command.add_flag("--json", json_, "Print every tensor, as JSON");
+    command.callback([this] {
+      const onnxq::inventory found = onnxq::inspect(onnxq::load(model_));
+      if (json_) return cli::print_json(std::cout, cli::to_json(found));
+      std::cout << onnxq::printable(model_) << ": ";
+      cli::print_inventory(std::cout, found, top_);
+    });
+  }
+
+ private:
+  std::string model_;
+  std::size_t top_ = 10;
+  bool json_ = false;
+};
 
 }  // namespace
 
 int main(int argc, char** argv) try {
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file size becomes an error from write
   CLI::App app("Quantizes ONNX models.", "onnxq");
   app.set_version_flag("--version", [] {
     return "onnxq " + std::string(onnxq::version) + " (" + std::string(onnxq::simd_target()) + ")";
   });
   app.require_subcommand(0, 1);
-  dynamic_arguments dynamic;
-  inspect_arguments inspect;
-  const CLI::App& dynamic_command = add_dynamic(app, dynamic);
-  add_inspect(app, inspect);
+  quantize_command dynamic(
+      *app.add_subcommand("dynamic", "Quantize weights now and activations at run time; needs no data"), false);
+  quantize_command calibrated(
+      *app.add_subcommand("static", "Quantize weights and activations, with ranges from samples"), true);
+  calibrate_command calibrate(*app.add_subcommand("calibrate", "Gather statistics for `static`, to reuse or to merge"));
+  merge_command merge(*app.add_subcommand("merge", "Join the statistics of several calibrations"));
+  tables_command tables(*app.add_subcommand("tensorrt-tables", "Write ranges for ONNX Runtime's TensorRT provider"));
+  inspect_command inspect(*app.add_subcommand("inspect", "Show where a model's bytes are"));
   try {
-    app.parse(argc, argv);
+    app.parse(argc, argv);  // this runs the command
   } catch (const CLI::ParseError& cause) {
     return app.exit(cause) == 0 ? 0 : wrong_usage;
   }
@@ -164,7 +244,6 @@ int main(int argc, char** argv) try {
     std::cerr << app.help();
     return wrong_usage;
   }
-  dynamic_command.parsed() ? run_dynamic(dynamic) : run_inspect(inspect);
   return std::cout.flush() ? 0 : failure;
 } catch (const std::exception& cause) {
   std::cerr << "onnxq: " << cause.what() << '\n';

@@ -84,7 +84,7 @@ TEST_CASE_TEMPLATE("any grouping, tile size and thread count gives the reference
       const detail::quantized_sinks sinks{detail::memory_sink(tiled.codes.data()),
                                           detail::memory_sink(tiled.scales.data()),
                                           detail::memory_sink(tiled.zero_points.data())};
-      detail::quantize_stream(read, groups, P{}, sinks, 1 + (round % 3), std::size_t{24} << (random() % 6));
+      detail::quantize_stream(read, groups, P{}, sinks, 1 + (round % 3), {}, std::size_t{24} << (random() % 6));
       REQUIRE(tiled.codes == whole.codes);
       REQUIRE(tiled.scales == whole.scales);
       REQUIRE(tiled.zero_points == whole.zero_points);

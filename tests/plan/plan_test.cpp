@@ -50,7 +50,7 @@ TEST_CASE("a choice that cannot apply is an error") {
   CHECK_FAILS(quantized(model, choosing({"name:MatMul"})), "matches no node");
   CHECK_FAILS(quantized(model, choosing({"Relu"})), "no dynamic form");
   CHECK_FAILS(quantized(model, choosing({"first"}, {"*"})), "MatMul node 'first' stays as it is (excluded)");
-  CHECK_FAILS(quantized(model, {.activations = element_type::int8, .weights = asymmetric<uint8>{}}),
+  CHECK_FAILS(quantized(model, {.activations = symmetric<int8>{}, .weights = asymmetric<uint8>{}}),
               "do not go with uint8");
   CHECK_FAILS(quantized(model, {.weights = symmetric<int4>{}}), "do not go with int4");
 }

@@ -155,7 +155,7 @@ TEST_CASE("convolutions store 8 bits and run as the float ones did") {
     const auto executed = optimized(checked(model, dynamic_recipe(), 40));
     CHECK(count(executed, "Mul") + count(executed, "ConvInteger") == 0);
     test::for_each_recipe([&](recipe chosen) {
-      chosen.integer_conv = chosen.activations == element_type::uint8;
+      chosen.integer_conv = chosen.activations.type() == element_type::uint8;
       const bool integer = chosen.integer_conv && count(model, "Conv") == 1;
       CHECK(count(checked(model, chosen, 28), "ConvInteger") == (integer ? 1 : 0));
     });

@@ -38,7 +38,8 @@ TEST_CASE("Attention becomes QAttention, with a mask and a past") {
       y, present = com.microsoft.Attention<num_heads = 4, unidirectional = 1, scale = 0.5, qkv_hidden_sizes = [32, 32, 32]>(x, w, wb, mask, past)
     })");
   test::for_each_recipe([&](const recipe& chosen) {
-    CHECK(count(checked(model, chosen, 28), "QAttention") == (chosen.activations == element_type::uint8 ? 1 : 0));
+    CHECK(count(checked(model, chosen, 28), "QAttention") ==
+          (chosen.activations.type() == element_type::uint8 ? 1 : 0));
   });
 }
 

@@ -4,18 +4,14 @@
 #include <concepts>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "onnxq/emit/site_writer.hpp"
-#include "onnxq/math/quant_types.hpp"
+#include "onnxq/rules/formats.hpp"
 
-namespace onnxq {
-
-/// The format of dynamic quantization: integer operators, with activations measured and encoded at run time.
-struct integer_ops {};
-
-namespace detail {
+namespace onnxq::detail {
 
 /// The names of a quantized tensor's parts. An empty `zero_point` means 0.
 struct quantized_names {
@@ -29,15 +25,53 @@ struct emitter {
   static_assert(sizeof(Format) == 0, "onnxq: this format has no nodes for this quant type");
 };
 
+template <quant_type Q>
+struct emitter<qdq, Q> {
+  /// 13 has a scale for each channel, 19 has float8, and 21 the other widths.
+  static constexpr std::int64_t least_opset = Q::bits != 8 ? 21 : 13 + (float8_type<Q> ? 6 : 0);
+
+  static std::int32_t encode(float value, quant_params params) { return reference::encode<Q>(value, params); }
+
+  /// A scalar constant.
+  static std::string code(const site_writer& at, std::string_view role, std::int32_t value) {
+    return at.constant(
+        role, tensor::of(Q::type, {}, std::vector{static_cast<typename Q::storage>(Q::bits < 8 ? value & 15 : value)}));
+  }
+
+  static std::string quantize(site_writer& at, const std::string& values, const quantized_names& parts,
+                              std::optional<std::int64_t> axis) {
+    return along(at, at.op("QuantizeLinear", {values, parts.scale, parts.zero_point}, "codes"), axis);
+  }
+
+  static std::string dequantize(site_writer& at, const quantized_names& parts, std::optional<std::int64_t> axis) {
+    std::string values = at.op("DequantizeLinear", {parts.codes, parts.scale}, "decoded");
+    if (!parts.zero_point.empty()) at.last().add_input(parts.zero_point);
+    return along(at, std::move(values), axis);
+  }
+
+  /// ONNX Runtime fuses a float8 pair with its neighbours as if it were int8, and then cannot load the model. A Sum
+  /// of one input on each side of the pair changes no value and keeps it from that.
+  static std::string shield(site_writer& at, const std::string& values) {
+    return float8_type<Q> ? at.op("Sum", {values}, "shielded") : values;
+  }
+
+ private:
+  static std::string along(site_writer& at, std::string result, std::optional<std::int64_t> axis) {
+    if (axis) set_attribute(at.last(), "axis", *axis);
+    return result;
+  }
+};
+
+/// The borders of a QOperator region are those of QDQ.
 template <integer_type Q>
   requires(Q::bits == 8)
-struct emitter<integer_ops, Q> {
+struct emitter<qoperator, Q> : emitter<qdq, Q> {};
+
+template <integer_type Q>
+  requires(Q::bits == 8)
+struct emitter<integer_ops, Q> : emitter<qdq, Q> {
   /// That of DynamicQuantizeLinear. int8 could do with 10, but converting a model to 10 changes as much.
   static constexpr std::int64_t least_opset = 11;
-
-  static std::string zero_point(const site_writer& at, std::int32_t value) {
-    return at.constant("zero_point", tensor::of(Q::type, {}, std::vector{static_cast<typename Q::code>(value)}));
-  }
 
   /// Encodes a float32 activation with its own range.
   static quantized_names activation(site_writer& at, const std::string& input) {
@@ -45,7 +79,7 @@ struct emitter<integer_ops, Q> {
       const std::string magnitude = at.op("ReduceMax", at.op("Abs", {input}, "abs"), "magnitude", "keepdims", 0);
       const std::string step = at.op("Div", {magnitude, at.scalar("highest", Q::codes.highest)}, "step");
       const std::string scale = at.op("Max", {step, at.scalar("least", std::numeric_limits<float>::min())}, "scale");
-      return {at.op("QuantizeLinear", {input, scale, zero_point(at, 0)}, "codes"), scale, ""};
+      return {at.op("QuantizeLinear", {input, scale, emitter::code(at, "zero_point", 0)}, "codes"), scale, ""};
     } else {
       quantized_names parts{at.op("DynamicQuantizeLinear", {input}, "codes"), at.fresh("scale"),
                             at.fresh("zero_point")};
@@ -76,10 +110,13 @@ auto visit_among(element_type type, const Call& call) {
 }
 
 /// The bridge from run time to compile time: calls `call` with the emitter for `type`.
-template <std::same_as<integer_ops> Format, class Call>
+template <class Format, class Call>
 auto visit(element_type type, const Call& call) {
-  return visit_among<Format, int8, uint8>(type, call);
+  if constexpr (std::same_as<Format, qdq>) {
+    return visit_among<Format, int8, uint8, int16, uint16, int4, uint4, float8_e4m3fn>(type, call);
+  } else {
+    return visit_among<Format, int8, uint8>(type, call);
+  }
 }
 
-}  // namespace detail
-}  // namespace onnxq
+}  // namespace onnxq::detail

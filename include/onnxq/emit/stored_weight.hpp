@@ -14,23 +14,22 @@
 namespace onnxq::detail {
 
 /// Every part is made on first use and once only. Views are nodes on constants, which runtimes fold as they load.
-template <class Format>
 class stored_weight {
  public:
   stored_weight(const planned_weight& weight, builder& edit, const std::string& origin)
       : weight_(&weight),
         edit_(&edit),
         at_(edit, {weight.scope}, weight.name),
-        job_(std::make_shared<const weight_job>(weight, origin + ": ")) {
-    const shape dims = weight.flipped ? swap_last_two(weight.values.dims) : weight.values.dims;
-    codes_ = store("codes", weight.format.type(), dims, weight_job::codes);
-  }
+        job_(std::make_shared<const weight_job>(weight, origin + ": ")) {}
 
   [[nodiscard]] element_type type() const { return weight_->format.type(); }
   [[nodiscard]] bool per_tensor() const { return weight_->per_tensor; }
   [[nodiscard]] bool zero_point_varies() const { return !per_tensor() && !weight_->format.fixed_zero_point(); }
 
   std::string codes(const weight_use& use) {
+    if (codes_.empty())
+      codes_ = store("codes", type(), weight_->flipped ? swap_last_two(weight_->values.dims) : weight_->values.dims,
+                     weight_job::codes);
     if (use.flipped == weight_->flipped) return codes_;
     if (flipped_codes_.empty()) {
       shape perm(weight_->values.rank());
@@ -53,7 +52,7 @@ class stored_weight {
     const auto fixed = weight_->format.fixed_zero_point();
     if (!fixed) return zero_point(per_tensor() ? shape() : dims);
     if (*fixed != 0 && fixed_point_.empty()) {
-      fixed_point_ = visit<Format>(type(), [&](auto emitter) { return emitter.zero_point(at_, *fixed); });
+      fixed_point_ = visit<integer_ops>(type(), [&](auto emitter) { return emitter.code(at_, "zero_point", *fixed); });
     }
     return fixed_point_;
   }
@@ -64,7 +63,7 @@ class stored_weight {
     if (!name.empty()) return name;
     const shape dims = per_tensor() ? shape() : layout.channels;
     const quantized_names parts{codes(use), scale(dims), nonzero_point(dims)};
-    name = visit<Format>(type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
+    name = visit<integer_ops>(type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
     if (layout.view != use.dims) name = at_.reshape(name, use.dims);
     return name = at_.cast(name, element_type::float32, float_type);
   }
@@ -77,7 +76,19 @@ class stored_weight {
   };
 
   std::string store(std::string_view role, element_type stored_type, const shape& dims, weight_job::output part) {
-    return edit_->constant(weight_->scope, at_.fresh(role), stored_type, dims, job_output{job_, part});
+    if (part == weight_job::codes || weight_->params.empty())
+      return edit_->constant(weight_->scope, at_.fresh(role), stored_type, dims, job_output{job_, part});
+    std::vector<float> scales;
+    std::vector<std::int32_t> zero_points;
+    for (const quant_params& each : weight_->params) {
+      scales.push_back(each.scale);
+      zero_points.push_back(each.zero_point);
+    }
+    if (part == weight_job::scales) return at_.constant(role, tensor::of(stored_type, dims, std::move(scales)));
+    std::vector<std::byte> bytes(zero_points.size() * weight_->format.code_size());
+    weight_->format.store(zero_points, bytes.data());
+    if (bits_of(stored_type) < 8) pack_nibbles(bytes.data(), bytes.size(), bytes.data());
+    return at_.constant(role, tensor::of(stored_type, dims, std::move(bytes)));
   }
 
   std::string parameter(parameter_views& views, std::string_view role, element_type stored_type,

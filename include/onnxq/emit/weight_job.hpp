@@ -26,12 +26,12 @@ class weight_job final : public job {
   [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
 
   void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
-    const quantized_sinks sinks{outputs[codes], outputs[scales],
-                                outputs.size() > zero_points ? outputs[zero_points] : nullptr};
+    const auto output = [&](std::size_t index) { return index < outputs.size() ? outputs[index] : nullptr; };
+    const quantized_sinks sinks{output(codes), output(scales), output(zero_points)};
     on_weight(origin_, weight_.name, [&] {
       const auto params = weight_.per_tensor ? std::optional(solve_whole(sinks, threads)) : std::nullopt;
       if (weight_.flipped) return write_flipped(params, sinks, threads);
-      encode(weight_.values.reader(), weight_.groupings.front(), params, sinks, threads);
+      encode(weight_.values.reader(), weight_.groupings.front(), params, 0, sinks, threads);
     });
   }
 
@@ -40,6 +40,7 @@ class weight_job final : public job {
   static constexpr std::size_t band_bytes = std::size_t{4} << 20U;
 
   [[nodiscard]] quant_params solve_whole(const quantized_sinks& sinks, std::size_t threads) const {
+    if (!weight_.params.empty()) return weight_.params.front();
     value_range whole;
     for (const grouping& groups : weight_.groupings) {
       measure_stream(weight_.values.reader(), groups, threads,
@@ -52,10 +53,12 @@ class weight_job final : public job {
     return params;
   }
 
+  /// Encodes with `params` for all, or else the groups from `first_group` on.
   void encode(const float_reader& read, const grouping& groups, const std::optional<quant_params>& params,
-              const quantized_sinks& sinks, std::size_t threads) const {
+              std::size_t first_group, const quantized_sinks& sinks, std::size_t threads) const {
     if (params) return encode_stream(read, groups.size(), weight_.format, *params, sinks.codes, threads);
-    quantize_stream(read, groups, weight_.format, sinks, threads);
+    quantize_stream(read, groups, weight_.format, sinks, threads,
+                    std::span(weight_.params).subspan(std::min(first_group, weight_.params.size())));
   }
 
   static byte_sink shifted(const byte_sink& sink, std::size_t by) {
@@ -85,7 +88,7 @@ class weight_job final : public job {
       };
       encode(
           read_band, {.outer = rows, .length = width, .block = width, .paired = weight_.groupings.front().paired},
-          params,
+          params, first_row,
           {memory_sink(band), shifted(sinks.scales, first_row * sizeof(float)), shifted(sinks.zero_points, first_row)},
           1);
       write_band(band, rows, width, height, shifted(sinks.codes, (index / bands * height * width) + top),

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -16,33 +15,16 @@
 
 #include "onnxq/calibrate/statistics.hpp"
 #include "onnxq/core/error.hpp"
-#include "onnxq/model/file.hpp"
+#include "onnxq/json/json_file.hpp"
 
 namespace onnxq {
 namespace detail::statistics_file {
 
-using nlohmann::json;
-using nlohmann::ordered_json;
+using namespace json_file;
 
 inline constexpr std::string_view format_name = "onnxq-statistics";
 inline constexpr std::uint64_t format_version = 1;
 inline constexpr std::string_view foreign = "it holds neither onnxq's statistics nor ONNX Runtime's";
-
-/// JSON strings are Unicode and ONNX names are any bytes, so text that is not UTF-8 goes under `key` + "_hex".
-inline void put_text(ordered_json& object, const std::string& key, const std::string& text) {
-  const auto dump = [&](json::error_handler_t bad_bytes) { return json(text).dump(-1, ' ', false, bad_bytes); };
-  if (dump(json::error_handler_t::ignore) == dump(json::error_handler_t::replace)) {
-    object[key] = text;
-    return;
-  }
-  constexpr std::string_view digits = "0123456789abcdef";
-  std::string hex;
-  for (const char letter : text) {
-    const unsigned code = static_cast<unsigned char>(letter);
-    hex += {digits[code >> 4U], digits[code & 15U]};
-  }
-  object[key + "_hex"] = hex;
-}
 
 /// The counts from the bin of the least value to that of the greatest, with -n for n empty bins.
 inline ordered_json packed_counts(const histogram& bins, value_range extremes) {
@@ -83,49 +65,6 @@ inline ordered_json entry_of(const std::string& name, const tensor_statistics& t
     entry["bins"] = tensor.empty() ? ordered_json::array() : packed_counts(*record.bins, tensor.extremes());
   }
   return entry;
-}
-
-inline const json& field(const json& object, const std::string& key, bool (json::*is_kind)() const noexcept,
-                         std::string_view kind) {
-  const auto found = object.find(key);
-  if (found == object.end()) fail("\"", key, "\" is missing");
-  if (!((*found).*is_kind)()) fail("\"", key, "\" is not ", kind);
-  return *found;
-}
-
-inline double number(const json& object, const std::string& key) {
-  return field(object, key, &json::is_number, "a number").get<double>();
-}
-
-inline float single(const json& object, const std::string& key) {
-  const double value = number(object, key);
-  if (std::abs(value) > std::numeric_limits<float>::max()) fail("\"", key, "\" is too large for float32");
-  return static_cast<float>(value) + 0.0F;
-}
-
-inline std::uint64_t whole(const json& object, const std::string& key) {
-  constexpr std::uint64_t most = std::uint64_t{1} << 56U;  // leaves room to merge
-  const auto value = field(object, key, &json::is_number_unsigned, "a count").get<std::uint64_t>();
-  if (value > most) fail("\"", key, "\" is too large");
-  return value;
-}
-
-inline bool flag(const json& object, const std::string& key) {
-  return object.contains(key) && field(object, key, &json::is_boolean, "true or false").get<bool>();
-}
-
-inline std::string text(const json& object, const std::string& key) {
-  if (!object.contains(key + "_hex")) return field(object, key, &json::is_string, "text").get<std::string>();
-  const auto hex = field(object, key + "_hex", &json::is_string, "text").get<std::string>();
-  std::string bytes;
-  for (std::size_t at = 0; at < hex.size(); at += 2) {
-    unsigned char byte = 0;
-    if (at + 2 > hex.size() || std::from_chars(&hex[at], &hex[at + 2], byte, 16).ptr != &hex[at + 2]) {
-      fail("\"", key, "_hex\" is not hexadecimal");
-    }
-    bytes += static_cast<char>(byte);
-  }
-  return bytes;
 }
 
 inline histogram read_bins(const json& entry, value_range extremes, std::uint64_t count) {
@@ -191,11 +130,7 @@ void add_tensor(statistics& result, const std::string& name, const json& entry, 
 }
 
 inline statistics read_own(const json& root) {
-  const std::uint64_t found = whole(root, "version");
-  if (found == 0) fail("there is no format version 0");
-  if (found > format_version) {
-    fail("it has format version ", found, ", which needs a newer onnxq; this one reads up to ", format_version);
-  }
+  check_version(root, format_version);
   statistics result{.model = text(root, "model"), .samples = whole(root, "samples"), .tensors = {}};
   for (const json& entry : field(root, "tensors", &json::is_array, "a list")) {
     add_tensor(result, text(entry, "name"), entry, read_entry);
@@ -252,58 +187,7 @@ inline statistics read_runtime(const json& root) {
   return result;
 }
 
-/// Parses JSON as Python writes it, whose bare NaN and Infinity become strings. Bounds the nesting.
-inline json parse(std::string_view source) {
-  constexpr int deepest = 100;
-  std::string strict;
-  int depth = 0;
-  while (!source.empty()) {
-    std::size_t length = 1;
-    if (source[0] == '"') {
-      while (length < source.size() && source[length] != '"') length += source[length] == '\\' ? 2 : 1;
-      length = std::min(length + 1, source.size());
-    }
-    if (source[0] == '[' || source[0] == '{') ++depth;
-    if (source[0] == ']' || source[0] == '}') depth = std::max(depth - 1, 0);
-    if (depth > deepest) fail("it is nested more than ", deepest, " levels deep");
-    std::string_view quote;
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (source[0] != word[0] || !source.starts_with(word)) continue;
-      length = word.size();
-      quote = "\"";
-    }
-    strict.append(quote).append(source.substr(0, length)).append(quote);
-    source.remove_prefix(length);
-  }
-  try {
-    return json::parse(strict);
-  } catch (const json::parse_error& problem) {
-    if (problem.byte > strict.size()) fail("it is cut short");
-    const auto before = std::string_view(strict).substr(0, problem.byte - 1);
-    fail("line ", std::ranges::count(before, '\n') + 1, " is not valid JSON");
-  } catch (const json::out_of_range&) {
-    fail("it holds a number that is too large");
-  }
-}
-
-/// The text of a file, or only its start if that shows it to be no JSON object, as when it is a model of many GB.
-inline std::string read_text(const std::filesystem::path& path) {
-  const input_file file(path);
-  std::string text(std::min<std::size_t>(file.size(), 4096), '\0');
-  file.read(0, std::as_writable_bytes(std::span(text)));
-  const std::size_t start = text.find_first_not_of("\xEF\xBB\xBF \t\r\n");
-  if (start != std::string::npos && text[start] != '{') return text;
-  text.resize(file.size());
-  file.read(0, std::as_writable_bytes(std::span(text)));
-  return text;
-}
-
-inline statistics read(std::string_view source) {
-  if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);
-  const std::size_t start = source.find_first_not_of(" \t\r\n");
-  if (start == std::string_view::npos) fail("it is empty");
-  if (source[start] != '{') fail(foreign);
-  const json root = parse(source);
+inline statistics read(const json& root) {
   return root.contains("format") && root["format"] == json(format_name) ? read_own(root) : read_runtime(root);
 }
 
@@ -323,18 +207,14 @@ inline void save_statistics(const statistics& stats, const std::filesystem::path
     text.append(std::exchange(separator, ",\n")).append(format::entry_of(name, tensor).dump());
   }
   text += "\n]}\n";
-
-  detail::output_file file(path, text.size());
-  file.write(0, std::as_bytes(std::span(text)));
-  file.finish(file.replaces());
-  file.commit();
+  detail::write_whole_file(path, text);
 }
 
 /// Reads a file of `save_statistics`, or ONNX Runtime's calibration.json, which yields given ranges and no model.
 inline statistics load_statistics(const std::filesystem::path& path) {
-  const std::string text = detail::statistics_file::read_text(path);
+  const std::string text = detail::json_file::read_text(path);
   try {
-    return detail::statistics_file::read(text);
+    return detail::statistics_file::read(detail::json_file::parse_object(text, detail::statistics_file::foreign));
   } catch (const error& problem) {
     detail::fail("cannot read statistics from ", detail::path_text(path), ": ", problem.what());
   }

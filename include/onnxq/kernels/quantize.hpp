@@ -16,7 +16,7 @@
 namespace onnxq {
 namespace detail {
 
-/// Where the parts of a quantized tensor go. `zero_points` may be empty.
+/// Where the parts of a quantized tensor go. Those for parameters may be empty.
 struct quantized_sinks {
   byte_sink codes;
   byte_sink scales;
@@ -34,15 +34,20 @@ inline void measure_stream(const float_reader& read, const grouping& groups, std
   tiler(read, groups, collect, nullptr, default_tile).run(threads);
 }
 
-/// Measures each group, lets `format` choose its parameters, and encodes it.
+/// Measures each group, lets `format` choose its parameters unless they are `known`, and encodes it.
 inline void quantize_stream(const float_reader& read, const grouping& groups, const scheme& format,
-                            const quantized_sinks& sinks, std::size_t threads, std::size_t tile = default_tile) {
+                            const quantized_sinks& sinks, std::size_t threads, std::span<const quant_params> known = {},
+                            std::size_t tile = default_tile) {
   code_writer codes(sinks.codes, format.type(), groups.size());
   code_writer zero_point_codes(sinks.zero_points, format.type(), groups.groups());
   const tiler::solver solve = [&](std::size_t first, std::span<const value_range> ranges, float* scales,
                                   std::int32_t* zero_points) {
-    format.solve(ranges, scales, zero_points);
-    sinks.scales(first * sizeof(float), std::as_bytes(std::span(scales, ranges.size())));
+    if (known.empty()) format.solve(ranges, scales, zero_points);
+    for (std::size_t at = 0; !known.empty() && at < ranges.size(); ++at) {
+      scales[at] = known[first + at].scale;
+      zero_points[at] = known[first + at].zero_point;
+    }
+    if (sinks.scales) sinks.scales(first * sizeof(float), std::as_bytes(std::span(scales, ranges.size())));
     if (!sinks.zero_points) return;
     std::vector<std::byte> stored(ranges.size() * format.code_size());
     format.store({zero_points, ranges.size()}, stored.data());

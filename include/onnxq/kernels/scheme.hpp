@@ -7,11 +7,24 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "onnxq/kernels/dispatch.hpp"
 #include "onnxq/math/policies.hpp"
 
 namespace onnxq {
+
+/// One of the library's policies, by name and numbers.
+struct scheme_description {
+  element_type type;
+  /// Empty for a user's own policy.
+  std::string policy = {};
+  bool reduced_range = false;
+  bool pair_safe = true;
+  float minimum_range = 0;
+
+  friend bool operator==(const scheme_description&, const scheme_description&) = default;
+};
 
 /// Any policy. Its members take a whole tile, so erasing the type costs one indirect call per tile.
 /// They write codes unpacked: a 4-bit code fills a byte.
@@ -21,7 +34,16 @@ class scheme {
   scheme(const P& rule)
       : self_(std::make_shared<const erased<P>>(rule)), type_(P::type::type) {  // NOLINT(*-explicit-*)
     if constexpr (requires { rule.zero_point(); }) fixed_zero_point_ = rule.zero_point();
+    if constexpr (integer_type<typename P::type>) integer_codes_ = P::type::codes;
   }
+
+  [[nodiscard]] scheme_description description() const { return self_->describe(); }
+
+  /// The same for all copies of a scheme.
+  [[nodiscard]] const void* identity() const { return self_.get(); }
+
+  /// All codes of its type, if that is an integer one.
+  [[nodiscard]] std::optional<code_range> integer_codes() const { return integer_codes_; }
 
   [[nodiscard]] element_type type() const { return type_; }
 
@@ -53,6 +75,7 @@ class scheme {
  private:
   struct base {
     virtual ~base() = default;
+    [[nodiscard]] virtual scheme_description describe() const = 0;
     virtual void solve(std::span<const value_range>, float*, std::int32_t*) const = 0;
     virtual void encode(const float*, std::size_t, std::size_t, bool, const float*, const std::int32_t*,
                         std::byte*) const = 0;
@@ -65,6 +88,15 @@ class scheme {
     P rule;
 
     explicit erased(const P& value) : rule(value) {}
+
+    [[nodiscard]] scheme_description describe() const override {
+      scheme_description result{Q::type};
+      if constexpr (requires { P::name; }) result.policy = P::name;
+      if constexpr (requires { rule.reduced_range; }) result.reduced_range = rule.reduced_range;
+      if constexpr (requires { rule.pair_safe; }) result.pair_safe = rule.pair_safe;
+      if constexpr (requires { rule.minimum_range; }) result.minimum_range = rule.minimum_range;
+      return result;
+    }
 
     void solve(std::span<const value_range> ranges, float* scales, std::int32_t* zero_points) const override {
       for (std::size_t at = 0; at < ranges.size(); ++at) {
@@ -100,6 +132,7 @@ class scheme {
   std::shared_ptr<const base> self_;
   element_type type_;
   std::optional<std::int32_t> fixed_zero_point_;
+  std::optional<code_range> integer_codes_;
 };
 
 }  // namespace onnxq

@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstdint>
 #include <limits>
+#include <string_view>
 
 #include "onnxq/core/error.hpp"
 #include "onnxq/math/quant_types.hpp"
@@ -18,6 +19,8 @@ struct value_range {
   float max = -std::numeric_limits<float>::infinity();
   /// max |w[2k] + w[2k+1]| along the reduction axis for the weights of an integer product; otherwise 0.
   float pair_sum = 0;
+  /// Static quantization to float8 measures it; otherwise 0.
+  float root_mean_square = 0;
 
   void merge(const value_range& other) {
     min = std::min(min, other.min);
@@ -76,6 +79,7 @@ constexpr code_range reduced_codes() {
 template <integer_type Q>
 struct symmetric {
   using type = Q;
+  static constexpr std::string_view name = "symmetric";
 
   bool reduced_range = false;
   bool pair_safe = true;
@@ -106,6 +110,7 @@ template <integer_type Q>
 struct asymmetric {
   static_assert(Q::bits < 32, "onnxq: int32 has no zero point; use symmetric<int32>");
   using type = Q;
+  static constexpr std::string_view name = "asymmetric";
 
   bool reduced_range = false;
   bool pair_safe = true;
@@ -127,6 +132,7 @@ struct asymmetric {
 template <float8_type Q>
 struct float8 {
   using type = Q;
+  static constexpr std::string_view name = "maximum";
 
   float minimum_range = 0;
 
@@ -135,6 +141,26 @@ struct float8 {
   quant_params operator()(const value_range& range) const {
     static const double largest = Q::format.value_of(Q::format.largest);
     return {detail::as_scale(detail::widened(range, minimum_range).magnitude() / largest), 0};
+  }
+};
+
+/// scale = the deviation of the values / that of the format's own finite values, so E4M3FN saturates at 4.5 deviations.
+/// Both are taken about zero, so that a large mean counts too. If it was not measured, this is `float8`.
+template <float8_type Q>
+struct float8_deviation {
+  using type = Q;
+  static constexpr std::string_view name = "deviation";
+
+  [[nodiscard]] constexpr std::int32_t zero_point() const { return 0; }
+
+  quant_params operator()(const value_range& range) const {
+    static const double spread = [] {
+      double squares = 0;
+      for (std::uint32_t code = 0; code <= Q::format.largest; ++code) squares += std::pow(Q::format.value_of(code), 2);
+      return std::sqrt(squares / (Q::format.largest + 1));
+    }();
+    return range.root_mean_square > 0 ? quant_params{detail::as_scale(range.root_mean_square / spread), 0}
+                                      : float8<Q>{}(range);
   }
 };
 

@@ -92,6 +92,9 @@ class builder {
     return constant(scope, std::move(name), values.type, values.dims, values);
   }
 
+  /// Notes that a new weight stands for an old one, whose name users know.
+  void derive(const std::string& name, std::string_view ancestor) { ancestors_.emplace(name, ancestor); }
+
   /// Takes the model out of the graph and returns it edited.
   model apply() && {
     const std::vector<bool> dead = sweep();
@@ -115,6 +118,7 @@ class builder {
       const auto* known = std::get_if<tensor>(&values);
       known != nullptr ? edited.payloads.store(stored, *known) : edited.payloads.attach(stored, std::move(values));
     }
+    edited.ancestors.merge(ancestors_);
     if (!constants_.empty()) raise_ir_version(edited.skeleton, 4);
     for (const auto& domain : domains_) import_domain(edited.skeleton, domain);
     return edited;
@@ -184,13 +188,6 @@ class builder {
     scope.proto->mutable_node()->Swap(&nodes);
   }
 
-  static void import_domain(proto::ModelProto& edited, const std::string& domain) {
-    if (std::ranges::any_of(edited.opset_import(), [&](const auto& each) { return each.domain() == domain; })) return;
-    auto& import = *edited.add_opset_import();
-    import.set_domain(domain);
-    import.set_version(1);
-  }
-
   graph& graph_;
   name_allocator names_;
   std::vector<bool> removed_;
@@ -198,6 +195,7 @@ class builder {
   std::map<std::pair<scope_id, node_id>, std::vector<proto::NodeProto*>> added_;
   std::vector<new_constant> constants_;
   std::set<std::string> domains_;
+  std::map<std::string, std::string, std::less<>> ancestors_;
   bool changed_ = false;
 };
 

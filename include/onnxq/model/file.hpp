@@ -12,6 +12,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -121,6 +122,27 @@ class input_file {
   struct stat status_{};
 };
 
+/// A private folder in the system's temporary one, removed with all in it.
+class temporary_folder {
+ public:
+  temporary_folder() {
+    std::string name = std::filesystem::temp_directory_path() / "onnxq-XXXXXX";
+    if (::mkdtemp(name.data()) == nullptr) fail_to("create", name);
+    path_ = name;
+  }
+  temporary_folder(const temporary_folder&) = delete;
+  temporary_folder& operator=(const temporary_folder&) = delete;
+  ~temporary_folder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
 /// A temporary file beside `path` that takes its name on `commit`, and is otherwise removed. Any thread may write it.
 class output_file {
  public:
@@ -178,5 +200,12 @@ class output_file {
   descriptor file_;
   bool replaces_ = false;
 };
+
+inline void write_whole_file(const std::filesystem::path& path, std::string_view content) {
+  output_file file(path, content.size());
+  file.write(0, std::as_bytes(std::span(content)));
+  file.finish(file.replaces());
+  file.commit();
+}
 
 }  // namespace onnxq::detail

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <deque>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -42,6 +43,8 @@ class model {
   detail::payload_table payloads;
   /// The model's file, if it has one, and its data files.
   std::vector<std::shared_ptr<const detail::input_file>> files;
+  /// For each weight that a rewrite made, the name of the one that it replaces.
+  std::map<std::string, std::string, std::less<>> ancestors;
   /// The size of what was loaded, data files included.
   std::size_t source_bytes = 0;
   /// What messages call it.
@@ -101,19 +104,20 @@ class model {
     return whole;
   }
 
- private:
-  void check_fits_protobuf(const detail::layout& content) const {
-    if (content.size() > detail::protobuf_limit) {
-      detail::fail(origin, " needs ", content.size(), " bytes in one message, and protobuf's limit is 2 GiB");
-    }
-  }
-
+  /// Throws if `path` is one of the files that the model was loaded from.
   void check_not_an_input(const std::filesystem::path& path) const {
     for (const auto& file : files) {
       if (file->is_at(path)) {
         detail::fail("writing ", detail::path_text(path),
                      " would destroy a file of the input; choose another output name");
       }
+    }
+  }
+
+ private:
+  void check_fits_protobuf(const detail::layout& content) const {
+    if (content.size() > detail::protobuf_limit) {
+      detail::fail(origin, " needs ", content.size(), " bytes in one message, and protobuf's limit is 2 GiB");
     }
   }
 };

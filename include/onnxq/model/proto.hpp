@@ -12,6 +12,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "onnxq/core/element_type.hpp"
 #include "onnxq/core/shape.hpp"
@@ -105,6 +106,24 @@ inline std::int64_t opset_of(const proto::ModelProto& model) {
     if (is_standard(import.domain())) version = import.version();
   }
   return version;
+}
+
+/// Imports version 1 of `domain`, unless the model has it.
+inline void import_domain(proto::ModelProto& edited, const std::string& domain) {
+  if (std::ranges::any_of(edited.opset_import(), [&](const auto& each) { return each.domain() == domain; })) return;
+  auto& import = *edited.add_opset_import();
+  import.set_domain(domain);
+  import.set_version(1);
+}
+
+/// Makes `node` another operator with the same name and outputs, no inputs, and only the attributes listed.
+inline void retarget(proto::NodeProto& node, const std::string& domain, const std::string& op_type,
+                     const std::vector<std::string>& attributes) {
+  node.set_domain(domain);
+  node.set_op_type(op_type);
+  node.clear_input();
+  erase_where(*node.mutable_attribute(),
+              [&](const auto& each) { return std::ranges::count(attributes, each.name()) == 0; });
 }
 
 /// Calls `visit` for each of `nodes` and for the nodes of their subgraphs.

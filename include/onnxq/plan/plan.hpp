@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,8 @@
 #include "onnxq/kernels/scheme.hpp"
 #include "onnxq/model/graph.hpp"
 #include "onnxq/plan/report.hpp"
-#include "onnxq/rules/lowering.hpp"
+#include "onnxq/rules/formats.hpp"
+#include "onnxq/rules/static_form.hpp"
 
 namespace onnxq::detail {
 
@@ -27,14 +29,53 @@ struct planned_weight {
   bool flipped = false;
   /// The innermost scope that encloses all uses.
   scope_id scope = 0;
+  /// Its parameters, if biases depend on them. Otherwise they are found as it is written.
+  std::vector<quant_params> params = {};
 };
 
 struct weight_use {
-  std::size_t weight;
+  scheme format;
+  bool per_tensor;
+  /// An index into `plan::weights`.
+  std::size_t weight = none;
   /// This use reads `planned_weight::values` with the last two axes swapped.
-  bool flipped;
+  bool flipped = false;
   /// The shape that the float node reads.
-  shape dims;
+  shape dims = {};
+};
+
+/// The calibrated parameters of an activation, and of those that share them.
+struct encoding {
+  std::string name;
+  scheme format;
+  quant_params params;
+};
+
+struct planned_bias {
+  /// The input that it replaces, of the node itself or of the Add after it.
+  node_id node;
+  int slot;
+  tensor codes;
+  /// One, or one for each channel.
+  tensor scales;
+};
+
+/// The static part of a node's plan. Encodings are indices into `plan::encodings`.
+struct static_node {
+  struct result {
+    /// The node's output or, if a Relu or Clip is dropped, the output of that.
+    value_id value;
+    /// `none` for a float output.
+    std::size_t encoding;
+  };
+
+  static_form form;
+  /// One for each of `form.inputs`; `none` for a constant, which is among the node's weights.
+  std::vector<std::size_t> inputs = {};
+  /// One for each of `form.outputs`.
+  std::vector<result> outputs = {};
+  node_id dropped = none;
+  std::optional<planned_bias> bias = {};
 };
 
 struct planned_node {
@@ -42,11 +83,18 @@ struct planned_node {
   lowering how;
   /// One for each of `how.weights`.
   std::vector<weight_use> uses = {};
+  std::optional<static_node> calibrated = {};
 };
 
 struct plan {
+  model_format format;
+  /// The type of the activations that are encoded at run time.
   element_type activations;
+  bool dedicated_pairs = false;
+  bool float_weights = false;
+  std::vector<encoding> encodings = {};
   std::vector<planned_weight> weights = {};
+  /// In the order of the graph.
   std::vector<planned_node> nodes = {};
   onnxq::report report = {};
 };

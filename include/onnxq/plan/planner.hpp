@@ -3,39 +3,55 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "onnxq/model/load.hpp"
-#include "onnxq/plan/safeguards.hpp"
-#include "onnxq/plan/selection.hpp"
-#include "onnxq/plan/weights.hpp"
-#include "onnxq/rules/table.hpp"
+#include "onnxq/plan/static_planner.hpp"
 
 namespace onnxq::detail {
 
+/// Every node with weights is a candidate for dynamic quantization. In static quantization, the nodes that get
+/// calibrated activations leave that list, and the rest store their weights in 8 bits.
 class planner {
  public:
-  /// `opset_obstacle`, if not empty, says why the model cannot have nodes that quantize activations.
-  planner(const graph& input, const recipe& wanted, std::string opset_obstacle = {})
-      : graph_(input), recipe_(wanted), known_(input), obstacle_(std::move(opset_obstacle)) {}
-
-  [[nodiscard]] plan make() const {
-    plan result{.activations = recipe_.activations};
+  /// Without statistics, a static plan only shows what calibration must watch. `opset_obstacle`, if not empty, says
+  /// why the model cannot have nodes that quantize activations.
+  planner(const graph& input, const recipe& wanted, const statistics* gathered, std::string opset_obstacle = {})
+      : graph_(input),
+        recipe_(wanted),
+        known_(input),
+        types_(input),
+        obstacle_(std::move(opset_obstacle)),
+        options_{.signed_activations = wanted.activations.type() == element_type::int8,
+                 .activation_products = wanted.activation_products,
+                 .integer_conv = wanted.integer_conv,
+                 .nnapi_sigmoid = wanted.nnapi_sigmoid,
+                 .longest_sum = longest_sum(wanted.weights)},
+        result_{wanted.format, wanted.activations.type(), wanted.dedicated_pairs, wanted.float_weights} {
     std::vector<candidate> candidates = find_candidates();
     apply_safeguards(candidates, graph_, known_);
-    check_inclusions(candidates);
-    for (candidate& each : candidates) {
-      result.report.push_back(report_on(each));
-      if (each.kept_because.empty()) {
-        result.nodes.push_back({each.node, std::move(each.how)});
-      } else if (reason_to_pass_over(recipe_, *graph_.nodes()[each.node].proto).empty()) {
-        check_numbers(each);
-      }
-    }
-    weight_planner(graph_, known_, recipe_).assign(result);
-    return result;
+    if (wanted.is_static() && obstacle_.empty()) place_static_nodes(candidates, gathered);
+    for (candidate& each : candidates) add_candidate(each);
+    check_choices();
+    std::ranges::sort(result_.nodes, {}, &planned_node::node);
+  }
+
+  [[nodiscard]] std::vector<value_id> watched(bool any_recipe) const {
+    return static_ ? static_->watched(any_recipe) : std::vector<value_id>();
+  }
+
+  /// What is decided so far: all but the weights.
+  [[nodiscard]] const plan& outline() const { return result_; }
+
+  plan finish(std::size_t threads) && {
+    weight_planner(graph_, known_).assign(result_);
+    if (static_) static_->solve_weights(result_, threads);
+    for (auto& [node, line] : lines_) result_.report.push_back(std::move(line));
+    return std::move(result_);
   }
 
  private:
@@ -45,26 +61,18 @@ class planner {
 
   /// Every node that a rule speaks of, with a reason already given to those that cannot or may not be quantized.
   [[nodiscard]] std::vector<candidate> find_candidates() const {
-    const value_types types(graph_);
-    const rule_options options{.signed_activations = recipe_.activations == element_type::int8,
-                               .activation_products = recipe_.activation_products,
-                               .integer_conv = recipe_.integer_conv,
-                               .longest_sum = longest_sum(recipe_.weights)};
     std::vector<candidate> candidates;
     for (node_id id = 0; id < graph_.nodes().size(); ++id) {
       const auto& node = graph_.nodes()[id];
-      const rule lower = rule_for(*node.proto);
+      const auto lower = rule_for(*node.proto).dynamic;
       if (lower == nullptr || node.input(0) == none || known_.find(node.output(0)) != nullptr) continue;
       if (std::ranges::count(node.outputs, none) == std::ssize(node.outputs))
         fail(describe(*node.proto), " has no output");
       auto how = with_context([&] { return describe(*node.proto); },
-                              [&] { return lower({graph_, node, known_, types, options}); });
+                              [&] { return lower({graph_, node, known_, types_, options_}); });
       if (!how) continue;
-      if (!obstacle_.empty() && how->integer && !how->integer->activations.empty()) {
-        how->integer.reset();
-        how->reason = obstacle_;
-      }
-      candidate found{id, std::move(*how), 0, is_named(recipe_, *node.proto)};
+      restrict(*how);
+      candidate found{id, std::move(*how), 0, is_demanded(recipe_, *node.proto)};
       for (const weight_input& weight : found.how.weights) found.elements += values_of(id, weight).size();
       found.kept_because = reason_to_pass_over(recipe_, *node.proto);
       if (found.kept_because.empty() && !found.how.applies()) found.kept_because = found.how.reason;
@@ -73,18 +81,79 @@ class planner {
     return candidates;
   }
 
-  /// Throws if a pattern to include led to nothing.
-  void check_inclusions(const std::vector<candidate>& candidates) const {
-    for (const std::string& pattern : recipe_.included) {
-      std::string why = "onnxq has no dynamic form of those operators";
-      const auto is_served = [&](const candidate& each) {
-        const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
+  /// Takes away an integer form that the opset or the format does not allow. A static model encodes no activation at
+  /// run time, and in QDQ it has no fused operator.
+  void restrict(lowering& how) const {
+    const bool encodes = how.integer && !how.integer->activations.empty();
+    const bool fits_static = how.integer && !encodes && how.integer->is_static &&
+                             (how.integer->domain.empty() || recipe_.format == model_format::qoperator);
+    if (recipe_.is_static() ? fits_static || !how.applies() : !encodes || obstacle_.empty()) return;
+    how.integer.reset();
+    how.reason = obstacle_.empty() ? "it has no static integer form" : obstacle_;
+  }
+
+  void place_static_nodes(std::vector<candidate>& candidates, const statistics* gathered) {
+    std::vector<bool> held_back(graph_.nodes().size());
+    for (const candidate& each : candidates)
+      held_back[each.node] = !each.kept_because.empty() && !each.how.weights.empty();
+    const static_planner& calibrated = static_.emplace(graph_, known_, types_, options_, recipe_, gathered, held_back);
+    calibrated.add_nodes(result_);
+    for (const planned_node& each : result_.nodes) note(each.node, outcome::integer, "", each.how);
+    for (const placed_node& each : calibrated.considered()) {
+      if (each.objection.empty() || (each.form.when != static_form::role::product && !each.requested)) continue;
+      const auto found = std::ranges::lower_bound(candidates, each.node, {}, &candidate::node);
+      if (found != candidates.end() && found->node == each.node && found->how.applies()) {
+        found->how.reason = each.objection;
+      } else {
+        note(each.node, outcome::kept, each.objection, {});
+      }
+    }
+  }
+
+  void add_candidate(candidate& each) {
+    if (lines_.contains(each.node)) return;
+    const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
+    if (!each.kept_because.empty()) {
+      note(each.node, outcome::kept, each.kept_because, each.how);
+      if (reason_to_pass_over(recipe_, node).empty()) check_numbers(each);
+      return;
+    }
+    note(each.node, each.how.integer ? outcome::integer : outcome::stored, each.how.reason, each.how);
+    const node_settings chosen = settings_for(recipe_, node);
+    if (!recipe_.is_static())
+      with_context([&] { return describe(node); },
+                   [&] { check_types(recipe_.format, result_.activations, chosen.weights.type()); });
+    const std::vector uses(each.how.weights.size(), weight_use{scheme_for_storage(chosen.weights),
+                                                               chosen.weight_granularity == granularity::per_tensor});
+    result_.nodes.push_back({each.node, std::move(each.how), uses});
+  }
+
+  void note(node_id id, outcome result, const std::string& reason, const lowering& how) {
+    const proto::NodeProto& node = *graph_.nodes()[id].proto;
+    node_report& line = lines_[id] = {label_of(node), node.op_type(), result, reason};
+    for (const weight_input& weight : how.weights) line.weight_bytes += values_of(id, weight).bytes();
+  }
+
+  /// Throws if a pattern that asks for something led to nothing.
+  void check_choices() const {
+    std::vector<std::string> patterns = recipe_.included;
+    patterns.insert(patterns.end(), recipe_.forced.begin(), recipe_.forced.end());
+    for (const node_override& choice : recipe_.node_overrides) patterns.push_back(choice.pattern);
+    for (const std::string& pattern : patterns) {
+      std::string why = join("they have no ", recipe_.is_static() ? "static form that pays" : "dynamic form");
+      const auto is_served = [&](const auto& entry) {
+        const proto::NodeProto& node = *graph_.nodes()[entry.first].proto;
         if (!selects(pattern, node)) return false;
-        why = join(describe(node), " stays as it is (", each.kept_because, ")");
-        return each.kept_because.empty();
+        why = join(describe(node), " stays as it is (", entry.second.reason, ")");
+        return entry.second.result != outcome::kept;
       };
-      if (std::ranges::none_of(candidates, is_served))
+      const auto drops_one = [&](const planned_node& each) {
+        return each.calibrated && each.calibrated->dropped != none &&
+               selects(pattern, *graph_.nodes()[each.calibrated->dropped].proto);
+      };
+      if (std::ranges::none_of(lines_, is_served) && std::ranges::none_of(result_.nodes, drops_one)) {
         fail("no node that ", in_quotes(pattern), " matches can be quantized: ", why);
+      }
     }
   }
 
@@ -99,21 +168,15 @@ class planner {
     }
   }
 
-  [[nodiscard]] node_report report_on(const candidate& each) const {
-    const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
-    node_report line{label_of(node), node.op_type(), outcome::kept, each.kept_because,
-                     byte_size(each.how.type, each.elements)};
-    if (each.kept_because.empty()) {
-      line.result = each.how.integer ? outcome::integer : outcome::stored;
-      line.reason = each.how.reason;
-    }
-    return line;
-  }
-
   const graph& graph_;
   const recipe& recipe_;
   constants known_;
+  value_types types_;
   std::string obstacle_;
+  rule_options options_;
+  plan result_;
+  std::map<node_id, node_report> lines_;
+  std::optional<static_planner> static_;
 };
 
 }  // namespace onnxq::detail

@@ -3,12 +3,14 @@
 
 #include <concepts>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "onnxq/calibrate/methods.hpp"
 #include "onnxq/kernels/scheme.hpp"
-#include "onnxq/rules/table.hpp"
+#include "onnxq/rules/formats.hpp"
 
 namespace onnxq {
 
@@ -16,36 +18,122 @@ enum class granularity : std::uint8_t { per_channel, per_tensor };
 inline constexpr granularity per_channel = granularity::per_channel;
 inline constexpr granularity per_tensor = granularity::per_tensor;
 
+/// Choices for the nodes that match a pattern. Later ones win.
+struct node_override {
+  std::string pattern;
+  std::optional<scheme> activations = {};
+  std::optional<scheme> weights = {};
+  std::optional<granularity> weight_granularity = {};
+  bool float_output = false;
+};
+
+/// Choices for the activations and weights whose name matches a pattern. They win over those for nodes.
+/// `ranges` and `params` have one entry, or for a weight one for each channel.
+struct tensor_override {
+  std::string pattern;
+  std::optional<scheme> format = {};
+  std::optional<granularity> weight_granularity = {};
+  std::vector<value_range> ranges = {};
+  std::vector<quant_params> params = {};
+};
+
 struct recipe {
-  /// uint8 is asymmetric and int8 symmetric. Their ranges are measured at run time.
-  element_type activations = element_type::uint8;
+  model_format format = model_format::integer_ops;
+  /// In dynamic quantization only its type counts: uint8 is asymmetric and int8 symmetric.
+  scheme activations = asymmetric<uint8>{};
   scheme weights = symmetric<int8>{};
   granularity weight_granularity = per_channel;
   /// Also quantize MatMul and Gemm nodes that have no weight.
   bool activation_products = false;
-  /// Compute Conv nodes in integers, which ONNX Runtime does more slowly than in float.
+  /// Dynamic only: compute Conv nodes in integers, which ONNX Runtime does more slowly than in float.
   bool integer_conv = false;
-  /// Patterns of the nodes to quantize; with none, all.
-  std::vector<std::string> included = {};
-  /// Patterns of the nodes to leave as they are. They win over `included`.
-  std::vector<std::string> excluded = {};
 
-  class selection {
+  /// Static only: how ranges are taken from the statistics.
+  onnxq::calibration calibration = {};
+  /// Static only: keep Relu and Clip nodes even where saturation does their work.
+  bool keep_activations = false;
+  /// Static only: give Sigmoid outputs the scale 1/256 that NNAPI demands.
+  bool nnapi_sigmoid = false;
+  /// QDQ only: give each reader of an activation its own pair.
+  bool dedicated_pairs = false;
+  /// QDQ only: keep weights as floats, each with a pair.
+  bool float_weights = false;
+  /// QDQ only: keep biases as floats.
+  bool float_bias = false;
+
+  /// Patterns of the only nodes to quantize; with none, all may be.
+  std::vector<std::string> included = {};
+  /// Patterns of the nodes to leave in float. They win over the other two lists.
+  std::vector<std::string> excluded = {};
+  /// Patterns of nodes to quantize even where the defaults would not.
+  std::vector<std::string> forced = {};
+  std::vector<node_override> node_overrides = {};
+  std::vector<tensor_override> tensor_overrides = {};
+
+  [[nodiscard]] bool is_static() const { return format != model_format::integer_ops; }
+
+  // NOLINTBEGIN(modernize-use-nodiscard): the results are only for chaining
+  class node_selection {
    public:
-    selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
+    node_selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
 
     void keep_float() const { owner_->excluded.push_back(pattern_); }
-    /// Quantizes only these nodes and others that are included.
-    void include() const { owner_->included.push_back(pattern_); }
+    const node_selection& include() const { return add(owner_->included, pattern_); }
+    const node_selection& quantize() const { return add(owner_->forced, pattern_); }
+    const node_selection& activations(const scheme& chosen) const {
+      return set({.pattern = pattern_, .activations = chosen});
+    }
+    const node_selection& weights(const scheme& chosen) const { return set({.pattern = pattern_, .weights = chosen}); }
+    const node_selection& weights(granularity scales) const {
+      return set({.pattern = pattern_, .weight_granularity = scales});
+    }
+    const node_selection& float_output() const { return set({.pattern = pattern_, .float_output = true}); }
 
    private:
+    template <class T>
+    const node_selection& add(std::vector<T>& list, T item) const {
+      list.push_back(std::move(item));
+      return *this;
+    }
+    const node_selection& set(node_override choice) const { return add(owner_->node_overrides, std::move(choice)); }
+
     recipe* owner_;
     std::string pattern_;
   };
 
+  class tensor_selection {
+   public:
+    tensor_selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
+
+    const tensor_selection& use(const scheme& chosen) const { return set({.pattern = pattern_, .format = chosen}); }
+    const tensor_selection& use(granularity scales) const {
+      return set({.pattern = pattern_, .weight_granularity = scales});
+    }
+    const tensor_selection& range(float min, float max) const { return ranges({{min, max}}); }
+    const tensor_selection& ranges(std::vector<value_range> each) const {
+      return set({.pattern = pattern_, .ranges = std::move(each)});
+    }
+    const tensor_selection& params(std::vector<quant_params> each) const {
+      return set({.pattern = pattern_, .params = std::move(each)});
+    }
+
+   private:
+    const tensor_selection& set(tensor_override choice) const {
+      owner_->tensor_overrides.push_back(std::move(choice));
+      return *this;
+    }
+
+    recipe* owner_;
+    std::string pattern_;
+  };
+  // NOLINTEND(modernize-use-nodiscard)
+
   /// The nodes whose name or operator matches `pattern`, with the wildcards `*` and `?`. The prefix "name:" or "op:"
   /// limits it to one of the two. A node without a name goes by that of its first output.
-  [[nodiscard]] selection nodes(std::string pattern) & { return {*this, std::move(pattern)}; }
+  [[nodiscard]] node_selection nodes(std::string pattern) & { return {*this, std::move(pattern)}; }
+
+  /// The activations and weights whose name matches `pattern`. For static quantization only.
+  [[nodiscard]] tensor_selection tensors(std::string pattern) & { return {*this, std::move(pattern)}; }
 };
 
 /// uint8 activations, and pair-safe int8 weights with a scale for each channel.
@@ -53,22 +141,23 @@ inline recipe dynamic_recipe() { return {}; }
 
 /// The activation policy only names a formula, which the model then applies at run time; its members are not used.
 template <policy Activations, policy Weights>
-recipe dynamic_recipe(const Activations& /*activations*/, const Weights& weights, granularity scales = per_channel) {
+recipe dynamic_recipe(const Activations& activations, const Weights& weights, granularity scales = per_channel) {
   static_assert(std::same_as<Activations, asymmetric<uint8>> || std::same_as<Activations, symmetric<int8>>,
                 "onnxq: dynamic activations are asymmetric<uint8> or symmetric<int8>");
-  static_assert(detail::is_dynamic_pair(Activations::type::type, Weights::type::type),
+  static_assert(detail::objection_to(model_format::integer_ops, Activations::type::type, Weights::type::type).empty(),
                 "onnxq: dynamic weights are int8, or uint8 with uint8 activations");
-  return {.activations = Activations::type::type, .weights = weights, .weight_granularity = scales};
+  return {.activations = activations, .weights = weights, .weight_granularity = scales};
 }
 
-/// Throws if the recipe's types do not go together.
-inline void validate(const recipe& wanted) {
-  if (!detail::is_dynamic_pair(wanted.activations, wanted.weights.type())) {
-    detail::fail(name_of(wanted.activations), " activations do not go with ", name_of(wanted.weights.type()),
-                 " weights: dynamic quantization takes uint8 with int8 or uint8, and int8 with int8");
-  }
-  if (wanted.integer_conv && wanted.activations != element_type::uint8)
-    detail::fail("integer Conv needs uint8 activations");
+/// The defaults are those of `dynamic_recipe`.
+template <class Format = qdq, policy Activations = asymmetric<uint8>, policy Weights = symmetric<int8>>
+recipe static_recipe(const Activations& activations = {}, const Weights& weights = {},
+                     granularity scales = per_channel) {
+  static_assert(std::same_as<Format, qdq> || std::same_as<Format, qoperator>,
+                "onnxq: the static formats are qdq and qoperator");
+  static_assert(detail::objection_to(Format::format, Activations::type::type, Weights::type::type).empty(),
+                "onnxq: this format does not take these activation and weight types together");
+  return {.format = Format::format, .activations = activations, .weights = weights, .weight_granularity = scales};
 }
 
 }  // namespace onnxq

@@ -22,10 +22,10 @@ struct candidate {
   node_id node;
   lowering how;
   std::size_t elements;  ///< Of all its weights.
-  bool named;            ///< The user asked for this very node.
+  bool demanded;         ///< The recipe overrules the safeguards.
   std::string kept_because = {};
 
-  [[nodiscard]] bool is_open() const { return !named && kept_because.empty() && !how.weights.empty(); }
+  [[nodiscard]] bool is_open() const { return !demanded && kept_because.empty() && !how.weights.empty(); }
   [[nodiscard]] bool is_lookup() const { return how.integer && how.integer->output == integer_form::result::codes; }
 };
 

@@ -1,7 +1,8 @@
-// Applies a recipe's patterns to nodes.
+// Applies a recipe's patterns to nodes and tensors.
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,19 +25,75 @@ inline bool any_selects(const std::vector<std::string>& patterns, const proto::N
 /// Why the recipe leaves `node` alone; empty if it does not.
 inline std::string_view reason_to_pass_over(const recipe& wanted, const proto::NodeProto& node) {
   if (any_selects(wanted.excluded, node)) return "excluded";
-  return wanted.included.empty() || any_selects(wanted.included, node) ? "" : "not included";
+  return wanted.included.empty() || any_selects(wanted.included, node) || any_selects(wanted.forced, node)
+             ? ""
+             : "not included";
 }
 
-/// True if the recipe includes `node` by its very name, which overrules the defaults that would keep it float.
-inline bool is_named(const recipe& wanted, const proto::NodeProto& node) {
-  return std::ranges::any_of(wanted.included, [&](std::string_view pattern) {
-    return pattern.starts_with("name:") ? pattern.substr(5) == label_of(node) : pattern == label_of(node);
-  });
+/// True if the recipe forces `node` or includes it by its very name. That overrules the defaults that would keep it
+/// float.
+inline bool is_demanded(const recipe& wanted, const proto::NodeProto& node) {
+  return any_selects(wanted.forced, node) || std::ranges::any_of(wanted.included, [&](std::string_view pattern) {
+           return pattern.starts_with("name:") ? pattern.substr(5) == label_of(node) : pattern == label_of(node);
+         });
+}
+
+struct node_settings {
+  scheme activations;
+  scheme weights;
+  granularity weight_granularity;
+  bool float_output = false;
+};
+
+inline node_settings settings_for(const recipe& wanted, const proto::NodeProto& node) {
+  node_settings result{wanted.activations, wanted.weights, wanted.weight_granularity};
+  for (const node_override& choice : wanted.node_overrides) {
+    if (!selects(choice.pattern, node)) continue;
+    result = {choice.activations.value_or(result.activations), choice.weights.value_or(result.weights),
+              choice.weight_granularity.value_or(result.weight_granularity),
+              result.float_output || choice.float_output};
+  }
+  return result;
+}
+
+/// All choices for one tensor.
+struct tensor_settings : tensor_override {
+  bool matched = false;
+
+  [[nodiscard]] bool is_fixed() const { return !ranges.empty() || !params.empty(); }
+
+  /// Throws unless they suit a tensor with `count` scales.
+  void check(std::string_view name, const scheme& chosen, std::size_t count) const {
+    for (const std::size_t given : {ranges.size(), params.size()}) {
+      if (given > 1 && given != count)
+        fail("the recipe gives ", in_quotes(name), " ", given, " ranges or scales, and it has ", count);
+    }
+    const code_range allowed = chosen.integer_codes().value_or(code_range{0, 0});
+    for (const quant_params& each : params) {
+      if (each.zero_point < allowed.lowest || each.zero_point > allowed.highest) {
+        fail(in_quotes(name), " is ", name_of(chosen.type()), ", which cannot have the zero point ", each.zero_point);
+      }
+    }
+  }
+};
+
+inline tensor_settings override_for(const recipe& wanted, std::string_view name) {
+  tensor_settings result{{}};
+  for (const tensor_override& choice : wanted.tensor_overrides) {
+    if (!matches(choice.pattern, name)) continue;
+    result.matched = true;
+    if (choice.format) result.format = choice.format;
+    if (choice.weight_granularity) result.weight_granularity = choice.weight_granularity;
+    if (choice.ranges.empty() && choice.params.empty()) continue;
+    result.ranges = choice.ranges;
+    result.params = choice.params;
+  }
+  return result;
 }
 
 /// Throws if a pattern matches no node.
 inline void check_patterns(const recipe& wanted, const graph& input) {
-  for (const auto* patterns : {&wanted.included, &wanted.excluded}) {
+  for (const auto* patterns : {&wanted.included, &wanted.excluded, &wanted.forced}) {
     for (const std::string& pattern : *patterns) {
       if (std::ranges::none_of(input.nodes(), [&](const graph::node& node) { return selects(pattern, *node.proto); })) {
         fail("the pattern ", in_quotes(pattern), " matches no node's name or operator");

@@ -12,7 +12,7 @@
 
 #include "onnxq/kernels/quantize.hpp"
 #include "onnxq/plan/plan.hpp"
-#include "onnxq/plan/recipe.hpp"
+
 #include "onnxq/prepare/constants.hpp"
 
 namespace onnxq::detail {
@@ -44,19 +44,17 @@ inline constexpr std::size_t longest_flipped_row = 65536;
 
 class weight_planner {
  public:
-  weight_planner(const graph& input, const constants& known, const recipe& wanted)
-      : graph_(input), known_(known), recipe_(wanted) {}
+  weight_planner(const graph& input, const constants& known) : graph_(input), known_(known) {}
 
-  /// Fills in `weights`, and the `uses` of each node.
+  /// Fills in `weights`, and which of them each node uses.
   void assign(plan& result) const {
-    std::map<std::tuple<const source*, shape, weight_demand>, std::size_t> index;
+    std::map<std::tuple<const source*, shape, const void*, weight_demand>, std::size_t> index;
     std::vector<std::vector<request>> tied;
     for (planned_node& node : result.nodes) {
-      node.uses.resize(node.how.weights.size());
       for (std::size_t at = 0; at < node.uses.size(); ++at) {
         request use = request_of(node, at);
-        const auto [entry, is_new] =
-            index.try_emplace({use.values.data->identity(), use.values.dims, use.demand}, tied.size());
+        const auto [entry, is_new] = index.try_emplace(
+            {use.values.data->identity(), use.values.dims, use.use->format.identity(), use.demand}, tied.size());
         if (is_new) tied.emplace_back();
         tied[entry->second].push_back(std::move(use));
       }
@@ -85,16 +83,19 @@ class weight_planner {
   [[nodiscard]] request request_of(planned_node& node, std::size_t at) const {
     const weight_input& input = node.how.weights[at];
     const value_id id = graph_.nodes()[node.node].input(input.slot);
-    const tensor viewed = reshaped(*known_.parameter(id), input.layout.view);
-    const bool integer = node.how.integer.has_value();
-    node.uses[at] = {none, viewed.flipped != (integer && input.flipped), known_.parameter(id)->dims};
-    return {.use = &node.uses[at],
+    weight_use& use = node.uses[at];
+    tensor viewed = reshaped(*known_.parameter(id), input.layout.view);
+    if (!is_byte(use.format.type())) viewed = viewed.row_major();  // only bytes are transposed after encoding
+    const bool integer = node.how.integer || node.calibrated;
+    use.flipped = viewed.flipped != (integer && input.flipped);
+    use.dims = known_.parameter(id)->dims;
+    return {.use = &use,
             .name = known_.origin(id),
             .scope = graph_.nodes()[node.node].scope,
             .values = viewed.as_stored(),
             .channels = viewed.flipped ? swap_last_two(input.layout.channels) : input.layout.channels,
             .paired = integer && input.paired,
-            .demand = integer ? unmet(input.demand, recipe_.weights) : weight_demand::any};
+            .demand = integer ? unmet(input.demand, use.format) : weight_demand::any};
   }
 
   /// Uses with the same channels share a copy. Those that disagree share one scale for the whole weight if that
@@ -106,7 +107,7 @@ class weight_planner {
       const auto last = std::ranges::upper_bound(uses, first->channels, {}, &request::channels);
       parties.emplace_back(std::exchange(first, last), last);
     }
-    const bool per_tensor = recipe_.weight_granularity == granularity::per_tensor ||
+    const bool per_tensor = std::ranges::any_of(uses, [](const request& each) { return each.use->per_tensor; }) ||
                             uses.front().demand == weight_demand::unsigned_per_tensor ||
                             (parties.size() > 1 &&
                              std::ranges::all_of(parties, [](auto party) { return has_even_channels(party.front()); }));
@@ -127,7 +128,7 @@ class weight_planner {
     const request& first = uses.front();
     planned_weight copy{.name = std::string(first.name),
                         .values = first.values,
-                        .format = scheme_for(first.demand, recipe_.weights),
+                        .format = scheme_for(first.demand, first.use->format),
                         .per_tensor = per_tensor,
                         .scope = first.scope};
     const shape* channels = nullptr;
@@ -147,7 +148,6 @@ class weight_planner {
 
   const graph& graph_;
   const constants& known_;
-  const recipe& recipe_;
 };
 
 }  // namespace onnxq::detail

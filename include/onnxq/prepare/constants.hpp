@@ -65,7 +65,11 @@ class constants {
   [[nodiscard]] bool is_shared(value_id id) const { return facts_[id].shared; }
 
   /// The name of the stored tensor that a constant is made from, or of the first of them.
-  [[nodiscard]] std::string_view origin(value_id id) const { return graph_.values()[facts_[id].origin].name; }
+  [[nodiscard]] std::string_view origin(value_id id) const {
+    const std::string_view name = graph_.values()[facts_[id].origin].name;
+    const auto replaced = graph_.model().ancestors.find(name);
+    return replaced != graph_.model().ancestors.end() ? replaced->second : name;
+  }
 
  private:
   /// The most lazy operations behind one constant. It bounds the cost and the recursion of a read.

@@ -37,7 +37,8 @@ class affine_folder {
     const channel_axis axis{element_count(layout->channels), weight->rank() - 2, is_matmul ? 1 : weight->rank()};
     // Rescaling one use of a tied weight would make two weights of it.
     const auto acceptable = [&](const affine& map) {
-      return map.fits(weight->type) && !(map.has_gain() && known_.is_shared(node.input(1)));
+      return map.fits(weight->type) &&
+             (!map.has_gain() || (!known_.is_shared(node.input(1)) && stays_finite(*weight, map)));
     };
 
     // A bias that is not one constant for each channel stays as it is, and then nothing after the node can fold.
@@ -82,6 +83,14 @@ class affine_folder {
     return batch_norm_step(node, head.input(1), known_, axis);
   }
 
+  static bool stays_finite(const tensor& weight, const affine& map) {
+    if (weight.type != element_type::float16) return true;
+    value_range range;
+    weight.as_stored().for_each_tile(
+        [&](std::size_t, std::span<const float> values) { range.merge(range_of(values)); });
+    return std::ranges::all_of(map.gain, [&](double gain) { return std::abs(gain) * range.magnitude() < 0x1p15; });
+  }
+
   /// The form in which runtimes fuse a bias into a MatMul, and which `rewrite` would only write again.
   [[nodiscard]] bool is_plain_bias(node_id step, value_id product) const {
     return is_op(*graph_.nodes()[step].proto, "Add") && graph_.nodes()[step].input(0) == product;
@@ -100,6 +109,7 @@ class affine_folder {
       const tensor rescaled =
           scaled(reshaped(weight, layout.view), layout.channels, {map.gain.begin(), map.gain.end()});
       folded.set_input(1, edit_.constant(node.scope, edit_.fresh(stem, "folded"), reshaped(rescaled, weight.dims)));
+      edit_.derive(folded.input(1), stem);
     }
     if (!sets_bias) return;
     remove_attribute(folded, "beta");

@@ -8,6 +8,7 @@
 #include "onnxq/prepare/inline_functions.hpp"
 #include "onnxq/prepare/raise_opset.hpp"
 #include "onnxq/prepare/sort_nodes.hpp"
+#include "onnxq/prepare/split_gemm.hpp"
 
 namespace onnxq::detail {
 

@@ -1,8 +1,8 @@
-// Converts a model to a later opset, up to 11.
+// Converts a model to a later opset, up to 21.
 //
 // ONNX's own converter serves for the opsets before 7. From there on it is not used, because it changes results:
-// it gives Upsample and Resize the half-pixel coordinates of opset 11, and gives float32 bounds to any Clip or Pad.
-// The operators whose form changed in opsets 8 to 11 are few, and are converted here.
+// it gives Upsample and Resize the half-pixel coordinates of opset 11, float32 bounds to any Clip or Pad, and Hardmax
+// the axis of opset 13. The operators whose form changed are few, and are converted here.
 #pragma once
 
 #include <onnx/version_converter/convert.h>
@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <exception>
 #include <map>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,41 +27,67 @@ namespace onnxq::detail {
 /// The oldest opset with today's broadcasting, and the oldest that ONNX Runtime supports.
 inline constexpr std::int64_t oldest_opset = 7;
 
-class opset_11_converter {
+class opset_converter {
  public:
-  opset_11_converter(const graph& input, builder& edit)
-      : graph_(input), known_(input), types_(input), edit_(edit), from_(opset_of(input.model().skeleton)) {}
+  opset_converter(const graph& input, builder& edit, std::int64_t to)
+      : graph_(input), known_(input), types_(input), edit_(edit), from_(opset_of(input.model().skeleton)), to_(to) {}
 
-  /// Throws if the node has no equal in opset 11.
+  /// Throws if the node has no equal in the new opset.
   void convert(node_id id) {
-    using step = void (opset_11_converter::*)(proto::NodeProto&) const;
-    // Each operator with the opset from which its form is that of 11.
-    static const std::map<std::string_view, std::pair<std::int64_t, step>> changes{
-        {"BatchNormalization", {9, &opset_11_converter::batch_norm}},
-        {"Clip", {11, &opset_11_converter::clip}},
-        {"Dropout", {10, &opset_11_converter::dropout}},
-        {"MeanVarianceNormalization", {9, &opset_11_converter::refuse}},
-        {"Pad", {11, &opset_11_converter::pad}},
-        {"Resize", {11, &opset_11_converter::resize}},
-        {"Scan", {9, &opset_11_converter::refuse}},
-        {"Scatter", {11, &opset_11_converter::scatter}},
-        {"Slice", {10, &opset_11_converter::slice}},
-        {"TopK", {10, &opset_11_converter::top_k}},
-        {"Upsample", {11, &opset_11_converter::resize}},
+    using self = opset_converter;
+    struct change {
+      std::int64_t opset;
+      void (self::*apply)(proto::NodeProto&) const;
+    };
+    // For each operator, its changes in order. "Reduce" stands for the reductions other than the sum.
+    static const std::multimap<std::string_view, change> changes{
+        {"BatchNormalization", {9, &self::batch_norm}},
+        {"BatchNormalization", {14, &self::refuse_training}},
+        {"Clip", {11, &self::clip}},
+        {"DFT", {20, &self::fourier}},
+        {"Dropout", {10, &self::dropout}},
+        {"Dropout", {12, &self::dropout_ratio}},
+        {"GridSample", {20, &self::grid_sample}},
+        {"GroupNormalization", {21, &self::refuse}},
+        {"Hardmax", {13, &self::softmax}},
+        {"LogSoftmax", {13, &self::softmax}},
+        {"MeanVarianceNormalization", {9, &self::refuse}},
+        {"Pad", {11, &self::pad}},
+        {"Reduce", {18, &self::axes}},
+        {"ReduceSum", {13, &self::axes}},
+        {"Resize", {11, &self::resize}},
+        {"Resize", {13, &self::resize_inputs}},
+        {"RoiAlign", {16, &self::roi_align}},
+        {"Scan", {9, &self::refuse}},
+        {"Scatter", {11, &self::scatter}},
+        {"Slice", {10, &self::slice}},
+        {"Softmax", {13, &self::softmax}},
+        {"Split", {13, &self::split}},
+        {"Split", {18, &self::split_count}},
+        {"Squeeze", {13, &self::axes}},
+        {"TopK", {10, &self::top_k}},
+        {"Unsqueeze", {13, &self::axes}},
+        {"Upsample", {11, &self::resize}},
     };
     constexpr auto withdrawn =
         std::to_array<std::string_view>({"Affine", "Crop", "DynamicSlice", "GivenTensorFill", "GRUUnit", "ImageScaler",
                                          "ParametricSoftplus", "Scale", "ScaledTanh"});
     node_ = &graph_.nodes()[id];
+    where_ = {node_->scope, id};
     const proto::NodeProto& old = *node_->proto;
     if (!is_standard(old.domain())) return;
+    const bool reduces = old.op_type().starts_with("Reduce") && old.op_type() != "ReduceSum";
+    const auto [first, last] = changes.equal_range(reduces ? std::string_view("Reduce") : old.op_type());
     with_context([&] { return describe(old); },
-                 [&] {
+                 [&, range = std::ranges::subrange(first, last)] {
                    if (std::ranges::count(withdrawn, old.op_type()) > 0) fail("later opsets do not have it");
-                   const auto change = changes.find(old.op_type());
-                   if (change == changes.end() || from_ >= change->second.first) return;
-                   if (node_->input(0) == none) fail("it has no input");
-                   (this->*change->second.second)(edit_.add(edit_.remove(id), old));
+                   proto::NodeProto* converted = nullptr;
+                   for (const auto& [op_type, each] : range) {
+                     if (from_ >= each.opset || to_ < each.opset) continue;
+                     if (node_->input(0) == none || node_->output(0) == none) fail("it has no input or no output");
+                     if (converted == nullptr) converted = &edit_.add(edit_.remove(id), old);
+                     (this->*each.apply)(*converted);
+                   }
                  });
   }
 
@@ -87,7 +114,62 @@ class opset_11_converter {
   void refuse(proto::NodeProto& /*node*/) const { fail("later opsets define it differently"); }
 
   void scatter(proto::NodeProto& node) const { node.set_op_type("ScatterElements"); }
+
+  /// It does nothing at inference.
+  void dropout_ratio(proto::NodeProto& node) const { remove_attribute(node, "ratio"); }
+
+  void roi_align(proto::NodeProto& node) const {
+    set_attribute(node, "coordinate_transformation_mode", std::string_view("output_half_pixel"));
+  }
+
+  void split_count(proto::NodeProto& node) const {
+    if (node.input_size() < 2 || node.input(1).empty()) set_attribute(node, "num_outputs", node.output_size());
+  }
+
+  /// "bilinear" became "linear", and "bicubic" "cubic".
+  void grid_sample(proto::NodeProto& node) const {
+    const auto* mode = find_attribute(node, "mode");
+    if (mode != nullptr && mode->s().starts_with("bi")) set_attribute(node, "mode", mode->s().substr(2));
+  }
   // NOLINTEND(readability-convert-member-functions-to-static)
+
+  void refuse_training(proto::NodeProto& node) const {
+    if (node.output_size() > 1) refuse(node);
+  }
+
+  void axes(proto::NodeProto& node) const { list_to_input(node, "axes", 1); }
+  void split(proto::NodeProto& node) const { list_to_input(node, "split", 1); }
+
+  void fourier(proto::NodeProto& node) const {
+    set_input(node, 2, constant("axis", tensor::of(element_type::int64, {}, shape{int_attribute(node, "axis", 1)})));
+    remove_attribute(node, "axis");
+  }
+
+  /// Scales that were empty, to give way to sizes, are now omitted.
+  void resize_inputs(proto::NodeProto& node) const {
+    const auto* mode = find_attribute(node, "coordinate_transformation_mode");
+    if (mode != nullptr && mode->s() == "tf_half_pixel_for_nn") refuse(node);
+    if (node.input_size() > 3 && !node.input(3).empty()) node.set_input(2, "");
+  }
+
+  /// The old operators work on all axes from `axis` on, as one.
+  void softmax(proto::NodeProto& node) const {
+    const std::int64_t axis = int_attribute(node, "axis", 1);
+    set_attribute(node, "axis", -1);
+    if (axis == -1 || std::cmp_equal(axis + 1, types_.rank(node_->input(0)).value_or(max_elements))) return;
+    proto::NodeProto inner = std::exchange(node, {});
+    const std::string input = inner.input(0);
+    const std::string output = inner.output(0);
+    node.set_op_type("Flatten");
+    node.add_input(input);
+    node.add_output(edit_.fresh(output, "rows"));
+    set_attribute(node, "axis", axis);
+    inner.set_input(0, node.output(0));
+    inner.set_output(0, edit_.fresh(output, "flat"));
+    const std::string flat = edit_.add(where_, std::move(inner)).output(0);
+    edit_.add(where_, "Reshape", {flat, edit_.add(where_, "Shape", {input}, edit_.fresh(output, "shape")).output(0)},
+              output);
+  }
 
   void batch_norm(proto::NodeProto& node) const {
     if (int_attribute(node, "spatial", 1) == 0) refuse(node);
@@ -152,6 +234,8 @@ class opset_11_converter {
   value_types types_;
   builder& edit_;
   std::int64_t from_;
+  std::int64_t to_;
+  place where_{};
   const graph::node* node_ = nullptr;
 };
 
@@ -176,15 +260,17 @@ inline graph raise_to_oldest_opset(graph input) {
   return graph(std::move(edited));
 }
 
-/// Brings a sorted model from opset 7, 8, 9 or 10 to 11. If it throws, `input` is unchanged; otherwise it is spent.
-inline graph raise_to_opset_11(graph& input) {
+/// Brings a sorted model from opset 7 or later to one from 11 to 21. If it throws, `input` is unchanged; otherwise it
+/// is spent.
+inline graph raise_opset(graph& input, std::int64_t opset) {
   if (!input.model().skeleton.functions().empty()) fail("it has functions that cannot be inlined");
   builder edit(input);
-  opset_11_converter converter(input, edit);
+  opset_converter converter(input, edit, opset);
   for (node_id id = 0; id < input.nodes().size(); ++id) converter.convert(id);
   model edited = std::move(edit).apply();
-  set_opset(edited.skeleton, 11);
-  raise_ir_version(edited.skeleton, 6);  // the version that came with opset 11
+  set_opset(edited.skeleton, opset);
+  constexpr std::array ir_versions{6, 7, 7, 7, 8, 8, 8, 8, 9, 9, 10};  // those that came with opsets 11 to 21
+  raise_ir_version(edited.skeleton, ir_versions.at(static_cast<std::size_t>(opset - 11)));
   return graph(std::move(edited));
 }
 

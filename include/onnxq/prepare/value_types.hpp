@@ -116,11 +116,10 @@ class value_types {
       if (value.initializer != nullptr && is_other(value.initializer->data_type())) return false;
     }
     return std::ranges::all_of(graph_.nodes(), [&](const graph::node& node) {
-      return is_standard(node.proto->domain()) &&
-             std::ranges::none_of(node.proto->attribute(), [&](const auto& attribute) {
-               return is_other(attribute.name() == "to" || attribute.name() == "dtype" ? attribute.i()
-                                                                                       : attribute.t().data_type());
-             });
+      return std::ranges::none_of(node.proto->attribute(), [&](const auto& attribute) {
+        return is_other(attribute.name() == "to" || attribute.name() == "dtype" ? attribute.i()
+                                                                                : attribute.t().data_type());
+      });
     });
   }
 

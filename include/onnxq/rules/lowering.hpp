@@ -80,6 +80,8 @@ struct integer_form {
 
   /// Apply the two scales one after the other, a form that runtimes do not fuse.
   bool scales_apart = false;
+  /// It encodes no activation, not even inside the operator, so a static model may have it.
+  bool is_static = false;
 };
 
 struct lowering {

@@ -50,19 +50,31 @@ inline lowering two_activations(const site& at) {
   return {.type = type, .integer = std::move(form)};
 }
 
-/// MatMul and Gemm, with the weight on either side.
+/// The side of a product on which its weight is, if it has one. Of two constants, one that callers may override is
+/// the activation.
+inline int weight_slot(const site& at) {
+  if (at.weight(1) == nullptr) return 0;
+  return at.weight(0) != nullptr && !at.known.is_listed(at.node.input(0)) && at.known.is_listed(at.node.input(1)) ? 0
+                                                                                                                  : 1;
+}
+
+inline bool is_transposed(const site& at, int slot) { return at.attribute(slot == 0 ? "transA" : "transB", 0) != 0; }
+
+/// The axis of the weight in `slot` that a product sums over.
+inline std::size_t summed_axis(const site& at, int slot) {
+  return at.weight(slot)->rank() - ((slot == 1) != is_transposed(at, slot) ? 2 : 1);
+}
+
+/// MatMul and Gemm, with the weight on either side. Nothing, from any rule, means that the node is not worth a report.
 inline std::optional<lowering> matmul(const site& at) {
   if (!at.has_input(0) || !at.has_input(1)) return std::nullopt;
-  // Of two constants, one that callers may override is the activation.
-  const bool left_is_weight =
-      at.weight(0) != nullptr && !at.known.is_listed(at.node.input(0)) && at.known.is_listed(at.node.input(1));
-  const int slot = at.weight(1) == nullptr || left_is_weight ? 0 : 1;
+  const int slot = weight_slot(at);
   if (at.weight(slot) == nullptr) return two_activations(at);
   const tensor& values = *at.weight(slot);
   if (values.rank() < 2) return lowering{.reason = "its weight is a vector"};
 
-  const bool flipped = at.attribute(slot == 0 ? "transA" : "transB", 0) != 0;
-  const std::size_t summed = values.rank() - ((slot == 1) != flipped ? 2 : 1);
+  const bool flipped = is_transposed(at, slot);
+  const std::size_t summed = summed_axis(at, slot);
   weight_input weight{.slot = slot, .layout = channel_layout::across(values.dims, summed), .flipped = flipped};
   weight.per_channel_shape = flipped ? swap_last_two(weight.layout.channels) : weight.layout.channels;
   const std::int64_t outputs = weight.per_channel_shape[values.rank() - (slot == 1 ? 1 : 2)];

@@ -18,6 +18,7 @@ struct rule_options {
   bool signed_activations = false;
   bool activation_products = false;
   bool integer_conv = false;
+  bool nnapi_sigmoid = false;
   /// The most terms in a sum of products that cannot overflow int32.
   std::int64_t longest_sum = 0;
 };
@@ -34,6 +35,12 @@ struct site {
   [[nodiscard]] bool has_attribute(std::string_view name) const { return find_attribute(*node.proto, name) != nullptr; }
   [[nodiscard]] std::int64_t attribute(std::string_view name, std::int64_t otherwise) const {
     return int_attribute(*node.proto, name, otherwise);
+  }
+
+  /// Empty if the attribute is absent.
+  [[nodiscard]] std::string_view text(std::string_view name) const {
+    const auto* found = find_attribute(*node.proto, name);
+    return found != nullptr ? std::string_view(found->s()) : std::string_view();
   }
 
   /// The input as a constant of a type that can be quantized, or null.
@@ -66,8 +73,5 @@ struct site {
     return {.reason = "its weight has no usable shape"};
   }
 };
-
-/// Nothing means that the node is no candidate at all, and not worth a line in the report.
-using rule = std::optional<lowering> (*)(const site&);
 
 }  // namespace onnxq::detail

@@ -1,70 +1,74 @@
-// The operator table, and the number formats that the integer operators accept.
+// The operator table.
 #pragma once
 
 #include <array>
-#include <cstdint>
+#include <optional>
 #include <string_view>
 
-#include "onnxq/kernels/scheme.hpp"
 #include "onnxq/rules/products.hpp"
 #include "onnxq/rules/recurrent.hpp"
+#include "onnxq/rules/static_rules.hpp"
 #include "onnxq/rules/transformer.hpp"
 
 namespace onnxq::detail {
 
 struct operator_rule {
-  std::string_view domain;
   std::string_view op_type;
-  rule lower;
+  /// Its weights, and its form with activations that are measured at run time. Null if it has no weights.
+  std::optional<lowering> (*dynamic)(const site&);
+  /// Its form with calibrated activations. Null if it has none.
+  std::optional<static_form> (*calibrated)(const site&);
+  std::string_view domain = {};
 };
 
 inline constexpr auto operator_rules = std::to_array<operator_rule>({
-    {"", "MatMul", rules::matmul},
-    {"", "Gemm", rules::matmul},
-    {"", "Conv", rules::conv},
-    {"", "ConvTranspose", rules::conv},
-    {"", "Gather", rules::gather},
-    {"", "LSTM", rules::lstm},
-    {"", "GRU", rules::recurrent},
-    {"", "RNN", rules::recurrent},
-    {"com.microsoft", "Attention", rules::attention},
-    {"com.microsoft", "EmbedLayerNormalization", rules::embed_layer_norm},
+    {"MatMul", rules::matmul, static_rules::product},
+    {"Gemm", rules::matmul, static_rules::product},
+    {"Conv", rules::conv, static_rules::conv},
+    {"ConvTranspose", rules::conv, static_rules::conv},
+    {"Gather", rules::gather, static_rules::mover},
+    {"LSTM", rules::lstm, nullptr},
+    {"GRU", rules::recurrent, nullptr},
+    {"RNN", rules::recurrent, nullptr},
+    {"Attention", rules::attention, nullptr, "com.microsoft"},
+    {"EmbedLayerNormalization", rules::embed_layer_norm, nullptr, "com.microsoft"},
+    {"Add", nullptr, static_rules::binary},
+    {"Mul", nullptr, static_rules::binary},
+    {"LeakyRelu", nullptr, static_rules::unary},
+    {"Sigmoid", nullptr, static_rules::sigmoid},
+    {"Softmax", nullptr, static_rules::softmax},
+    {"AveragePool", nullptr, static_rules::average_pool},
+    {"GlobalAveragePool", nullptr, static_rules::unary},
+    {"Concat", nullptr, static_rules::concat},
+    {"Where", nullptr, static_rules::where},
+    {"Expand", nullptr, static_rules::mover},
+    {"Flatten", nullptr, static_rules::mover},
+    {"GatherElements", nullptr, static_rules::mover},
+    {"MaxPool", nullptr, static_rules::mover},
+    {"Reshape", nullptr, static_rules::mover},
+    {"Slice", nullptr, static_rules::mover},
+    {"Split", nullptr, static_rules::mover},
+    {"Squeeze", nullptr, static_rules::mover},
+    {"Tile", nullptr, static_rules::mover},
+    {"Transpose", nullptr, static_rules::mover},
+    {"Unsqueeze", nullptr, static_rules::mover},
+    {"Resize", nullptr, static_rules::resize},
+    {"Pad", nullptr, static_rules::pad},
+    {"ArgMax", nullptr, static_rules::selector},
+    {"TopK", nullptr, static_rules::selector},
+    {"BatchNormalization", nullptr, static_rules::norm},
+    {"InstanceNormalization", nullptr, static_rules::norm},
+    {"LayerNormalization", nullptr, static_rules::norm},
+    {"CumSum", nullptr, static_rules::cumulative},
 });
 
-/// Null if the table has no row for the node.
-inline rule rule_for(const proto::NodeProto& node) {
+/// A row of nulls if the table has none for the node.
+inline operator_rule rule_for(const proto::NodeProto& node) {
   const std::string_view domain = is_standard(node.domain()) ? std::string_view() : node.domain();
   for (const operator_rule& row : operator_rules) {
-    if (row.op_type == node.op_type() && row.domain == domain) return row.lower;
+    if (row.op_type == node.op_type() && row.domain == domain) return row;
   }
-  return nullptr;
-}
-
-/// The pairs of types that dynamic quantization runs with.
-constexpr bool is_dynamic_pair(element_type activations, element_type weights) {
-  const bool known = activations == element_type::uint8 || activations == element_type::int8;
-  return known && (weights == element_type::int8 || (weights == element_type::uint8 && activations == weights));
-}
-
-/// An activation is at most 255 steps from its zero point, and a weight 128 from a fixed one or else 255.
-inline std::int64_t longest_sum(const scheme& weights) {
-  return rules::longest_uncentred_sum * (weights.fixed_zero_point() ? 2 : 1);
-}
-
-/// The demand that is left once `chosen` is taken into account: `any` if that meets it.
-inline weight_demand unmet(weight_demand demand, const scheme& chosen) {
-  const bool fixed = chosen.fixed_zero_point().has_value();
-  const bool met = (demand == weight_demand::one_zero_point && fixed) ||
-                   (demand == weight_demand::one_unsigned_point && fixed && chosen.type() == element_type::uint8);
-  return met ? weight_demand::any : demand;
-}
-
-/// The scheme nearest to `chosen` that meets an unmet demand.
-inline scheme scheme_for(weight_demand demand, const scheme& chosen) {
-  if (demand == weight_demand::any) return chosen;
-  if (demand == weight_demand::unsigned_per_tensor) return asymmetric<uint8>{};
-  if (demand == weight_demand::one_zero_point && chosen.type() == element_type::int8) return symmetric<int8>{};
-  return symmetric<uint8>{};
+  return {};
 }
 
 }  // namespace onnxq::detail

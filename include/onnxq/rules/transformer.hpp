@@ -24,7 +24,8 @@ inline std::optional<lowering> gather(const site& at) {
                   .integer = integer_form{.op_type = "Gather",
                                           .arguments = {{codes, 0}, {as_is, 1}},
                                           .output = integer_form::result::codes,
-                                          .attributes = {"axis"}}};
+                                          .attributes = {"axis"},
+                                          .is_static = true}};
 }
 
 inline std::optional<lowering> attention(const site& at) {
@@ -88,7 +89,8 @@ inline std::optional<lowering> embed_layer_norm(const site& at) {
       .op_type = "QEmbedLayerNormalization",
       .arguments = {{as_is, 0}, {as_is, 1}, {codes, 2}, {codes, 3}, {codes, 4}, {codes, 5}, {codes, 6}, {as_is, 7}},
       .output = integer_form::result::real,
-      .attributes = {"epsilon"}});
+      .attributes = {"epsilon"},
+      .is_static = true});
   for (const argument::part kind : {scale, zero_point}) {
     for (int slot = 2; slot <= 6; ++slot) form.arguments.push_back({kind, slot});
   }

@@ -1,0 +1,169 @@
+// The options that make a recipe. They apply on top of a recipe file or of the defaults.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <onnxq/json/recipe_file.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace cli {
+
+template <class List>
+CLI::IsMember one_of(const List& names) {
+  std::vector<std::string> all;
+  all.reserve(names.size());
+  for (const auto& entry : names) all.emplace_back(entry.first);
+  return CLI::IsMember(all, CLI::ignore_case);
+}
+
+class calibration_options {
+ public:
+  void add_to(CLI::App& command) {
+    CLI::App& group = *command.add_option_group("Ranges");
+    group.add_option("--calibration", method_, "How statistics become ranges; minmax by default")
+        ->transform(one_of(onnxq::method_names));
+    group.add_option("--percentile", percentile_, "The percentile method's share of values to keep; 99.999 by default");
+    group.add_flag("--moving-average", moving_average_, "Average the extremes of the samples");
+    group.add_flag("--symmetric-range", symmetric_, "Centre each range on zero");
+  }
+
+  void apply(onnxq::calibration& chosen) const {
+    if (percentile_)
+      chosen = {
+          .method = onnxq::calibration_method::percentile, .percentile = *percentile_, .symmetric = chosen.symmetric};
+    if (!method_.empty()) chosen.method = value_named(onnxq::method_names, method_);
+    if (percentile_ && chosen.method != onnxq::calibration_method::percentile)
+      throw onnxq::error("--percentile goes only with the percentile method");
+    chosen.moving_average |= moving_average_;
+    chosen.symmetric |= symmetric_;
+    validate(chosen);
+  }
+
+ private:
+  std::string method_;
+  std::optional<double> percentile_;
+  bool moving_average_ = false;
+  bool symmetric_ = false;
+};
+
+class recipe_options {
+ public:
+  void add_to(CLI::App& command, bool is_static) {
+    is_static_ = is_static;
+    add_selection(*command.add_option_group("Nodes"));
+    add_types(*command.add_option_group("Numbers"));
+    command.add_option("--recipe", file, "Start from this recipe")->type_name("FILE");
+    if (!is_static) {
+      command.add_flag("--integer-conv", given_.integer_conv, "Use ConvInteger, which is slower than float Conv");
+      return;
+    }
+    ranges_.add_to(command);
+    CLI::App& form = *command.add_option_group("Form");
+    form.add_option("--format", format_, "qdq by default")
+        ->transform(CLI::IsMember({"qdq", "qoperator"}, CLI::ignore_case));
+    add_patterns(form, "--float-output", float_outputs_, "Leave the outputs of these nodes unrounded");
+    form.add_flag("--keep-activations", given_.keep_activations, "Keep Relu and Clip where saturation does their work");
+    form.add_flag("--nnapi-sigmoid", given_.nnapi_sigmoid, "Give Sigmoid outputs the scale 1/256");
+    form.add_flag("--dedicated-pairs", given_.dedicated_pairs, "Give each reader of an activation its own pair");
+    form.add_flag("--float-weights", given_.float_weights, "Keep weights as floats, each with a pair");
+    form.add_flag("--float-bias", given_.float_bias, "Keep biases as floats");
+  }
+
+  /// A bad file throws onnxq::error; a bad combination of options, CLI::ValidationError.
+  [[nodiscard]] onnxq::recipe make() const {
+    onnxq::recipe chosen = is_static_ ? onnxq::static_recipe() : onnxq::dynamic_recipe();
+    if (!file.empty()) chosen = onnxq::load_recipe(file);
+    try {
+      if (chosen.is_static() != is_static_)
+        throw onnxq::error(is_static_ ? "the recipe is a dynamic one" : "the recipe is a static one");
+      apply(chosen);
+      validate(chosen);
+    } catch (const onnxq::error& cause) {
+      throw CLI::ValidationError(cause.what());
+    }
+    return chosen;
+  }
+
+  std::string file;
+
+ private:
+  static void add_patterns(CLI::App& group, const std::string& name, std::vector<std::string>& list,
+                           const std::string& help) {
+    group.add_option(name, list, help)->type_name("PATTERN")->allow_extra_args(false);
+  }
+
+  void add_selection(CLI::App& group) {
+    group.description("A pattern matches a node's name or operator, with * and ?. Each option may be repeated");
+    add_patterns(group, "--include", given_.included, "Quantize only these nodes");
+    add_patterns(group, "--exclude", given_.excluded, "Leave these nodes in float");
+    add_patterns(group, "--quantize", given_.forced, "Quantize these nodes even where the defaults would not");
+    group.add_flag("--activation-products", given_.activation_products,
+                   "Also quantize MatMul and Gemm of two activations");
+  }
+
+  void add_types(CLI::App& group) {
+    const auto types = is_static_ ? one_of(onnxq::type_names) : CLI::IsMember({"int8", "uint8"}, CLI::ignore_case);
+    const std::string policies = std::string("symmetric (the default for signed types) or asymmetric") +
+                                 (is_static_ ? "; for float8, maximum or deviation" : "");
+    auto* per_channel =
+        group.add_flag("--per-channel", per_channel_, "One scale for each output channel (the default)");
+    group.add_flag("--per-tensor", per_tensor_, "One scale for each weight")->excludes(per_channel);
+    group.add_option("--activation-type", activations_.type, "uint8 by default")->transform(types);
+    if (is_static_) group.add_option("--activation-policy", activations_.policy, policies);
+    group.add_option("--weight-type", weights_.type, "int8 by default")->transform(types);
+    group.add_option("--weight-policy", weights_.policy, policies);
+    auto* reduced = group.add_flag("--reduce-range", reduced_range_, "Use one bit fewer for weights");
+    group.add_flag("--full-range", full_range_, "Drop the pair-safe bound; wrong results on x86 without VNNI")
+        ->excludes(reduced);
+    group.add_option("--minimum-range", minimum_range_, "Widen every range to at least this");
+  }
+
+  struct scheme_options {
+    std::string type, policy;
+  };
+
+  [[nodiscard]] onnxq::scheme_description changed(const onnxq::scheme& usual, const scheme_options& given) const {
+    onnxq::scheme_description result = usual.description();
+    if (!given.type.empty() && value_named(onnxq::type_names, given.type) != result.type)
+      result = {value_named(onnxq::type_names, given.type)};
+    if (!given.policy.empty()) result.policy = given.policy;
+    result.minimum_range = minimum_range_.value_or(result.minimum_range);
+    return result;
+  }
+
+  void apply(onnxq::recipe& chosen) const {
+    if (!format_.empty()) chosen.format = value_named(onnxq::format_names, format_);
+    onnxq::scheme_description weights = changed(chosen.weights, weights_);
+    weights.reduced_range = reduced_range_ || (weights.reduced_range && !full_range_);
+    weights.pair_safe = weights.pair_safe && !full_range_;
+    chosen.weights = make_scheme(weights);
+    chosen.activations = make_scheme(changed(chosen.activations, activations_));
+    if (per_channel_ || per_tensor_) chosen.weight_granularity = per_tensor_ ? onnxq::per_tensor : onnxq::per_channel;
+    using onnxq::recipe;
+    for (const auto flag :
+         {&recipe::activation_products, &recipe::integer_conv, &recipe::keep_activations, &recipe::nnapi_sigmoid,
+          &recipe::dedicated_pairs, &recipe::float_weights, &recipe::float_bias}) {
+      chosen.*flag |= given_.*flag;
+    }
+    for (const auto list : {&recipe::included, &recipe::excluded, &recipe::forced}) {
+      (chosen.*list).insert((chosen.*list).end(), (given_.*list).begin(), (given_.*list).end());
+    }
+    for (const std::string& pattern : float_outputs_) chosen.nodes(pattern).float_output();
+    ranges_.apply(chosen.calibration);
+  }
+
+  bool is_static_ = false;
+  onnxq::recipe given_;  // only its flags and lists
+  calibration_options ranges_;
+  scheme_options activations_, weights_;
+  std::string format_;
+  std::vector<std::string> float_outputs_;
+  std::optional<float> minimum_range_;
+  bool per_channel_ = false;
+  bool per_tensor_ = false;
+  bool reduced_range_ = false;
+  bool full_range_ = false;
+};
+
+}  // namespace cli

@@ -1,0 +1,212 @@
+// Recipes as JSON files. Needs nlohmann_json.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "onnxq/json/json_file.hpp"
+#include "onnxq/json/named_scheme.hpp"
+#include "onnxq/model/load.hpp"
+#include "onnxq/plan/validate.hpp"
+
+namespace onnxq {
+namespace detail::recipe_file {
+
+using namespace json_file;
+
+inline constexpr std::uint64_t format_version = 1;
+
+// The keys of each object, for reading and writing alike. A third argument makes a key required.
+
+void fields(auto& field, recipe& value) {
+  field("mode", value.format, true);
+  field("activations", value.activations);
+  field("weights", value.weights);
+  field("granularity", value.weight_granularity);
+  field("activation_products", value.activation_products);
+  field("integer_conv", value.integer_conv);
+  field("calibration", value.calibration);
+  field("keep_activations", value.keep_activations);
+  field("nnapi_sigmoid", value.nnapi_sigmoid);
+  field("dedicated_pairs", value.dedicated_pairs);
+  field("float_weights", value.float_weights);
+  field("float_bias", value.float_bias);
+  field("include", value.included);
+  field("exclude", value.excluded);
+  field("quantize", value.forced);
+  field("nodes", value.node_overrides);
+  field("tensors", value.tensor_overrides);
+}
+
+void fields(auto& field, scheme_description& value) {
+  field("type", value.type, true);
+  field("policy", value.policy);
+  field("reduced_range", value.reduced_range);
+  field("pair_safe", value.pair_safe);
+  field("minimum_range", value.minimum_range);
+}
+
+void fields(auto& field, calibration& value) {
+  field("method", value.method);
+  field("percentile", value.percentile);
+  field("symmetric", value.symmetric);
+  field("moving_average", value.moving_average);
+}
+
+void fields(auto& field, node_override& value) {
+  field("pattern", value.pattern, true);
+  field("activations", value.activations);
+  field("weights", value.weights);
+  field("granularity", value.weight_granularity);
+  field("float_output", value.float_output);
+}
+
+void fields(auto& field, tensor_override& value) {
+  field("pattern", value.pattern, true);
+  field("use", value.format);
+  field("granularity", value.weight_granularity);
+  field("ranges", value.ranges);
+  field("params", value.params);
+}
+
+void fields(auto& field, value_range& value) {
+  field("min", value.min, true);
+  field("max", value.max, true);
+}
+
+void fields(auto& field, quant_params& value) {
+  field("scale", value.scale, true);
+  field("zero_point", value.zero_point);
+}
+
+inline const auto& names_of(model_format) { return format_names; }
+inline const auto& names_of(granularity) { return granularity_names; }
+inline const auto& names_of(calibration_method) { return method_names; }
+inline const auto& names_of(element_type) { return type_names; }
+
+template <class T>
+concept optional_value = requires(T value) { value.has_value(); };
+
+template <class T>
+concept list_value = std::same_as<T, std::vector<typename T::value_type>>;
+
+template <class T>
+ordered_json write(T value) {
+  if constexpr (std::is_enum_v<T>) {
+    return name_in(names_of(value), value);
+  } else if constexpr (std::same_as<T, scheme>) {
+    if (value.description().policy.empty()) fail("a policy of your own cannot be saved in a recipe file");
+    return write(value.description());
+  } else if constexpr (optional_value<T>) {
+    return value ? write(*value) : ordered_json();
+  } else if constexpr (list_value<T>) {
+    ordered_json items = ordered_json::array();
+    for (const auto& item : value) items.push_back(write(item));
+    return items;
+  } else if constexpr (std::is_aggregate_v<T>) {
+    ordered_json object;
+    auto field = [&](const char* key, const auto& member, bool = false) {
+      if (ordered_json written = write(member); !written.is_null()) object[key] = std::move(written);
+    };
+    fields(field, value);
+    return object;
+  } else {
+    return value;
+  }
+}
+
+template <class T>
+void read(const json& given, T& value);
+
+template <class T>
+void read_object(const json& given, T& value) {
+  if (!given.is_object()) fail("it is not an object");
+  std::set<std::string> keys;
+  auto list = [&](const char* key, auto&, bool = false) { keys.insert(key); };
+  fields(list, value);
+  for (const auto& item : given.items()) {
+    if (keys.contains(item.key())) continue;
+    std::string all;
+    for (const std::string& key : keys) all += join(all.empty() ? "" : ", ", key);
+    fail(in_quotes(item.key()), " is not one of the keys ", all);
+  }
+  auto field = [&](const char* key, auto& member, bool required = false) {
+    if (required && !given.contains(key)) fail('"' + std::string(key), "\" is missing");
+    if (given.contains(key))
+      with_context([&] { return '"' + std::string(key) + '"'; }, [&] { read(given[key], member); });
+  };
+  fields(field, value);
+}
+
+/// A type's name alone stands for its usual policy.
+inline scheme read_scheme(const json& given) {
+  scheme_description wanted{};
+  given.is_string() ? read(given, wanted.type) : read_object(given, wanted);
+  return make_scheme(wanted);
+}
+
+template <class T>
+void read(const json& given, T& value) {
+  const auto expect = [](bool holds, std::string_view kind) {
+    if (!holds) fail("it is not ", kind);
+  };
+  if constexpr (std::is_enum_v<T>) {
+    expect(given.is_string(), "text");
+    value = value_named(names_of(value), given.get<std::string>());
+  } else if constexpr (std::same_as<T, scheme> || std::same_as<T, std::optional<scheme>>) {
+    value = read_scheme(given);
+  } else if constexpr (optional_value<T>) {
+    read(given, value.emplace());
+  } else if constexpr (list_value<T>) {
+    expect(given.is_array(), "a list");
+    for (const json& item : given) read(item, value.emplace_back());
+  } else if constexpr (std::is_aggregate_v<T>) {
+    read_object(given, value);
+  } else {
+    if constexpr (std::same_as<T, bool>) {
+      expect(given.is_boolean(), "true or false");
+    } else if constexpr (std::same_as<T, std::string>) {
+      expect(given.is_string(), "text");
+    } else {
+      expect(given.is_number() && std::abs(given.get<double>()) <= std::numeric_limits<T>::max(), "a number in range");
+      expect(std::floating_point<T> || given.get<double>() == std::trunc(given.get<double>()), "a whole number");
+    }
+    value = given.get<T>();
+  }
+}
+
+}  // namespace detail::recipe_file
+
+/// Writes every choice of the recipe, so that later changes of the defaults do not change it.
+inline void save_recipe(const recipe& chosen, const std::filesystem::path& path) {
+  nlohmann::ordered_json root{{"version", detail::recipe_file::format_version}};
+  root.update(detail::recipe_file::write(chosen));
+  try {
+    detail::write_whole_file(path, root.dump(2) + "\n");
+  } catch (const nlohmann::json::type_error&) {
+    detail::fail("cannot write ", detail::path_text(path), ": a pattern is not UTF-8");
+  }
+}
+
+/// Keys that are left out keep their defaults. An unknown key is an error.
+inline recipe load_recipe(const std::filesystem::path& path) {
+  const std::string text = detail::json_file::read_text(path);
+  return detail::with_context([&] { return "cannot read the recipe " + detail::path_text(path); },
+                              [&] {
+                                nlohmann::json root = detail::json_file::parse_object(text, "it is no JSON object");
+                                detail::json_file::check_version(root, detail::recipe_file::format_version);
+                                root.erase("version");
+                                recipe result;
+                                detail::recipe_file::read(root, result);
+                                validate(result);
+                                return result;
+                              });
+}
+
+}  // namespace onnxq

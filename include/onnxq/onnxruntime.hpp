@@ -1,0 +1,186 @@
+// The calibration runner that uses ONNX Runtime. Programs that include it link onnxruntime.
+#pragma once
+
+#if __has_include(<onnxruntime_cxx_api.h>)
+#include <onnxruntime_cxx_api.h>
+#else
+#include <core/session/onnxruntime_cxx_api.h>
+#endif
+
+#include <algorithm>
+#include <cctype>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "onnxq/calibrate/runner.hpp"
+#include "onnxq/model/graph.hpp"
+#include "onnxq/model/names.hpp"
+
+namespace onnxq {
+namespace detail {
+
+inline constexpr const char* tap_domain = "onnxq";
+
+/// An operator that shows its input to an observer. Unlike an added graph output, it works in any subgraph, sees a
+/// tensor while that is in the cache, and lets the runtime reuse the memory at once.
+class tap_kernel {
+ public:
+  tap_kernel(const observer* const& current, std::size_t probe) : current_(current), probe_(probe) {}
+
+  void Compute(OrtKernelContext* raw) const {
+    const Ort::KernelContext context(raw);
+    context.GetOutput(0, nullptr, 0);
+    if (current_ == nullptr) return;  // the runtime is folding constants
+    const Ort::ConstValue input = context.GetInput(0);
+    const auto info = input.GetTensorTypeAndShapeInfo();
+    const auto show = [&]<class T>(T) {
+      const std::span values(static_cast<const T*>(input.GetTensorRawData()), info.GetElementCount());
+      buffer<float> scratch;
+      (*current_)(probe_, {as_floats(values.data(), values.size(), scratch.reserve(sizeof(T) == 2 ? values.size() : 0)),
+                           values.size()});
+    };
+    const auto type = static_cast<element_type>(info.GetElementType());
+    if (type == element_type::float32) show(float{});
+    if (type == element_type::float16) show(float16{});
+    if (type == element_type::bfloat16) show(bfloat16{});
+  }
+
+ private:
+  const observer* const& current_;
+  std::size_t probe_;
+};
+
+// NOLINTBEGIN(readability-convert-member-functions-to-static,bugprone-derived-method-shadowing-base-method): ONNX
+// Runtime's form
+struct tap_operator : Ort::CustomOpBase<tap_operator, tap_kernel> {
+  const observer* current = nullptr;
+
+  void* CreateKernel(const OrtApi&, const OrtKernelInfo* info) const {
+    return new tap_kernel(current,
+                          static_cast<std::size_t>(Ort::ConstKernelInfo(info).GetAttribute<std::int64_t>("probe")));
+  }
+  [[nodiscard]] const char* GetName() const { return "Tap"; }
+  [[nodiscard]] std::size_t GetInputTypeCount() const { return 1; }
+  [[nodiscard]] ONNXTensorElementDataType GetInputType(std::size_t) const {
+    return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+  }
+  [[nodiscard]] std::size_t GetOutputTypeCount() const { return 1; }
+  [[nodiscard]] ONNXTensorElementDataType GetOutputType(std::size_t) const {
+    return ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL;
+  }
+};
+// NOLINTEND(readability-convert-member-functions-to-static,bugprone-derived-method-shadowing-base-method)
+
+inline model with_taps(const model& source, std::span<const probe> probes) {
+  graph indexed(source);
+  name_allocator names(indexed);
+  // ONNX Runtime starts from the last node that nothing reads, so this order runs each tap right after its tensor.
+  for (std::size_t index = probes.size(); index-- > 0;) {
+    proto::NodeProto& tap = *indexed.scopes().at(probes[index].scope).proto->add_node();
+    tap.set_domain(tap_domain);
+    tap.set_op_type("Tap");
+    tap.add_input(probes[index].tensor);
+    tap.add_output(names.fresh(probes[index].tensor, "tap"));
+    set_attribute(tap, "probe", index);
+  }
+  model tapped = std::move(indexed).release();
+  import_domain(tapped.skeleton, tap_domain);
+  return tapped;
+}
+
+inline void choose_provider(Ort::SessionOptions& options, const std::string& name) {
+  const auto same_letter = [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); };
+  std::string available;
+  for (const std::string& full : Ort::GetAvailableProviders()) {
+    const std::string brief = full.substr(0, full.find("ExecutionProvider"));
+    available += join(available.empty() ? "" : ", ", brief);
+    if (!std::ranges::equal(name, brief, same_letter) && name != full) continue;
+    if (brief == "CUDA") {
+      options.AppendExecutionProvider_CUDA(OrtCUDAProviderOptions{});
+    } else if (brief == "Tensorrt") {
+      options.AppendExecutionProvider_TensorRT_V2(*Ort::TensorRTProviderOptions());
+    } else if (brief != "CPU") {
+      options.AppendExecutionProvider(full);
+    }
+    return;
+  }
+  fail("this ONNX Runtime has no execution provider ", in_quotes(name), "; it has ", available);
+}
+
+class ort_session final : public runner::session {
+ public:
+  ort_session(const model& source, std::span<const probe> probes, const std::string& provider, std::size_t threads) {
+    environment_.DisableTelemetryEvents();
+    domain_.Add(&tap_);
+    Ort::SessionOptions options;
+    options.Add(domain_);
+    options.SetIntraOpNumThreads(static_cast<int>(threads));
+    choose_provider(options, provider);
+    // The runtime takes a model above 2 GiB only from files. It needs them no longer once it has loaded them.
+    const temporary_folder folder;
+    with_taps(source, probes).save(folder.path() / "model.onnx", {.external_data = true, .threads = threads});
+    session_ = Ort::Session(environment_, (folder.path() / "model.onnx").c_str(), options);
+    outputs_ = session_.GetOutputNames();
+  }
+
+  void run(const sample& inputs, const observer& observe) override {
+    const auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+    try {
+      Ort::IoBinding binding(session_);
+      for (const auto& [name, values] : inputs) {
+        // The runtime only reads an input.
+        binding.BindInput(name.c_str(),
+                          Ort::Value::CreateTensor(memory, const_cast<std::byte*>(values.bytes.data()),
+                                                   values.bytes.size(), values.dims.data(), values.dims.size(),
+                                                   static_cast<ONNXTensorElementDataType>(values.type)));
+      }
+      for (const std::string& name : outputs_) binding.BindOutput(name.c_str(), memory);
+      tap_.current = &observe;
+      session_.Run(Ort::RunOptions(), binding);
+    } catch (const Ort::Exception& cause) {
+      fail("ONNX Runtime cannot run it: ", one_line(cause.what()));
+    }
+  }
+
+  static std::string one_line(std::string text) {
+    std::ranges::replace(text, '\n', ' ');
+    return printable(text);
+  }
+
+ private:
+  Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL, "onnxq"};
+  tap_operator tap_;
+  Ort::CustomOpDomain domain_{tap_domain};
+  Ort::Session session_{nullptr};
+  std::vector<std::string> outputs_;
+};
+
+}  // namespace detail
+
+class ort_runner final : public runner {
+ public:
+  /// `provider` is an execution provider that the linked ONNX Runtime has, such as "cpu" or "cuda". 0 threads means
+  /// one per core. The model is copied to the system's temporary folder while it loads.
+  explicit ort_runner(std::string provider = "cpu", std::size_t threads = 0)
+      : provider_(std::move(provider)), threads_(threads) {}
+
+  [[nodiscard]] std::unique_ptr<session> open(const model& source, std::span<const probe> probes) const override {
+    try {
+      return std::make_unique<detail::ort_session>(source, probes, provider_, detail::thread_count(threads_));
+    } catch (const Ort::Exception& cause) {
+      detail::fail("ONNX Runtime cannot load it: ", detail::ort_session::one_line(cause.what()));
+    }
+  }
+
+ private:
+  std::string provider_;
+  std::size_t threads_;
+};
+
+}  // namespace onnxq

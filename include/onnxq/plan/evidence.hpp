@@ -1,0 +1,117 @@
+// What the statistics say of each value of a graph, and which values 8 bits would destroy.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "onnxq/calibrate/identity.hpp"
+#include "onnxq/calibrate/statistics.hpp"
+#include "onnxq/plan/safeguards.hpp"
+#include "onnxq/plan/selection.hpp"
+
+namespace onnxq::detail {
+
+class evidence {
+ public:
+  /// Without statistics, which is how calibration finds what to watch, only the graph's structure counts.
+  evidence(const graph& input, const constants& known, const recipe& wanted, const statistics* gathered,
+           std::span<const std::optional<static_form>> forms)
+      : graph_(input),
+        known_(known),
+        recipe_(wanted),
+        calibrated_(gathered != nullptr),
+        found_(input.values().size()),
+        flaws_(input.values().size()),
+        feeds_softmax_(values_feeding(input, {"Softmax"})) {
+    if (gathered != nullptr) look_up(*gathered);
+    for (node_id id = 0; id < forms.size(); ++id) trace(input.nodes()[id], forms[id]);
+  }
+
+  /// Null if nothing was seen of `id`.
+  [[nodiscard]] const tensor_statistics* of(value_id id) const { return found_[id]; }
+
+  /// Why `id` must stay float; empty if it need not. A range or parameters from the recipe settle the matter.
+  [[nodiscard]] std::string_view objection(value_id id) const {
+    if (known_.find(id) == nullptr && override_for(recipe_, graph_.values()[id].name).is_fixed()) return {};
+    if (!flaws_[id].empty()) return flaws_[id];
+    const std::optional<value_range> range = extremes(id);
+    if (found_[id] != nullptr && (found_[id]->has_nan() || found_[id]->has_infinity()))
+      return "its values are not finite";
+    if (!range && !calibrated_) return {};
+    if (!range) return graph_.values()[id].scope == 0 ? "it has no statistics" : "no sample reached it";
+    if (range->has_nan() || range->magnitude() > 1e15F) return "its values are not finite";
+    return feeds_softmax_[id] && range->min < -mask_magnitude ? masked : "";
+  }
+
+ private:
+  static constexpr std::string_view masked = "it carries an attention mask";
+
+  void look_up(const statistics& gathered) {
+    const std::vector<std::string> keys = statistics_keys(graph_);
+    bool any = gathered.tensors.empty();
+    for (value_id id = 0; id < keys.size(); ++id) {
+      const auto entry = gathered.tensors.find(keys[id]);
+      if (entry == gathered.tensors.end()) continue;
+      any = true;
+      found_[id] = &entry->second;
+    }
+    if (!any)
+      fail("the statistics name none of its tensors; their first is ", in_quotes(gathered.tensors.begin()->first));
+  }
+
+  [[nodiscard]] std::optional<value_range> extremes(value_id id) const {
+    const tensor* constant = known_.find(id);
+    if (constant == nullptr)
+      return found_[id] != nullptr && !found_[id]->empty() ? std::optional(found_[id]->extremes()) : std::nullopt;
+    if (!is_quantizable(constant->type)) return std::nullopt;
+    value_range range;
+    constant->as_stored().for_each_tile(
+        [&](std::size_t, std::span<const float> values) { range.merge(range_of(values)); });
+    return range;
+  }
+
+  /// Whether some input would be left with fewer than 16 codes beside the largest.
+  [[nodiscard]] bool is_uneven(const graph::node& node, const static_form& form) const {
+    value_range sizes;
+    for (const int slot : form.inputs) {
+      const auto range = node.input(slot) != none ? extremes(node.input(slot)) : std::nullopt;
+      if (range && range->magnitude() > 0) sizes.merge({range->magnitude(), range->magnitude()});
+    }
+    return sizes.max > sizes.min * (is_byte(recipe_.activations.type()) ? 16.0F : 4096.0F);
+  }
+
+  /// Scores with a mask are found by their place, since the samples may happen to mask nothing.
+  void trace(const graph::node& node, const std::optional<static_form>& form) {
+    const value_id output = node.output(0);
+    if (output == none || known_.find(output) != nullptr) return;
+    const auto is_bias = [&](value_id id) { return known_.find(id) != nullptr && known_.find(id)->rank() <= 1; };
+    const auto is_masked = [&](value_id id) { return id != none && flaws_[id] == masked; };
+    std::string_view flaw;
+    if (feeds_softmax_[output] && (is_op(*node.proto, "Where") || std::ranges::any_of(node.inputs, is_masked) ||
+                                   (is_op(*node.proto, "Add") && std::ranges::none_of(node.inputs, is_bias)))) {
+      flaw = masked;
+    } else if (form && form->joins && is_uneven(node, *form)) {
+      flaw = "it joins values of very different sizes";
+    } else if (form && form->shares_parameters && node.input(0) != none) {
+      flaw = flaws_[node.input(0)];
+    }
+    for (const value_id each : node.outputs) {
+      if (each != none) flaws_[each] = flaw;
+    }
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const recipe& recipe_;
+  bool calibrated_;
+  std::vector<const tensor_statistics*> found_;
+  std::vector<std::string_view> flaws_;
+  std::vector<bool> feeds_softmax_;
+};
+
+}  // namespace onnxq::detail

@@ -1,0 +1,56 @@
+// The checks of a recipe that need no model.
+#pragma once
+
+#include <cmath>
+#include <string_view>
+
+#include "onnxq/plan/recipe.hpp"
+
+namespace onnxq {
+namespace detail {
+
+inline void check_types(model_format format, element_type activations, element_type weights) {
+  if (const auto objection = objection_to(format, activations, weights); !objection.empty()) {
+    fail(name_of(activations), " activations do not go with ", name_of(weights), " weights: ", objection);
+  }
+}
+
+inline void check_override(const tensor_override& choice) {
+  for (const value_range& range : choice.ranges) {
+    if (!std::isfinite(range.min) || !std::isfinite(range.max) || range.min > range.max) {
+      fail("the ranges for ", in_quotes(choice.pattern), " need finite ends with the least first");
+    }
+  }
+  for (const quant_params& params : choice.params) {
+    if (!std::isnormal(params.scale) || params.scale < 0)
+      fail("the scales for ", in_quotes(choice.pattern), " must be positive");
+  }
+}
+
+}  // namespace detail
+
+/// Throws if the recipe's choices do not go together.
+inline void validate(const recipe& wanted) {
+  const auto needs = [](bool chosen, bool possible, std::string_view message) {
+    if (chosen && !possible) detail::fail(message);
+  };
+  const bool is_qdq = wanted.format == model_format::qdq;
+  detail::check_types(wanted.format, wanted.activations.type(), wanted.weights.type());
+  validate(wanted.calibration);
+  needs(wanted.integer_conv, !wanted.is_static(),
+        "integer Conv is an option of dynamic quantization; static Conv is always integer");
+  needs(wanted.integer_conv, wanted.activations.type() == element_type::uint8, "integer Conv needs uint8 activations");
+  needs(wanted.dedicated_pairs || wanted.float_weights || wanted.float_bias, is_qdq,
+        "dedicated pairs, float weights and float bias need the QDQ format");
+  needs(wanted.keep_activations || wanted.nnapi_sigmoid || !wanted.tensor_overrides.empty(), wanted.is_static(),
+        "keeping activations, the NNAPI Sigmoid and choices for tensors need static quantization");
+  needs(wanted.nnapi_sigmoid, detail::is_byte(wanted.activations.type()) && !wanted.activations.fixed_zero_point(),
+        "the NNAPI Sigmoid needs asymmetric 8-bit activations");
+  for (const node_override& choice : wanted.node_overrides) {
+    needs(choice.activations || choice.float_output, wanted.is_static(),
+          "choices for a node's activations need static quantization");
+  }
+  for (const tensor_override& choice : wanted.tensor_overrides) detail::check_override(choice);
+}
+
+}  // namespace onnxq
