@@ -134,3 +134,42 @@ TEST_CASE_FIXTURE(command_fixture, "a failure exits with 1, says why in one line
   CHECK(test::read_file(folder / "out.onnx") == "old");
   CHECK(folder.files() == std::vector<std::string>{"in.onnx", "out.onnx"});
 }
+
+TEST_CASE_FIXTURE(command_fixture, "static quantization from samples, from statistics and from merged shards agrees") {
+  for (unsigned index = 0; index < 5; ++index) {
+    const onnxq::array given = test::random_samples(test::perceptron(), 5)[index].at("x");
+    proto::TensorProto stored;
+    stored.set_data_type(proto::TensorProto::FLOAT);
+    stored.mutable_dims()->Add(given.dims.begin(), given.dims.end());
+    stored.set_raw_data(given.bytes.data(), given.bytes.size());
+    const auto place = folder / detail::join("data/test_data_set_", index);
+    std::filesystem::create_directories(place);
+    test::write_file(place / "input_0.pb", stored.SerializeAsString());
+  }
+  const std::string options = " --format qoperator --calibration mse --per-tensor";
+  REQUIRE(run("static in.onnx -o direct.onnx --data data --save-recipe recipe.json" + options) == 0);
+  CHECK(test::count(load(folder / "direct.onnx").to_proto(), "QLinearMatMul") == 1);
+  for (const std::string shard : {"1", "2", "3"})
+    REQUIRE(run(detail::join("calibrate in.onnx --data data --shard ", shard, "/3 -o s", shard)) == 0);
+  REQUIRE(run("merge s3 s1 s2 -o all.json") == 0);
+  CHECK(out == Contains("5 samples"));
+  REQUIRE(run("static in.onnx -o merged.onnx --stats all.json --recipe recipe.json") == 0);
+  CHECK((test::read_file(folder / "merged.onnx") == test::read_file(folder / "direct.onnx")));
+  CHECK(run("tensorrt-tables all.json -o tables") == 0);
+  CHECK(test::read_file(folder / "tables/calibration.cache") == Contains("\nx: "));
+
+  CHECK(run("calibrate in.onnx --data data -o in.onnx") == 1);
+  CHECK(run("static in.onnx --stats all.json -o all.json") == 1);
+  CHECK(err == Contains("would destroy"));
+  CHECK(run("static in.onnx -o x --data data --provider abacus") == 1);
+  CHECK(err == Contains("it has CPU"));
+  CHECK(run("static direct.onnx -o x --stats all.json") == 1);
+  CHECK(err == Contains("another model"));
+  for (const std::string wrong : {"static in.onnx -o x", "static in.onnx -o x --data data --stats all.json",
+                                  "dynamic in.onnx -o x --recipe recipe.json",
+                                  "static in.onnx -o x --data nowhere --format qoperator --weight-type int4",
+                                  "calibrate in.onnx -o x --data data --shard 0/3"}) {
+    CAPTURE(wrong);
+    CHECK(run(wrong) == 2);
+  }
+}

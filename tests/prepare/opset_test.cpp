@@ -82,3 +82,33 @@ TEST_CASE("of two imports of the standard opset, the last counts") {
   test::checked(make_model(R"(<ir_version: 8, opset_import: ["": 9, "": 13]>
     g (float[2, 4, 64] x, float[64, 64] w) => (float[2, 4, 64] y) { h = MatMul(x, w) y = Softmax<axis = 1>(h) })"));
 }
+
+TEST_CASE("conversion to opset 21 changes no result") {
+  const std::vector<std::pair<int, std::string>> cases{
+      {9, "y = Softmax(x)"},
+      {11, "y = LogSoftmax<axis = 2>(x)"},
+      {12, "y = Hardmax<axis = -3>(x)"},
+      {11, "y = Softmax<axis = 3>(x)"},
+      {9, "u = Unsqueeze<axes = [0]>(x) y = Squeeze<axes = [1]>(u)"},
+      {11, "s = ReduceSum<axes = [2]>(x) m = ReduceMean<axes = [-1]>(s) all = ReduceMax(x) y = Add(m, all)"},
+      {11, "l, y = Split<axis = 3, split = [4, 5]>(x)"},
+      {13, "l, y, r = Split<axis = 3>(x)"},
+      {7, "y, mask = Dropout<ratio = 0.3>(x)"},
+      {9, "s = Constant<value = float[4] {1, 1, 2, 3}>() y = Upsample(x, s)"},
+      {11, "e = Constant<value = float[0] {}>() n = Constant<value = int64[4] {1, 2, 9, 4}>() y = Resize(x, e, e, n)"},
+      {11,
+       "r = Constant<value = float[1, 4] {1, 1, 5, 6}>() b = Constant<value = int64[1] {0}>() y = "
+       "RoiAlign<output_height = 2, output_width = 2>(x, r, b)"},
+      {16, "g = Transpose<perm = [0, 2, 3, 1]>(x) y = GridSample<mode = \"bicubic\">(x, g)"},
+      {17, "c = Transpose<perm = [0, 2, 3, 1]>(x) y = DFT(c)"},
+  };
+  for (const auto& each : cases) {
+    CAPTURE(each.second);
+    const auto model = old_model(each.first, each.second);
+    const auto result = test::checked(model, static_recipe(asymmetric<uint16>{}, symmetric<int8>{}));
+    CHECK(detail::opset_of(result) == 21);
+    CHECK(result.ir_version() == 10);
+    const test::feeds inputs = test::random_feeds(model, 0);
+    CHECK(test::sqnr({test::run(model, inputs)[0]}, {test::run(result, inputs)[0]}) > 110);
+  }
+}

@@ -191,6 +191,8 @@ TEST_CASE("large weights and activations do not saturate") {
       "g (float[3, 16, 33] x, float[3, 33, 48] w) => (float[3, 16, 48] y) { y = MatMul(x, w) }",
       "g (float[33, 16] x, float[48, 33] w) => (float[48, 16] y) { y = MatMul(w, x) }",
       "g (float[1, 14, 6, 6] x, float[16, 7, 3, 3] w) => (float[1, 16, 4, 4] y) { y = Conv<group = 2>(x, w) }",
+      "g (float[1, 16, 6, 6] x, float[32, 16, 3, 3] w) => (float[1, 32, 4, 4] y) { y = Conv(x, w) }",
+      "g (float[1, 4, 9, 9] x, float[16, 1, 5, 5] w) => (float[1, 16, 5, 5] y) { y = Conv<group = 4>(x, w) }",
       R"(g (float[2, 4, 33] x, float[1, 64, 33] w, float[1, 64, 16] wr) => (float[2, 1, 4, 16] y) { y = LSTM<hidden_size = 16>(x, w, wr) })",
       contrib +
           "g (float[1, 8, 32] x, float[32, 96] w, float[96] wb) => (float[1, 8, 32] y) { y = "
@@ -207,6 +209,16 @@ TEST_CASE("large weights and activations do not saturate") {
                           dynamic_recipe(asymmetric<uint8>{}, asymmetric<int8>{})}) {
       chosen.integer_conv = true;
       CHECK(test::sqnr(model, test::quantized(model, chosen).model, inputs) > 33);
+    }
+    const statistics gathered = test::calibrated(model, static_recipe(), {test::as_sample(inputs)});
+    for (const recipe& chosen : {static_recipe(), static_recipe<qoperator>(),
+                                 static_recipe(asymmetric<int8>{}, symmetric<int8>{}, per_tensor)}) {
+      CHECK(test::sqnr(model, test::quantized(model, chosen, gathered).model, inputs) > 33);
+    }
+    if (text.find("Conv") != std::string::npos &&
+        std::getenv("ONNXQ_CPU_SATURATES") != nullptr) {  // NOLINT(concurrency-mt-unsafe)
+      const recipe control = static_recipe(asymmetric<uint8>{}, symmetric<int8>{.pair_safe = false});
+      CHECK(test::sqnr(model, test::quantized(model, control, gathered).model, inputs) < 20);
     }
     const bool uses_int8 = text.find("Conv") == std::string::npos && text.find("(w, x)") == std::string::npos;
     if (uses_int8 && std::getenv("ONNXQ_CPU_SATURATES") != nullptr) {  // NOLINT(concurrency-mt-unsafe)

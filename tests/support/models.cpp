@@ -2,7 +2,6 @@
 
 #include <onnx/defs/parser.h>
 
-#include <cstdlib>
 #include <fstream>
 #include <sstream>
 
@@ -86,7 +85,20 @@ std::size_t count_weights(proto::ModelProto model, element_type type) {
   return found;
 }
 
+const proto::NodeProto& producer(const proto::ModelProto& model, const std::string& name) {
+  const auto found = std::ranges::find_if(
+      model.graph().node(), [&](const auto& node) { return std::ranges::count(node.output(), name) > 0; });
+  REQUIRE_MESSAGE((found != model.graph().node().end()), name);
+  return *found;
+}
+
+result quantized(const proto::ModelProto& model, const recipe& recipe, const statistics& gathered) {
+  const quantized_model made = quantize(load(model), recipe, gathered);
+  return {made.to_proto(), made.report};
+}
+
 result quantized(const proto::ModelProto& model, const recipe& recipe) {
+  if (recipe.is_static()) return quantized(model, recipe, calibrated(model, recipe, {}, false));
   const quantized_model made = quantize(load(model), recipe);
   return {made.to_proto(), made.report};
 }
@@ -102,20 +114,9 @@ proto::ModelProto prepared(const proto::ModelProto& model) {
   return detail::fold(detail::normalize(load(model)), [](const proto::NodeProto&) { return true; }).model().to_proto();
 }
 
-scratch_folder::scratch_folder() {
-  std::string name = std::filesystem::temp_directory_path() / "onnxq tést-XXXXXX";
-  REQUIRE((::mkdtemp(name.data()) != nullptr));
-  path_ = name;
-}
-
-scratch_folder::~scratch_folder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
-
 std::vector<std::string> scratch_folder::files() const {
   std::vector<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(path_)) names.push_back(entry.path().filename());
+  for (const auto& entry : std::filesystem::directory_iterator(*this / "")) names.push_back(entry.path().filename());
   std::ranges::sort(names);
   return names;
 }

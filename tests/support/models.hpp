@@ -29,26 +29,26 @@ void edit_weight(proto::ModelProto& model, const std::string& name,
                  const std::function<float(std::size_t, float)>& change);
 
 /// A tensor as ONNX Runtime takes or gives it, with its values as doubles.
-struct array {
+struct numbers {
   onnxq::element_type type;
   shape dims;
   std::vector<double> values;
 };
 
-using feeds = std::map<std::string, array>;
+using feeds = std::map<std::string, numbers>;
 
 /// Gaussian floats, small integers and alternating booleans for all inputs without a default. Open dimensions are 2 +
 /// seed.
 feeds random_feeds(const proto::ModelProto& model, unsigned seed);
 
-std::vector<array> run(const proto::ModelProto& model, const feeds& inputs, bool optimize = true);
-std::vector<array> run_file(const std::filesystem::path& path, const feeds& inputs);
+std::vector<numbers> run(const proto::ModelProto& model, const feeds& inputs, bool optimize = true);
+std::vector<numbers> run_file(const std::filesystem::path& path, const feeds& inputs);
 
 /// The model as ONNX Runtime executes it.
 proto::ModelProto optimized(const proto::ModelProto& model);
 
 /// The lowest signal-to-noise ratio among the outputs, in dB. They must agree in type and shape.
-double sqnr(const std::vector<array>& expected, const std::vector<array>& actual);
+double sqnr(const std::vector<numbers>& expected, const std::vector<numbers>& actual);
 
 /// The same for two models: the lowest over two samples, or on `inputs`, with optimizations on and off.
 /// `actual` must pass ONNX's full check.
@@ -65,7 +65,20 @@ struct result {
   onnxq::report report;
 };
 
+/// A static recipe is calibrated on random samples, unless statistics are given.
 result quantized(const proto::ModelProto& model, const onnxq::recipe& recipe = onnxq::dynamic_recipe());
+result quantized(const proto::ModelProto& model, const onnxq::recipe& recipe, const onnxq::statistics& gathered);
+
+/// `count` random samples, of which the first two are those that `sqnr` runs.
+std::vector<onnxq::sample> random_samples(const proto::ModelProto& model, unsigned count = 4);
+onnxq::sample as_sample(const feeds& inputs);
+
+/// Calibrates with ONNX Runtime, on random samples unless some are given.
+onnxq::statistics calibrated(const proto::ModelProto& model, const onnxq::recipe& recipe,
+                             std::vector<onnxq::sample> samples = {}, bool for_any_recipe = true);
+
+/// The node that gives the tensor `name`, in the main graph.
+const proto::NodeProto& producer(const proto::ModelProto& model, const std::string& name);
 
 /// Quantizes, and checks that the result is valid, within `least_db` of `model`, and has no large float matrix left.
 proto::ModelProto checked(const proto::ModelProto& model, const onnxq::recipe& recipe = onnxq::dynamic_recipe(),
@@ -74,19 +87,13 @@ proto::ModelProto checked(const proto::ModelProto& model, const onnxq::recipe& r
 /// The model after the float-to-float rewrites alone.
 proto::ModelProto prepared(const proto::ModelProto& model);
 
-/// A folder that is removed with all in it.
-class scratch_folder {
+class scratch_folder : onnxq::detail::temporary_folder {
  public:
-  scratch_folder();
-  scratch_folder(const scratch_folder&) = delete;
-  scratch_folder& operator=(const scratch_folder&) = delete;
-  ~scratch_folder();
+  scratch_folder() { std::filesystem::create_directory(*this / ""); }
 
-  std::filesystem::path operator/(const std::filesystem::path& name) const { return path_ / name; }
+  /// Paths have a space and a letter outside ASCII.
+  std::filesystem::path operator/(const std::filesystem::path& name) const { return path() / "a tést" / name; }
   [[nodiscard]] std::vector<std::string> files() const;
-
- private:
-  std::filesystem::path path_;
 };
 
 std::string read_file(const std::filesystem::path& path);

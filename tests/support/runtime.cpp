@@ -1,13 +1,8 @@
 // The part of models.hpp that needs ONNX Runtime.
 #include <onnx/checker.h>
 
-#if __has_include(<onnxruntime_cxx_api.h>)
-#include <onnxruntime_cxx_api.h>
-#else
-#include <core/session/onnxruntime_cxx_api.h>
-#endif
-
 #include <limits>
+#include <onnxq/onnxruntime.hpp>
 
 #include "support/models.hpp"
 
@@ -51,7 +46,7 @@ void visit_values(Ort::Value& value, const Visit& visit) {
   }
 }
 
-Ort::Value to_value(const array& given) {
+Ort::Value to_value(const numbers& given) {
   auto value = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), given.dims.data(), given.dims.size(),
                                         static_cast<ONNXTensorElementDataType>(given.type));
   visit_values(value, [&]<class T>(std::span<T> out) {
@@ -66,17 +61,17 @@ Ort::Value to_value(const array& given) {
   return value;
 }
 
-std::vector<array> run(Ort::Session session, const feeds& inputs) {
+std::vector<numbers> run(Ort::Session session, const feeds& inputs) {
   Ort::IoBinding binding(session);
   std::vector<Ort::Value> values;
   for (const auto& [name, given] : inputs) binding.BindInput(name.c_str(), values.emplace_back(to_value(given)));
   for (const auto& name : session.GetOutputNames())
     binding.BindOutput(name.c_str(), Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault));
   session.Run(Ort::RunOptions(), binding);
-  std::vector<array> outputs;
+  std::vector<numbers> outputs;
   for (Ort::Value& value : binding.GetOutputValues()) {
     const auto info = value.GetTensorTypeAndShapeInfo();
-    array& output = outputs.emplace_back(static_cast<element_type>(info.GetElementType()), info.GetShape());
+    numbers& output = outputs.emplace_back(static_cast<element_type>(info.GetElementType()), info.GetShape());
     visit_values(value, [&](auto numbers) {
       for (const auto number : numbers) output.values.push_back(static_cast<float>(number));
     });
@@ -97,7 +92,7 @@ feeds random_feeds(const proto::ModelProto& model, unsigned seed) {
     if (std::ranges::any_of(model.graph().initializer(),
                             [&](const auto& stored) { return stored.name() == input.name(); }))
       continue;
-    array& given = made[input.name()];
+    numbers& given = made[input.name()];
     given.type = static_cast<element_type>(input.type().tensor_type().elem_type());
     for (const auto& dim : input.type().tensor_type().shape().dim())
       given.dims.push_back(dim.has_dim_value() ? dim.dim_value() : 2 + seed);
@@ -110,11 +105,34 @@ feeds random_feeds(const proto::ModelProto& model, unsigned seed) {
   return made;
 }
 
-std::vector<array> run(const proto::ModelProto& model, const feeds& inputs, bool optimize) {
+std::vector<numbers> run(const proto::ModelProto& model, const feeds& inputs, bool optimize) {
   return run(open(model, options(optimize)), inputs);
 }
 
-std::vector<array> run_file(const std::filesystem::path& path, const feeds& inputs) {
+sample as_sample(const feeds& inputs) {
+  sample made;
+  for (const auto& [name, given] : inputs) {
+    const Ort::Value value = to_value(given);
+    const std::span bytes(static_cast<const std::byte*>(value.GetTensorRawData()),
+                          byte_size(given.type, given.values.size()));
+    made[name] = onnxq::array::of(given.type, given.dims, bytes);
+  }
+  return made;
+}
+
+std::vector<sample> random_samples(const proto::ModelProto& model, unsigned count) {
+  std::vector<sample> samples(count);
+  for (unsigned seed = 0; seed < count; ++seed) samples[seed] = as_sample(random_feeds(model, seed));
+  return samples;
+}
+
+statistics calibrated(const proto::ModelProto& model, const recipe& recipe, std::vector<sample> samples,
+                      bool for_any_recipe) {
+  if (samples.empty()) samples = random_samples(model);
+  return calibrate(load(model), recipe, ort_runner("cpu", 1), samples, {.for_any_recipe = for_any_recipe});
+}
+
+std::vector<numbers> run_file(const std::filesystem::path& path, const feeds& inputs) {
   return run(Ort::Session(environment(), path.c_str(), options(true)), inputs);
 }
 
@@ -126,7 +144,7 @@ proto::ModelProto optimized(const proto::ModelProto& model) {
   return load(folder / "optimized.onnx").to_proto();
 }
 
-double sqnr(const std::vector<array>& expected, const std::vector<array>& actual) {
+double sqnr(const std::vector<numbers>& expected, const std::vector<numbers>& actual) {
   REQUIRE(expected.size() == actual.size());
   double lowest = std::numeric_limits<double>::infinity();
   for (std::size_t output = 0; output < expected.size(); ++output) {
@@ -149,7 +167,7 @@ double sqnr(const proto::ModelProto& expected, const proto::ModelProto& actual, 
   double lowest = std::numeric_limits<double>::infinity();
   for (unsigned seed = 0; seed < (inputs.empty() ? 2U : 1U); ++seed) {
     const feeds sample = inputs.empty() ? random_feeds(expected, seed) : inputs;
-    const std::vector<array> reference = run(expected, sample, false);
+    const std::vector<numbers> reference = run(expected, sample, false);
     for (const bool optimize : {true, false}) lowest = std::min(lowest, sqnr(reference, run(actual, sample, optimize)));
   }
   return lowest;

@@ -9,9 +9,11 @@
 #include <filesystem>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "onnxq/model/file.hpp"
 
@@ -87,7 +89,7 @@ inline void check_version(const json& root, std::uint64_t newest) {
 }
 
 /// Parses JSON as Python writes it, whose bare NaN and Infinity become strings. Bounds the nesting.
-inline json parse(std::string_view source) {
+inline json parse(std::string_view source, bool check_keys) {
   constexpr int deepest = 100;
   std::string strict;
   int depth = 0;
@@ -109,8 +111,16 @@ inline json parse(std::string_view source) {
     strict.append(quote).append(source.substr(0, length)).append(quote);
     source.remove_prefix(length);
   }
+  std::vector<std::set<std::string>> keys;  // of each open object
+  const auto refuse_repeats = [&](int, json::parse_event_t event, const json& parsed) {
+    if (event == json::parse_event_t::object_start) keys.emplace_back();
+    if (event == json::parse_event_t::object_end) keys.pop_back();
+    if (event == json::parse_event_t::key && !keys.back().insert(parsed).second)
+      fail("the key ", in_quotes(parsed.get<std::string>()), " appears twice");
+    return true;
+  };
   try {
-    return json::parse(strict);
+    return check_keys ? json::parse(strict, refuse_repeats) : json::parse(strict);
   } catch (const json::parse_error& problem) {
     if (problem.byte > strict.size()) fail("it is cut short");
     const auto before = std::string_view(strict).substr(0, problem.byte - 1);
@@ -132,14 +142,15 @@ inline std::string read_text(const std::filesystem::path& path) {
   return text;
 }
 
-/// `foreign` is the message for text that is no JSON object.
-inline json parse_object(std::string_view source, std::string_view foreign) {
+/// `foreign` is the message for text that is no JSON object. `check_keys` refuses a repeated key, for files that
+/// people edit; it is slow on long lists.
+inline json parse_object(std::string_view source, std::string_view foreign, bool check_keys = false) {
   if (source.starts_with("\xFF\xFE") || source.starts_with("\xFE\xFF")) fail("it is UTF-16; save it as UTF-8");
   if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);
   const std::size_t start = source.find_first_not_of(" \t\r\n");
   if (start == std::string_view::npos) fail("it is empty");
   if (source[start] != '{') fail(foreign);
-  return parse(source);
+  return parse(source, check_keys);
 }
 
 }  // namespace onnxq::detail::json_file

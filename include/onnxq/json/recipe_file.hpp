@@ -199,7 +199,8 @@ inline recipe load_recipe(const std::filesystem::path& path) {
   const std::string text = detail::json_file::read_text(path);
   return detail::with_context([&] { return "cannot read the recipe " + detail::path_text(path); },
                               [&] {
-                                nlohmann::json root = detail::json_file::parse_object(text, "it is no JSON object");
+                                nlohmann::json root =
+                                    detail::json_file::parse_object(text, "it is no JSON object", true);
                                 detail::json_file::check_version(root, detail::recipe_file::format_version);
                                 root.erase("version");
                                 recipe result;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "onnxq/core/pattern.hpp"
@@ -93,7 +94,9 @@ inline tensor_settings override_for(const recipe& wanted, std::string_view name)
 
 /// Throws if a pattern matches no node.
 inline void check_patterns(const recipe& wanted, const graph& input) {
-  for (const auto* patterns : {&wanted.included, &wanted.excluded, &wanted.forced}) {
+  std::vector<std::string> overridden(wanted.node_overrides.size());
+  std::ranges::transform(wanted.node_overrides, overridden.begin(), &node_override::pattern);
+  for (const auto* patterns : {&wanted.included, &wanted.excluded, &wanted.forced, &std::as_const(overridden)}) {
     for (const std::string& pattern : *patterns) {
       if (std::ranges::none_of(input.nodes(), [&](const graph::node& node) { return selects(pattern, *node.proto); })) {
         fail("the pattern ", in_quotes(pattern), " matches no node's name or operator");

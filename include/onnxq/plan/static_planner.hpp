@@ -104,6 +104,8 @@ class static_planner {
       const bool whole =
           !form.axis || given.weight_granularity.value_or(usual.weight_granularity) == granularity::per_tensor;
       const weight_use& use = planned.uses.emplace_back(given.format.value_or(usual.weights), whole);
+      given.check(known_.origin(node.input(form.weight->slot)), use.format,
+                  whole ? 1 : element_count(form.weight->layout.channels));
       weight_input& weight = planned.how.weights.emplace_back(*form.weight);
       // Only 8-bit kernels exist to make demands.
       if (whole || !is_byte(use.format.type()) || !is_byte(usual.activations.type()))

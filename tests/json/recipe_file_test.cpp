@@ -1,0 +1,67 @@
+#include <onnxq/json/recipe_file.hpp>
+
+#include "support/models.hpp"
+
+using namespace onnxq;
+
+namespace {
+
+recipe from_text(const std::string& text) {
+  const test::scratch_folder folder;
+  test::write_file(folder / "recipe.json", text);
+  return load_recipe(folder / "recipe.json");
+}
+
+struct halving {
+  using type = int8;
+  quant_params operator()(const value_range& range) const { return {range.magnitude() / 64, 0}; }
+};
+
+}  // namespace
+
+TEST_CASE("a recipe of version 1 opens whole, and is written back as it was") {
+  const std::filesystem::path stored = SOURCE_ROOT "/tests/json/recipe_v1.json";
+  const recipe read = load_recipe(stored);
+  CHECK((read.activations.description() == scheme_description{element_type::int16, "asymmetric", false, true, 0.5F}));
+  CHECK(read.weights({-128, 1}) == quant_params{2, 0});
+  CHECK(read.calibration.percentile == 99.9);
+  CHECK(read.excluded.at(0) == "größe");
+  CHECK(read.node_overrides.at(0).float_output);
+  CHECK(read.tensor_overrides.at(0).ranges.at(1) == value_range{0, 0.25F});
+  CHECK(read.tensor_overrides.at(1).params.at(0) == quant_params{0.125F, -3});
+
+  const test::scratch_folder folder;
+  save_recipe(read, folder / "again.json");
+  CHECK(nlohmann::json::parse(test::read_file(folder / "again.json")) ==
+        nlohmann::json::parse(test::read_file(stored)));
+}
+
+TEST_CASE("a recipe as people type it keeps the defaults that it leaves out") {
+  const recipe read =
+      from_text("\xEF\xBB\xBF\r\n{\"version\": 1, \"mode\": \"qoperator\",\r\n\"weights\": \"uint8\"}\r\n");
+  CHECK((read.format == model_format::qoperator));
+  CHECK(read.weights.description().policy == "asymmetric");
+  CHECK((read.weight_granularity == per_channel));
+}
+
+TEST_CASE("a fault in a recipe is named") {
+  const auto with = [](const std::string& rest) { return from_text(R"({"version": 1, "mode": "qdq", )" + rest + "}"); };
+  CHECK_FAILS(with(R"("exlude": [])"), "'exlude' is not one of the keys");
+  CHECK_FAILS(with(R"("exclude": "Conv")"), "\"exclude\": it is not a list");
+  CHECK_FAILS(with(R"("exclude": ["a"], "exclude": ["b"])"), "'exclude' appears twice");
+  CHECK_FAILS(with(R"("weights": {"type": "int7"})"), "\"weights\": \"type\": 'int7' is not one of int8");
+  CHECK_FAILS(with(R"("float_bias": "false")"), "true or false");
+  CHECK_FAILS(with(R"("nodes": [{"weights": "int4"}])"), "\"pattern\" is missing");
+  CHECK_FAILS(with(R"("tensors": [{"pattern": "x", "params": [{"scale": 1, "zero_point": 1e12}]}])"),
+              "a number in range");
+  CHECK_FAILS(with(R"("tensors": [{"pattern": "x", "params": [{"scale": 0}]}])"), "must be positive");
+  CHECK_FAILS(with(R"("weights": "float8_e4m3fn")"), "float8 must be on both sides");
+  CHECK_FAILS(with("\n\n,"), "line 3");
+  CHECK_FAILS(from_text(R"({"version": 2})"), "needs a newer onnxq");
+  CHECK_FAILS(from_text(R"({"mode": "qdq"})"), "\"version\" is missing");
+  CHECK_FAILS(from_text(std::string("\xFF\xFE{\0", 4)), "UTF-16");
+
+  const test::scratch_folder folder;
+  CHECK_FAILS(save_recipe(dynamic_recipe(asymmetric<uint8>{}, halving{}), folder / "own.json"), "a policy of your own");
+  CHECK(folder.files().empty());
+}
