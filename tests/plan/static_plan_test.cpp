@@ -255,3 +255,20 @@ TEST_CASE("a static model stores tied tables once, and other weights in 8 bits")
     CHECK(count(result, "LSTM") == 1);
   });
 }
+
+TEST_CASE("an activation whose range a few outliers set stays float, unless the method clips them") {
+  const auto model =
+      make_model("g (float[4000, 64] x, float[64, 64] w) => (float[4000, 64] y) { [product] y = MatMul(x, w) }");
+  test::feeds inputs = test::random_feeds(model, 0);
+  inputs["x"].values[5] = 300;
+  const statistics gathered = test::calibrated(model, static_recipe(), {test::as_sample(inputs)});
+  const test::result result = quantized(model, static_recipe(), gathered);
+  CHECK(reason_for(result, "product") == doctest::Contains("outliers"));
+  CHECK(test::sqnr(model, result.model) > 40);
+  recipe clipping = static_recipe();
+  clipping.calibration.method = calibration_method::percentile;
+  for (const recipe& chosen :
+       {clipping, static_recipe(asymmetric<uint16>{}), recipe{.format = model_format::qdq, .forced = {"product"}}}) {
+    CHECK(reason_for(quantized(model, chosen, gathered), "product").empty());
+  }
+}

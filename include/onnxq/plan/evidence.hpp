@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -11,6 +12,7 @@
 
 #include "onnxq/calibrate/identity.hpp"
 #include "onnxq/calibrate/statistics.hpp"
+#include "onnxq/model/load.hpp"
 #include "onnxq/plan/safeguards.hpp"
 #include "onnxq/plan/selection.hpp"
 
@@ -32,8 +34,7 @@ class evidence {
     for (node_id id = 0; id < forms.size(); ++id) trace(input.nodes()[id], forms[id]);
   }
 
-  /// Null if nothing was seen of `id`.
-  [[nodiscard]] const tensor_statistics* of(value_id id) const { return found_[id]; }
+  [[nodiscard]] bool has_statistics(value_id id) const { return found_[id] != nullptr; }
 
   /// Why `id` must stay float; empty if it need not. A range or parameters from the recipe settle the matter.
   [[nodiscard]] std::string_view objection(value_id id) const {
@@ -46,6 +47,25 @@ class evidence {
     if (!range) return graph_.values()[id].scope == 0 ? "it has no statistics" : "no sample reached it";
     if (range->has_nan() || range->magnitude() > 1e15F) return "its values are not finite";
     return feeds_softmax_[id] && range->min < -mask_magnitude ? masked : "";
+  }
+
+  /// True if rounding `id` in `format` would add noise of over 0.3% of its power (25 dB), as when a few outliers set
+  /// the range. The noise of a step s is s^2 / 12.
+  [[nodiscard]] bool is_coarse(value_id id, const scheme& format) const {
+    const tensor_statistics* gathered = found_[id];
+    if (gathered == nullptr || gathered->root_mean_square() == 0 || !format.integer_codes()) return false;
+    if (override_for(recipe_, graph_.values()[id].name).matched) return false;
+    const double step = format(range(id, format)).scale;
+    return step * step / 12 > 0.003 * std::pow(gathered->root_mean_square(), 2);
+  }
+
+  /// The range that the recipe's method gives a value with statistics.
+  [[nodiscard]] value_range range(value_id id, const scheme& format) const {
+    value_range result =
+        with_context([&] { return "tensor " + in_quotes(graph_.values()[id].name); },
+                     [&] { return found_[id]->range(recipe_.calibration, std::size_t{1} << bits_of(format.type())); });
+    result.root_mean_square = static_cast<float>(found_[id]->root_mean_square());
+    return result;
   }
 
  private:

@@ -113,6 +113,14 @@ class placement {
 
   [[nodiscard]] bool has_override(value_id id) const { return override_for(recipe_, graph_.values()[id].name).matched; }
 
+  /// Why `each` cannot have `id` as codes; empty if it can.
+  [[nodiscard]] std::string_view flaw_of(value_id id, const placed_node& each) const {
+    if (const auto flaw = seen_.objection(id); !flaw.empty()) return flaw;
+    const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
+    const bool coarse = !is_demanded(recipe_, node) && seen_.is_coarse(id, settings_for(recipe_, node).activations);
+    return coarse ? "outliers would leave its activations too few codes" : "";
+  }
+
   [[nodiscard]] std::string objection_to(const placed_node& each) const {
     const auto& node = graph_.nodes()[each.node];
     const static_form& form = each.form;
@@ -122,13 +130,13 @@ class placement {
     if (!is_quantizable(each.type)) return "the type of its input is unknown";
     for (const int slot : form.inputs) {
       if (known_.is_quantized(node.input(slot))) return "already quantized";
-      if (const auto flaw = seen_.objection(node.input(slot)); !flaw.empty()) return std::string(flaw);
+      if (const auto flaw = flaw_of(node.input(slot), each); !flaw.empty()) return std::string(flaw);
     }
     if (form.fill && std::abs(*form.fill) > mask_magnitude) return "it pads with a huge value";
     for (const int slot : form.outputs) {
       if (form.shares_parameters && has_override(node.output(slot))) return "its output has parameters of its own";
       if (form.shares_parameters || form.unit_output || form.fused_to_float || each.float_output) continue;
-      if (const auto flaw = seen_.objection(ranged_by(each, slot)); !flaw.empty()) return std::string(flaw);
+      if (const auto flaw = flaw_of(ranged_by(each, slot), each); !flaw.empty()) return std::string(flaw);
     }
     return {};
   }
@@ -172,7 +180,7 @@ class placement {
     const bool wanted = any_selects(recipe_.forced, *graph_.nodes()[each.node].proto) || has_override(result) ||
                         would_become_gemm(each) ||
                         std::ranges::all_of(uses, [&](const graph::use& use) { return is_encoded_for(use); });
-    each.float_output = !wanted || !seen_.objection(result).empty();
+    each.float_output = !wanted || !flaw_of(result, each).empty();
     if (each.float_output) each.clamp = none;
   }
 

@@ -86,12 +86,9 @@ class activation_solver {
     if (!given.ranges.empty()) return format(given.ranges.front());
     const std::size_t levels = std::size_t{1} << bits_of(format.type());
     if (roots_[id].unit) return format({0, 1 - (1 / static_cast<float>(levels))});
-    const tensor_statistics* gathered = seen_.of(id);
-    if (gathered == nullptr) return {};  // this plan only tells calibration what to watch
-    value_range range = with_context([&] { return "tensor " + in_quotes(name); },
-                                     [&] { return gathered->range(recipe_.calibration, levels); });
+    if (!seen_.has_statistics(id)) return {};  // this plan only tells calibration what to watch
+    value_range range = seen_.range(id, format);
     range.merge(roots_[id].fills);
-    range.root_mean_square = static_cast<float>(gathered->root_mean_square());
     return format(range);
   }
 
