@@ -1,1 +1,2 @@
-quantize_example = executable('quantize', 'quantize.cpp', dependencies: onnxq_dep)
+executable('quantize', 'quantize.cpp', dependencies: onnxq_dep)
+executable('calibrate', 'calibrate.cpp', dependencies: [onnxq_dep, cli_deps])

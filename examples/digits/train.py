@@ -150,6 +150,7 @@ def main() -> None:
     onnx.save(model, folder / "digits.onnx")
     onnx.save_tensor(numpy_helper.from_array(images[held_out], "image"), folder / "held_out_images.pb")
     onnx.save_tensor(numpy_helper.from_array(labels[held_out], "label"), folder / "held_out_labels.pb")
+    np.savez_compressed(folder / "calibration.npz", image=images[training[:100]])
 
     (logits,) = ReferenceEvaluator(model).run(None, {"image": images[held_out]})
     correct = int((np.argmax(logits, 1) == labels[held_out]).sum())
