@@ -24,6 +24,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 OUTPUT = "out.onnx"
 ONNXQ, LIBRARY, CP, PEER, PEER_DEFAULTS = "onnxq", "onnxq library", "cp", "peer", "peer defaults"
+INFERENCE = "inference alone"
 
 WORKLOADS: dict[str, Callable[[Path], object]] = {
     "bert": models.bert,
@@ -33,7 +34,11 @@ WORKLOADS: dict[str, Callable[[Path], object]] = {
     "small": lambda path: shutil.copyfile(ROOT / "examples/digits/digits.onnx", path),
     "nodes": models.nodes,
     "minilm": minilm.download,
+    "minmax": models.small_encoder,
+    "percentile": models.small_encoder,
 }
+STATIC = ("minmax", "percentile")  # Named after their calibration methods. The other workloads are dynamic.
+MANY_SAMPLES = "onnxq, 320 samples"
 
 # Each target's statement, and the test of its measured value.
 TARGETS: dict[str, tuple[str, Callable[[float], bool]]] = {
@@ -44,6 +49,13 @@ TARGETS: dict[str, tuple[str, Callable[[float], bool]]] = {
     "large copy": ("large: onnxq / cp is at most 2", lambda ratio: ratio <= 2),
     "minilm cosine": ("minilm: mean cosine is at least 0.99", lambda cosine: cosine >= 0.99),
     "minilm latency": ("minilm: latency on the sentences, onnxq / peer, is at most 1", lambda ratio: ratio <= 1),
+    "minmax speed-up": ("minmax: peer / onnxq is at least 3", lambda ratio: ratio >= 3),
+    "percentile speed-up": ("percentile: peer / onnxq is at least 5", lambda ratio: ratio >= 5),
+    **{
+        f"{name} {key}": (f"{name}: peak memory with {count} samples is under 400 MiB", lambda peak: peak < 400)
+        for name in STATIC
+        for key, count in [("memory", 32), ("memory with many samples", 320)]
+    },
 }
 
 
@@ -51,7 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)} (default: all)")
-    add("--runs", type=int, default=9, metavar="N", help="timed runs of onnxq and cp (default: 9)")
+    add("--runs", type=int, default=9, metavar="N", help="timed runs of all but the peer (default: 9)")
     add("--peer-runs", type=int, default=3, metavar="N", help="timed runs of the peer; 0 leaves it out (default: 3)")
     add("--latency-runs", type=int, default=600, metavar="N", help="inferences per MiniLM input (default: 600)")
     add("--keep", type=Path, metavar="DIR", help="keep the generated models in DIR, and reuse those already there")
@@ -90,6 +102,22 @@ def jobs_for(model: Path, args: argparse.Namespace) -> list[Job]:
     ]
 
 
+def static_jobs_for(model: Path, args: argparse.Namespace) -> list[Job]:
+    method, few, many = model.stem, model.with_name("samples-32"), model.with_name("samples-320")
+    onnxq = args.onnxq.absolute()
+    static = [onnxq, "static", model, "-o", OUTPUT, "--effort", "fast", "--quiet", "--calibration", method, "--data"]
+    calibrate = [onnxq, "calibrate", model, "-o", "stats.json", "--quiet", "--data", few]
+    peer = [sys.executable, str(HERE / "peer.py"), str(model), OUTPUT, "--per-channel", "--data", str(few)]
+    return [
+        Job(ONNXQ, [*static, few], args.runs),
+        Job("onnxq --quantize '*'", [*static, few, "--quantize", "*"], args.runs),
+        Job("onnxq calibrate", calibrate, args.runs if method == "percentile" else 0),
+        Job(MANY_SAMPLES, [*static, many], 1, warm_up=False),
+        Job(INFERENCE, [sys.executable, HERE / "infer.py", model, few], args.runs),
+        Job(PEER, [*peer, "--calibration", method], args.peer_runs, warm_up=False),
+    ]
+
+
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     lines = [f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]]
     print(f"\n## {title}\n", *lines, sep="\n", flush=True)
@@ -103,16 +131,20 @@ def print_setting() -> None:
 - {cpu[1] if cpu else platform.machine()}, {os.cpu_count()} logical CPUs, {platform.system()} {platform.release()}
 - ONNX Runtime {onnxruntime.__version__}, onnx {onnx.__version__}, Python {platform.python_version()}
 - The peer is `quantize_dynamic(per_channel=True)`; "peer defaults" is `quantize_dynamic()`.
+- For minmax and percentile it is `quantize_static` with uint8 activations, per channel, as QDQ, on 32 samples.
+- "inference alone" runs those samples in ONNX Runtime, and includes starting Python and loading the model.
 - Times are medians of whole processes that take turns, with a warm page cache and no earlier output to replace.
 - cp is no yardstick on a file system that clones files, such as Btrfs, XFS or APFS.""")
 
 
-def report_timings(name: str, timings: dict[str, Timing]) -> dict[str, float]:
+def report_timings(name: str, model: Path, timings: dict[str, Timing]) -> dict[str, float]:
     """Prints one workload's table, and returns the values that targets refer to."""
-    ours, copy = timings[ONNXQ], timings[CP]
+    limit = INFERENCE if name in STATIC else CP
+    ours, least = timings[ONNXQ], timings[limit]
+    size = sum(file.stat().st_size for file in model.parent.glob(f"{model.name}*"))
     print_table(
-        f"{name}: {copy.output_bytes / 1e6:,.1f} MB",
-        ["Program", "Runs", "Median (s)", "Range (s)", "Time / onnxq", "Time / cp", "Peak (MiB)", "Output (MB)"],
+        f"{name}: {size / 1e6:,.1f} MB",
+        ["Program", "Runs", "Median (s)", "Range (s)", "Time / onnxq", f"Time / {limit}", "Peak (MiB)", "Output (MB)"],
         (
             [
                 program,
@@ -120,14 +152,16 @@ def report_timings(name: str, timings: dict[str, Timing]) -> dict[str, float]:
                 f"{timing.seconds:.4f}",
                 f"{min(timing.samples):.4f} to {max(timing.samples):.4f}",
                 f"{timing.seconds / ours.seconds:.2f}",
-                f"{timing.seconds / copy.seconds:.2f}",
+                f"{timing.seconds / least.seconds:.2f}",
                 f"{timing.peak_bytes / 2**20:,.1f}",
                 f"{timing.output_bytes / 1e6:,.2f}",
             ]
             for program, timing in timings.items()
         ),
     )
-    measured = {f"{name} memory": ours.peak_bytes / 2**20, f"{name} copy": ours.seconds / copy.seconds}
+    measured = {f"{name} memory": ours.peak_bytes / 2**20, f"{name} copy": ours.seconds / least.seconds}
+    if MANY_SAMPLES in timings:
+        measured[f"{name} memory with many samples"] = timings[MANY_SAMPLES].peak_bytes / 2**20
     if PEER in timings:
         measured[f"{name} speed-up"] = timings[PEER].seconds / ours.seconds
     return measured
@@ -188,8 +222,9 @@ def main() -> int:
         with tempfile.TemporaryDirectory(prefix="onnxq-bench-", dir=args.keep) as temporary:
             scratch = Path(temporary).resolve()
             model = obtain(name, args.keep.resolve() if args.keep else scratch, scratch)
-            timings = race(jobs_for(model, args), scratch, keep=scratch if name == "minilm" else None)
-            measured |= report_timings(name, timings)
+            jobs = static_jobs_for(model, args) if name in STATIC else jobs_for(model, args)
+            timings = race(jobs, scratch, keep=scratch if name == "minilm" else None)
+            measured |= report_timings(name, model, timings)
             if name == "minilm":
                 measured |= report_minilm(model, scratch, args.latency_runs)
     return 0 if report_targets(measured) else 1

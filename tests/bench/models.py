@@ -84,8 +84,8 @@ def gelu(b: Builder, x: str) -> str:
     return b.node("Mul", b.node("Mul", x, gate), b.scalar(0.5))
 
 
-def encoder(b: Builder, hidden: int) -> None:
-    """BERT's 12 layers and vocabulary, for up to 128 tokens."""
+def encoder(b: Builder, hidden: int, layers: int = 12) -> None:
+    """BERT's layers and vocabulary, for up to 128 tokens."""
     ids, attended, types = (
         b.input(name, TensorProto.INT64, ["batch", "tokens"])
         for name in ("input_ids", "attention_mask", "token_type_ids")
@@ -96,7 +96,7 @@ def encoder(b: Builder, hidden: int) -> None:
     x = b.layer_norm(b.node("Add", x, b.node("Gather", b.weight(128, hidden), positions)), hidden)
     mask = b.node("Cast", b.node("Unsqueeze", attended, b.integers(1, 2)), to=TensorProto.FLOAT)
     mask = b.node("Mul", b.node("Sub", b.scalar(1), mask), b.scalar(-10000))
-    for _ in range(12):
+    for _ in range(layers):
         x = b.layer_norm(b.node("Add", attention(b, x, mask, hidden), x), hidden)
         y = b.linear(gelu(b, b.linear(x, hidden, 4 * hidden)), 4 * hidden, hidden)
         x = b.layer_norm(b.node("Add", y, x), hidden)
@@ -111,6 +111,15 @@ def bert(path: Path) -> None:
 def large(path: Path) -> None:
     """A wider BERT: 2.7 GB, external."""
     encoder(Builder(path, external=True), hidden=2048)
+
+
+def small_encoder(path: Path) -> None:
+    """MiniLM's shape: 89 MB. Beside it go folders of 32 and of 320 samples, each of 128 tokens."""
+    encoder(Builder(path), hidden=384, layers=6)
+    for count in (32, 320):
+        (folder := path.with_name(f"samples-{count}")).mkdir()
+        for index, ids in enumerate(np.random.default_rng(0).integers(30522, size=(count, 1, 128))):
+            np.savez(folder / f"{index:03}", input_ids=ids, attention_mask=np.ones_like(ids), token_type_ids=0 * ids)
 
 
 def gemm(path: Path) -> None:
