@@ -1,0 +1,84 @@
+// Reads samples from NumPy files, ONNX test data and images. Opt-in: it needs miniz, libpng and TurboJPEG 3.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <limits>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "onnxq/calibrate/sample.hpp"
+#include "onnxq/model/load.hpp"
+#include "onnxq/samples/array_samples.hpp"
+#include "onnxq/samples/image_samples.hpp"
+#include "onnxq/samples/listing.hpp"
+#include "onnxq/samples/options.hpp"
+
+namespace onnxq {
+namespace detail {
+
+template <class Samples>
+sample_set share_samples(const std::shared_ptr<Samples>& samples, std::size_t wanted) {
+  const std::size_t count = std::min(samples->count(), wanted);
+  const auto checked = [count](std::size_t index) {
+    if (index >= count) fail("there is no sample ", index, " among ", count);
+    return index;
+  };
+  return {count, [samples, checked](std::size_t index) { return samples->get(checked(index)); },
+          [samples, checked](std::size_t index) { return samples->name(checked(index)); }};
+}
+
+/// Two kinds side by side may be the same data twice, or data and its labels.
+inline void check_one_kind(const sample_files& files, const std::filesystem::path& path) {
+  path_list examples;
+  for (const path_list* kind : {&files.arrays, &files.tensors, &files.images}) {
+    if (!kind->empty()) examples.push_back(kind->front());
+  }
+  if (examples.empty()) {
+    fail("found no samples in ", path_text(path), ": looked for .npz, .npy, input_N.pb, .jpg, .jpeg and .png files");
+  }
+  if (examples.size() > 1) {
+    fail(path_text(path), " holds samples of different kinds, such as ", path_text(examples[0]), " and ",
+         path_text(examples[1]), "; name a file, or a folder with one kind");
+  }
+}
+
+}  // namespace detail
+
+/// The samples in a file, or in a folder and its subfolders, with the input names, types and shapes of `for_model`.
+/// Array headers and options are checked now. Values are read by `get`, which throws if they are damaged.
+/// The result does not refer to `for_model`, and any thread may use it.
+inline sample_set read_samples(const model& for_model, const std::filesystem::path& path,
+                               const sample_options& options = {}) {
+  using namespace detail;
+  declared_inputs inputs = with_context([&] { return "cannot read samples for " + for_model.origin; },
+                                        [&] { return inputs_of(for_model.skeleton.graph()); });
+  const declared_input* image_input = image_input_of(inputs);
+  sample_files files(path);
+  // Beside arrays, a picture that the model could not take is a stray file.
+  if (image_input == nullptr && !(files.arrays.empty() && files.tensors.empty())) files.images.clear();
+  check_one_kind(files, path);
+  const std::size_t wanted = options.limit == 0 ? std::numeric_limits<std::size_t>::max() : options.limit;
+
+  if (!files.images.empty()) {
+    if (image_input == nullptr) {
+      std::string needs;
+      for (const declared_input* input : required_inputs(inputs))
+        needs += join(needs.empty() ? "" : ", and ", input->text());
+      fail("images such as ", path_text(files.images[0]), " feed one float or uint8 input of rank 3 or 4, but ",
+           for_model.origin, " needs ", needs.empty() ? "none" : needs);
+    }
+    return share_samples(std::make_shared<image_samples>(std::move(files.images), *image_input, options.images),
+                         wanted);
+  }
+  if (options.images != image_options())
+    fail("image options were given, but the samples in ", path_text(path), " are not images");
+  const auto arrays =
+      std::make_shared<array_samples>(files.arrays.empty() ? files.tensors : files.arrays, std::move(inputs), wanted);
+  if (arrays->count() == 0) fail("found no samples in ", path_text(path), ": its arrays are stacks of none");
+  return share_samples(arrays, wanted);
+}
+
+}  // namespace onnxq

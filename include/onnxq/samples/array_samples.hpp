@@ -1,0 +1,99 @@
+// The samples of many array files as one sequence, with one group of files open at a time.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <iterator>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "onnxq/samples/array_group.hpp"
+
+namespace onnxq::detail {
+
+/// A folder's .pb files belong together, and so do its .npy files if one is named after an input. Others stand alone.
+inline std::vector<path_list> group_files(const path_list& files, const declared_inputs& inputs) {
+  const auto asks_for_group = [&](const std::filesystem::path& file) {
+    const file_kind kind = kind_of(file);
+    return kind == file_kind::tensor || (kind == file_kind::npy && find_input(inputs, file.stem().string()) != nullptr);
+  };
+  std::vector<path_list> groups;
+  for (auto first = files.begin(); first != files.end();) {
+    const std::filesystem::path folder = first->parent_path();
+    const auto last = std::find_if(first, files.end(), [&](const auto& file) { return file.parent_path() != folder; });
+    const bool grouped = std::any_of(first, last, asks_for_group);
+    path_list together;
+    for (; first != last; ++first) {
+      (grouped && kind_of(*first) != file_kind::npz ? together : groups.emplace_back()).push_back(*first);
+    }
+    if (grouped) groups.push_back(std::move(together));
+  }
+  return groups;
+}
+
+class array_samples {
+ public:
+  /// Checks the headers of as many files as `wanted` samples need.
+  array_samples(const path_list& files, declared_inputs inputs, std::size_t wanted)
+      : inputs_(std::move(inputs)), groups_(group_files(files, inputs_)) {
+    for (std::size_t group = 0; group < groups_.size() && count() < wanted; ++group) {
+      starts_.push_back(count() + in_group(group, [&] { return array_group(groups_[group], inputs_).count(); }));
+    }
+    groups_.resize(starts_.size() - 1);
+  }
+
+  [[nodiscard]] std::size_t count() const { return starts_.back(); }
+
+  [[nodiscard]] std::string name(std::size_t index) const {
+    const std::size_t group = group_of(index);
+    return size_of(group) == 1 ? group_name(group) : join("sample ", index - starts_[group], " of ", group_name(group));
+  }
+
+  sample get(std::size_t index) {
+    const std::scoped_lock lock(mutex_);
+    const std::size_t group = group_of(index);
+    const auto read = [&] {
+      if (!open_ || open_index_ != group) {
+        open_.reset();
+        auto opened = std::make_unique<array_group>(groups_[group], inputs_);
+        if (opened->count() != size_of(group)) fail("it changed after its samples were counted");
+        open_ = std::move(opened);
+        open_index_ = group;
+      }
+      return open_->get(index - starts_[group]);
+    };
+    return with_context([&] { return "cannot read " + name(index); }, read);
+  }
+
+ private:
+  template <class Work>
+  [[nodiscard]] std::size_t in_group(std::size_t group, const Work& work) const {
+    return with_context([&] { return "cannot read " + group_name(group); }, work);
+  }
+
+  [[nodiscard]] std::size_t group_of(std::size_t index) const {
+    return static_cast<std::size_t>(std::ranges::upper_bound(starts_, index) - starts_.begin()) - 1;
+  }
+
+  [[nodiscard]] std::size_t size_of(std::size_t group) const { return starts_[group + 1] - starts_[group]; }
+
+  [[nodiscard]] std::string group_name(std::size_t group) const {
+    const path_list& files = groups_[group];
+    return path_text(files.size() == 1 ? files[0] : files[0].parent_path());
+  }
+
+  declared_inputs inputs_;
+  std::vector<path_list> groups_;
+  /// The index of each group's first sample, and then the total.
+  std::vector<std::size_t> starts_{0};
+  std::mutex mutex_;
+  std::unique_ptr<array_group> open_;
+  std::size_t open_index_ = 0;
+};
+
+}  // namespace onnxq::detail
