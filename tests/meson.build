@@ -1,6 +1,6 @@
 doctest = dependency('doctest', required: want_tests, include_type: 'system', disabler: true)
-# Only to find the test data in the ONNX package.
-python = import('python').find_installation('python3', modules: ['onnx'], required: want_tests)
+# For the test data in the ONNX package, and for the quantizer that the parity test compares with.
+python = import('python').find_installation('python3', modules: ['onnx', 'onnxruntime.quantization'], required: want_tests)
 if not python.found()
   subdir_done()
 endif
@@ -46,6 +46,7 @@ model_tests = executable(
   'rules/recurrent_test.cpp',
   'rules/static_rules_test.cpp',
   'rules/transformer_test.cpp',
+  'samples/samples_test.cpp',
   'support/models.cpp',
   'support/runtime.cpp',
   cpp_args: [
@@ -62,6 +63,8 @@ header_tests = executable(
   'headers/single_header_test.cpp',
   'headers/user_kernel.cpp',
   include_directories: '../single_include',
-  dependencies: [common, kernel_deps, model_deps],
+  dependencies: [common, kernel_deps, model_deps, cli_deps],
 )
 test('single header', header_tests, suite: 'headers')
+
+test('parity', python, args: [files('parity/parity.py'), command], suite: 'parity', timeout: 300)

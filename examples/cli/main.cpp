@@ -9,6 +9,7 @@
 #include <onnxq/json/statistics_file.hpp>
 #include <onnxq/json/tensorrt_tables.hpp>
 #include <onnxq/onnxq.hpp>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,15 +22,26 @@ namespace {
 constexpr int failure = 1;
 constexpr int wrong_usage = 2;
 
-/// Throws if writing `output` would replace the model or one of `others`.
-void check_output(const std::string& output, const onnxq::model& source, std::initializer_list<std::string> others) {
-  source.check_not_an_input(output);
-  for (const std::string& other : others) {
-    std::error_code absent;
-    if (std::filesystem::equivalent(output, other, absent)) {
-      throw onnxq::error("writing '" + onnxq::printable(output) +
-                         "' would destroy an input; choose another output name");
+/// Throws if writing one of `outputs` would replace the model, one of `inputs`, a sample in a folder among them, or
+/// another output. Empty names are passed over.
+void check_outputs(const std::vector<std::string>& outputs, const onnxq::model& source,
+                   std::vector<std::string> inputs) {
+  namespace fs = std::filesystem;
+  for (const std::string& output : outputs) {
+    if (output.empty()) continue;
+    source.check_not_an_input(output);
+    const fs::path written = fs::weakly_canonical(fs::absolute(output));
+    const bool may_be_sample =
+        fs::exists(written) && !onnxq::matches("*.onnx*", output) && written.extension() != ".json";
+    for (const std::string& input : inputs) {
+      const fs::path read = input.empty() ? fs::path() : fs::weakly_canonical(fs::absolute(input));
+      if (written == read ||
+          (may_be_sample && !input.empty() && std::ranges::mismatch(read, written).in1 == read.end())) {
+        throw onnxq::error("writing '" + onnxq::printable(output) +
+                           "' would destroy another file of this run; choose another name");
+      }
     }
+    inputs.push_back(output);
   }
 }
 
@@ -68,8 +80,9 @@ class quantize_command {
     const onnxq::recipe chosen = recipe_.make();
     if (chosen.is_static() && stats_.empty() && data_.path.empty()) throw CLI::RequiredError("--data or --stats");
     onnxq::model source = onnxq::load(model_);
-    if (!dry_run_) check_output(output_, source, {stats_, recipe_.file, data_.path});
-    if (!saved_recipe_.empty()) check_output(saved_recipe_, source, {stats_, data_.path});
+    if (!dry_run_)
+      check_outputs({output_, output_ + ".data"}, source, {stats_, recipe_.file, data_.path, saved_recipe_});
+    check_outputs({saved_recipe_}, source, {stats_, data_.path});
 
     const onnxq::quantized_model result = quantize(std::move(source), chosen);
     onnxq::saved_files saved;
@@ -136,7 +149,7 @@ class calibrate_command {
     command.add_flag("-q,--quiet", quiet_, "Print no progress and no summary");
     command.callback([this] {
       const onnxq::model source = onnxq::load(model_);
-      check_output(output_, source, {data_.path});
+      check_outputs({output_}, source, {data_.path});
       save_and_tell(data_.calibrate(source, onnxq::static_recipe(), true, threads_, quiet_), output_, quiet_);
     });
   }
@@ -155,8 +168,11 @@ class merge_command {
     command.add_option("-o,--output", output_, "Where to write their sum")->type_name("STATS")->required();
     command.callback([this] {
       onnxq::statistics all;
+      std::set<std::filesystem::path> merged;
       for (const std::string& input : inputs_) {
         const onnxq::statistics part = onnxq::load_statistics(input);
+        if (!merged.insert(std::filesystem::canonical(input)).second)
+          throw CLI::ValidationError("'" + onnxq::printable(input) + "' is given twice");
         try {
           all.merge(part);
         } catch (const onnxq::error& cause) {

@@ -3,6 +3,7 @@
     digits.onnx          "image" [batch, 1, 8, 8], float in 0..1 -> "logits" [batch, 10]
     held_out_images.pb   TensorProto, float32 [200, 1, 8, 8]
     held_out_labels.pb   TensorProto, int64 [200]
+    calibration.npz      "image", float32 [100, 1, 8, 8], from the training samples
 
 The data is "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak, from the UCI Machine
 Learning Repository, as bundled with scikit-learn. The script needs scikit-learn, which is not in the

@@ -33,8 +33,7 @@ namespace detail {
 inline graph prepare(model source, const recipe& wanted) {
   graph prepared = normalize(std::move(source));
   check_patterns(wanted, prepared);
-  // Statistics must serve every static recipe, so for those the graph must not depend on it.
-  if (wanted.is_static()) return split_gemms(fold(std::move(prepared), [](const proto::NodeProto&) { return true; }));
+  if (wanted.is_static()) return prepare_static(std::move(prepared));
   return fold(std::move(prepared), [&](const proto::NodeProto& node) {
     // A node that folds into an included one need not be included itself.
     return rule_for(node).dynamic != nullptr ? reason_to_pass_over(wanted, node).empty()

@@ -139,6 +139,7 @@ template <class... Parts>
 #include <concepts>
 #include <cstdint>
 #include <limits>
+#include <string_view>
 
 // ---- onnxq/math/quant_types.hpp
 // The types that values are quantized to, as tags for templates.
@@ -461,6 +462,8 @@ struct value_range {
   float max = -std::numeric_limits<float>::infinity();
   /// max |w[2k] + w[2k+1]| along the reduction axis for the weights of an integer product; otherwise 0.
   float pair_sum = 0;
+  /// Static quantization to float8 measures it; otherwise 0.
+  float root_mean_square = 0;
 
   void merge(const value_range& other) {
     min = std::min(min, other.min);
@@ -494,7 +497,7 @@ inline interval widened(const value_range& range, float minimum) {
   const double low = std::min(range.min, 0.0F);
   const double high = std::max(range.max, 0.0F);
   if (!std::isfinite(high - low)) fail("a range that holds NaN or infinity has no scale");
-  return {low, std::max(high, low + minimum)};
+  return {low, std::max<double>(high, static_cast<float>(low + minimum))};
 }
 
 /// A step too small for a normal float means that every value is as good as zero, and any scale serves.
@@ -519,6 +522,7 @@ constexpr code_range reduced_codes() {
 template <integer_type Q>
 struct symmetric {
   using type = Q;
+  static constexpr std::string_view name = "symmetric";
 
   bool reduced_range = false;
   bool pair_safe = true;
@@ -549,6 +553,7 @@ template <integer_type Q>
 struct asymmetric {
   static_assert(Q::bits < 32, "onnxq: int32 has no zero point; use symmetric<int32>");
   using type = Q;
+  static constexpr std::string_view name = "asymmetric";
 
   bool reduced_range = false;
   bool pair_safe = true;
@@ -560,7 +565,9 @@ struct asymmetric {
     const bool paired = std::same_as<Q, int8> && pair_safe && !reduced_range && range.pair_sum > 0;
     const code_range used = paired ? code_range{-63, 63} : codes();
     const auto [low, high] = detail::widened(range, minimum_range);
-    const double scale = (high - low) / detail::steps_in(used);
+    // The width is rounded to float32, as ONNX Runtime's quantizer does, wherever it fits.
+    const double width = high - low > std::numeric_limits<float>::max() ? high - low : static_cast<float>(high - low);
+    const double scale = width / detail::steps_in(used);
     if (detail::is_degenerate(scale)) return {};
     return {static_cast<float>(scale), static_cast<std::int32_t>(std::nearbyint(used.lowest - (low / scale)))};
   }
@@ -570,6 +577,7 @@ struct asymmetric {
 template <float8_type Q>
 struct float8 {
   using type = Q;
+  static constexpr std::string_view name = "maximum";
 
   float minimum_range = 0;
 
@@ -578,6 +586,26 @@ struct float8 {
   quant_params operator()(const value_range& range) const {
     static const double largest = Q::format.value_of(Q::format.largest);
     return {detail::as_scale(detail::widened(range, minimum_range).magnitude() / largest), 0};
+  }
+};
+
+/// scale = the deviation of the values / that of the format's own finite values, so E4M3FN saturates at 4.5 deviations.
+/// Both are taken about zero, so that a large mean counts too. If it was not measured, this is `float8`.
+template <float8_type Q>
+struct float8_deviation {
+  using type = Q;
+  static constexpr std::string_view name = "deviation";
+
+  [[nodiscard]] constexpr std::int32_t zero_point() const { return 0; }
+
+  quant_params operator()(const value_range& range) const {
+    static const double spread = [] {
+      double squares = 0;
+      for (std::uint32_t code = 0; code <= Q::format.largest; ++code) squares += std::pow(Q::format.value_of(code), 2);
+      return std::sqrt(squares / (Q::format.largest + 1));
+    }();
+    return range.root_mean_square > 0 ? quant_params{detail::as_scale(range.root_mean_square / spread), 0}
+                                      : float8<Q>{}(range);
   }
 };
 
@@ -778,7 +806,136 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
-struct kernels {
+// ---- onnxq/kernels/observe.inc
+// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+
+struct observing_kernels {
+  /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
+  ///
+  /// Value i joins partial sum i % 16 whatever the vector width, and the square of a float is exact in double, so
+  /// every target gives the same bits. If a value is not finite, neither is `sum_of_squares`, and the rest means
+  /// nothing.
+  static value_range measure_moments(const float* values, std::size_t count, double& sum, double& sum_of_squares) {
+    constexpr std::size_t ways = 16;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    constexpr std::size_t wide_lanes = hn::MaxLanes(wide);
+    // NOLINTBEGIN(*-avoid-c-arrays): std::array's members lack the target's instructions
+    hn::Vec<decltype(wide)> sums[ways / wide_lanes];
+    hn::Vec<decltype(wide)> squares[ways / wide_lanes];
+    // NOLINTEND(*-avoid-c-arrays)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) sums[part] = squares[part] = hn::Zero(wide);
+    f32_vec min = floats(value_range{}.min);
+    f32_vec max = floats(value_range{}.max);
+    std::size_t at = 0;
+    for (; at + ways <= count; at += ways) {
+      f32_vec low = load(values + at);
+      f32_vec high = low;
+      HWY_UNROLL(16)
+      for (std::size_t part = 1; part < ways / lanes; ++part) {
+        low = hn::Min(low, load(values + at + (part * lanes)));
+        high = hn::Max(high, load(values + at + (part * lanes)));
+      }
+      min = hn::Min(min, low);
+      max = hn::Max(max, high);
+      HWY_UNROLL(16)
+      for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+        const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at + (part * wide_lanes)));
+        sums[part] = hn::Add(sums[part], value);
+        squares[part] = hn::MulAdd(value, value, squares[part]);
+      }
+    }
+
+    std::array<double, ways> partial_sums;
+    std::array<double, ways> partial_squares;
+    HWY_UNROLL(16)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+      hn::StoreU(sums[part], wide, &partial_sums[part * wide_lanes]);
+      hn::StoreU(squares[part], wide, &partial_squares[part * wide_lanes]);
+    }
+    value_range range{hn::ReduceMin(f32_tag{}, min), hn::ReduceMax(f32_tag{}, max)};
+    for (std::size_t way = 0; way < ways; ++way) {
+      sum += partial_sums[way];
+      sum_of_squares += partial_squares[way];
+    }
+    for (; at < count; ++at) {
+      range.merge({values[at], values[at]});
+      sum += values[at];
+      sum_of_squares += static_cast<double>(values[at]) * values[at];
+    }
+    return range;
+  }
+
+  /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
+  template <std::size_t Side>
+  static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    while (count >= least_for_tables) {
+      const std::size_t part = std::min(count, most_for_tables) / batch * batch;
+      count_in_tables<Side>(values, part, factor, counts);
+      values += part;
+      count -= part;
+    }
+    std::array<float, batch> padded{};
+    std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      const std::size_t part = std::min(batch, count - at);
+      if (part < batch) std::copy_n(values + at, part, padded.data());
+      find_slots(part < batch ? padded.data() : values + at, factor, ints(Side), slots.data());
+      for (std::size_t next = 0; next < part; ++next) ++counts[slots[next]];
+    }
+  }
+
+ private:
+  static constexpr std::size_t batch = 64;
+  static constexpr std::size_t tables = 4;
+  static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
+  static constexpr std::size_t most_for_tables = tables * 65535;
+
+  static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
+    HWY_UNROLL(4)
+    for (std::size_t at = 0; at < batch; at += lanes) {
+      const f32_vec value = load(values + at);
+      const i32_vec whole = hn::Add(hn::ConvertInRangeTo(i32_tag{}, hn::Mul(value, floats(factor))), middle);
+      const i32_vec positive = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Gt(value, floats(0))));
+      const i32_vec negative = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Lt(value, floats(0))));
+      const i32_vec slot = hn::Add(hn::Sub(whole, positive), negative);  // true is -1
+      hn::StoreU(hn::BitCast(u32_tag{}, slot), u32_tag{}, slots + at);
+    }
+  }
+
+  /// An increment waits for the one before it to the same counter, and activations are full of equal neighbours.
+  /// So neighbours count in different tables, whose 16-bit counters keep them all in the first-level cache.
+  template <std::size_t Side>
+  static void count_in_tables(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    static_assert(Side % lanes == 0);
+    constexpr std::size_t last = 2 * Side;
+    constexpr std::size_t table_size = last + 32;  // whole cache lines, and no multiple of a page
+    alignas(64) std::array<std::uint16_t, tables * table_size> counters{};
+    alignas(64) std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      find_slots(values + at, factor, ints(Side), slots.data());
+      HWY_UNROLL(4)
+      for (std::size_t next = 0; next < batch; next += tables) {
+        HWY_UNROLL(8)
+        for (std::size_t table = 0; table < tables; ++table) ++counters[(table * table_size) + slots[next + table]];
+      }
+    }
+    const hn::ScalableTag<std::uint64_t> wide;
+    const hn::Rebind<std::uint32_t, decltype(wide)> half;
+    const hn::Rebind<std::uint16_t, decltype(wide)> quarter;
+    for (std::size_t slot = 0; slot < last; slot += hn::Lanes(wide)) {
+      auto sum = hn::Zero(half);
+      HWY_UNROLL(4)
+      for (std::size_t table = 0; table < tables; ++table) {
+        sum = hn::Add(sum, hn::PromoteTo(half, hn::LoadU(quarter, &counters[(table * table_size) + slot])));
+      }
+      hn::StoreU(hn::Add(hn::LoadU(wide, counts + slot), hn::PromoteTo(wide, sum)), wide, counts + slot);
+    }
+    for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
+  }
+};
+
+struct kernels : observing_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -1158,7 +1315,136 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
-struct kernels {
+// ---- onnxq/kernels/observe.inc
+// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+
+struct observing_kernels {
+  /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
+  ///
+  /// Value i joins partial sum i % 16 whatever the vector width, and the square of a float is exact in double, so
+  /// every target gives the same bits. If a value is not finite, neither is `sum_of_squares`, and the rest means
+  /// nothing.
+  static value_range measure_moments(const float* values, std::size_t count, double& sum, double& sum_of_squares) {
+    constexpr std::size_t ways = 16;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    constexpr std::size_t wide_lanes = hn::MaxLanes(wide);
+    // NOLINTBEGIN(*-avoid-c-arrays): std::array's members lack the target's instructions
+    hn::Vec<decltype(wide)> sums[ways / wide_lanes];
+    hn::Vec<decltype(wide)> squares[ways / wide_lanes];
+    // NOLINTEND(*-avoid-c-arrays)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) sums[part] = squares[part] = hn::Zero(wide);
+    f32_vec min = floats(value_range{}.min);
+    f32_vec max = floats(value_range{}.max);
+    std::size_t at = 0;
+    for (; at + ways <= count; at += ways) {
+      f32_vec low = load(values + at);
+      f32_vec high = low;
+      HWY_UNROLL(16)
+      for (std::size_t part = 1; part < ways / lanes; ++part) {
+        low = hn::Min(low, load(values + at + (part * lanes)));
+        high = hn::Max(high, load(values + at + (part * lanes)));
+      }
+      min = hn::Min(min, low);
+      max = hn::Max(max, high);
+      HWY_UNROLL(16)
+      for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+        const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at + (part * wide_lanes)));
+        sums[part] = hn::Add(sums[part], value);
+        squares[part] = hn::MulAdd(value, value, squares[part]);
+      }
+    }
+
+    std::array<double, ways> partial_sums;
+    std::array<double, ways> partial_squares;
+    HWY_UNROLL(16)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+      hn::StoreU(sums[part], wide, &partial_sums[part * wide_lanes]);
+      hn::StoreU(squares[part], wide, &partial_squares[part * wide_lanes]);
+    }
+    value_range range{hn::ReduceMin(f32_tag{}, min), hn::ReduceMax(f32_tag{}, max)};
+    for (std::size_t way = 0; way < ways; ++way) {
+      sum += partial_sums[way];
+      sum_of_squares += partial_squares[way];
+    }
+    for (; at < count; ++at) {
+      range.merge({values[at], values[at]});
+      sum += values[at];
+      sum_of_squares += static_cast<double>(values[at]) * values[at];
+    }
+    return range;
+  }
+
+  /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
+  template <std::size_t Side>
+  static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    while (count >= least_for_tables) {
+      const std::size_t part = std::min(count, most_for_tables) / batch * batch;
+      count_in_tables<Side>(values, part, factor, counts);
+      values += part;
+      count -= part;
+    }
+    std::array<float, batch> padded{};
+    std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      const std::size_t part = std::min(batch, count - at);
+      if (part < batch) std::copy_n(values + at, part, padded.data());
+      find_slots(part < batch ? padded.data() : values + at, factor, ints(Side), slots.data());
+      for (std::size_t next = 0; next < part; ++next) ++counts[slots[next]];
+    }
+  }
+
+ private:
+  static constexpr std::size_t batch = 64;
+  static constexpr std::size_t tables = 4;
+  static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
+  static constexpr std::size_t most_for_tables = tables * 65535;
+
+  static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
+    HWY_UNROLL(4)
+    for (std::size_t at = 0; at < batch; at += lanes) {
+      const f32_vec value = load(values + at);
+      const i32_vec whole = hn::Add(hn::ConvertInRangeTo(i32_tag{}, hn::Mul(value, floats(factor))), middle);
+      const i32_vec positive = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Gt(value, floats(0))));
+      const i32_vec negative = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Lt(value, floats(0))));
+      const i32_vec slot = hn::Add(hn::Sub(whole, positive), negative);  // true is -1
+      hn::StoreU(hn::BitCast(u32_tag{}, slot), u32_tag{}, slots + at);
+    }
+  }
+
+  /// An increment waits for the one before it to the same counter, and activations are full of equal neighbours.
+  /// So neighbours count in different tables, whose 16-bit counters keep them all in the first-level cache.
+  template <std::size_t Side>
+  static void count_in_tables(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    static_assert(Side % lanes == 0);
+    constexpr std::size_t last = 2 * Side;
+    constexpr std::size_t table_size = last + 32;  // whole cache lines, and no multiple of a page
+    alignas(64) std::array<std::uint16_t, tables * table_size> counters{};
+    alignas(64) std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      find_slots(values + at, factor, ints(Side), slots.data());
+      HWY_UNROLL(4)
+      for (std::size_t next = 0; next < batch; next += tables) {
+        HWY_UNROLL(8)
+        for (std::size_t table = 0; table < tables; ++table) ++counters[(table * table_size) + slots[next + table]];
+      }
+    }
+    const hn::ScalableTag<std::uint64_t> wide;
+    const hn::Rebind<std::uint32_t, decltype(wide)> half;
+    const hn::Rebind<std::uint16_t, decltype(wide)> quarter;
+    for (std::size_t slot = 0; slot < last; slot += hn::Lanes(wide)) {
+      auto sum = hn::Zero(half);
+      HWY_UNROLL(4)
+      for (std::size_t table = 0; table < tables; ++table) {
+        sum = hn::Add(sum, hn::PromoteTo(half, hn::LoadU(quarter, &counters[(table * table_size) + slot])));
+      }
+      hn::StoreU(hn::Add(hn::LoadU(wide, counts + slot), hn::PromoteTo(wide, sum)), wide, counts + slot);
+    }
+    for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
+  }
+};
+
+struct kernels : observing_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -1538,7 +1824,136 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
-struct kernels {
+// ---- onnxq/kernels/observe.inc
+// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+
+struct observing_kernels {
+  /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
+  ///
+  /// Value i joins partial sum i % 16 whatever the vector width, and the square of a float is exact in double, so
+  /// every target gives the same bits. If a value is not finite, neither is `sum_of_squares`, and the rest means
+  /// nothing.
+  static value_range measure_moments(const float* values, std::size_t count, double& sum, double& sum_of_squares) {
+    constexpr std::size_t ways = 16;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    constexpr std::size_t wide_lanes = hn::MaxLanes(wide);
+    // NOLINTBEGIN(*-avoid-c-arrays): std::array's members lack the target's instructions
+    hn::Vec<decltype(wide)> sums[ways / wide_lanes];
+    hn::Vec<decltype(wide)> squares[ways / wide_lanes];
+    // NOLINTEND(*-avoid-c-arrays)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) sums[part] = squares[part] = hn::Zero(wide);
+    f32_vec min = floats(value_range{}.min);
+    f32_vec max = floats(value_range{}.max);
+    std::size_t at = 0;
+    for (; at + ways <= count; at += ways) {
+      f32_vec low = load(values + at);
+      f32_vec high = low;
+      HWY_UNROLL(16)
+      for (std::size_t part = 1; part < ways / lanes; ++part) {
+        low = hn::Min(low, load(values + at + (part * lanes)));
+        high = hn::Max(high, load(values + at + (part * lanes)));
+      }
+      min = hn::Min(min, low);
+      max = hn::Max(max, high);
+      HWY_UNROLL(16)
+      for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+        const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at + (part * wide_lanes)));
+        sums[part] = hn::Add(sums[part], value);
+        squares[part] = hn::MulAdd(value, value, squares[part]);
+      }
+    }
+
+    std::array<double, ways> partial_sums;
+    std::array<double, ways> partial_squares;
+    HWY_UNROLL(16)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+      hn::StoreU(sums[part], wide, &partial_sums[part * wide_lanes]);
+      hn::StoreU(squares[part], wide, &partial_squares[part * wide_lanes]);
+    }
+    value_range range{hn::ReduceMin(f32_tag{}, min), hn::ReduceMax(f32_tag{}, max)};
+    for (std::size_t way = 0; way < ways; ++way) {
+      sum += partial_sums[way];
+      sum_of_squares += partial_squares[way];
+    }
+    for (; at < count; ++at) {
+      range.merge({values[at], values[at]});
+      sum += values[at];
+      sum_of_squares += static_cast<double>(values[at]) * values[at];
+    }
+    return range;
+  }
+
+  /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
+  template <std::size_t Side>
+  static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    while (count >= least_for_tables) {
+      const std::size_t part = std::min(count, most_for_tables) / batch * batch;
+      count_in_tables<Side>(values, part, factor, counts);
+      values += part;
+      count -= part;
+    }
+    std::array<float, batch> padded{};
+    std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      const std::size_t part = std::min(batch, count - at);
+      if (part < batch) std::copy_n(values + at, part, padded.data());
+      find_slots(part < batch ? padded.data() : values + at, factor, ints(Side), slots.data());
+      for (std::size_t next = 0; next < part; ++next) ++counts[slots[next]];
+    }
+  }
+
+ private:
+  static constexpr std::size_t batch = 64;
+  static constexpr std::size_t tables = 4;
+  static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
+  static constexpr std::size_t most_for_tables = tables * 65535;
+
+  static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
+    HWY_UNROLL(4)
+    for (std::size_t at = 0; at < batch; at += lanes) {
+      const f32_vec value = load(values + at);
+      const i32_vec whole = hn::Add(hn::ConvertInRangeTo(i32_tag{}, hn::Mul(value, floats(factor))), middle);
+      const i32_vec positive = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Gt(value, floats(0))));
+      const i32_vec negative = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Lt(value, floats(0))));
+      const i32_vec slot = hn::Add(hn::Sub(whole, positive), negative);  // true is -1
+      hn::StoreU(hn::BitCast(u32_tag{}, slot), u32_tag{}, slots + at);
+    }
+  }
+
+  /// An increment waits for the one before it to the same counter, and activations are full of equal neighbours.
+  /// So neighbours count in different tables, whose 16-bit counters keep them all in the first-level cache.
+  template <std::size_t Side>
+  static void count_in_tables(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    static_assert(Side % lanes == 0);
+    constexpr std::size_t last = 2 * Side;
+    constexpr std::size_t table_size = last + 32;  // whole cache lines, and no multiple of a page
+    alignas(64) std::array<std::uint16_t, tables * table_size> counters{};
+    alignas(64) std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      find_slots(values + at, factor, ints(Side), slots.data());
+      HWY_UNROLL(4)
+      for (std::size_t next = 0; next < batch; next += tables) {
+        HWY_UNROLL(8)
+        for (std::size_t table = 0; table < tables; ++table) ++counters[(table * table_size) + slots[next + table]];
+      }
+    }
+    const hn::ScalableTag<std::uint64_t> wide;
+    const hn::Rebind<std::uint32_t, decltype(wide)> half;
+    const hn::Rebind<std::uint16_t, decltype(wide)> quarter;
+    for (std::size_t slot = 0; slot < last; slot += hn::Lanes(wide)) {
+      auto sum = hn::Zero(half);
+      HWY_UNROLL(4)
+      for (std::size_t table = 0; table < tables; ++table) {
+        sum = hn::Add(sum, hn::PromoteTo(half, hn::LoadU(quarter, &counters[(table * table_size) + slot])));
+      }
+      hn::StoreU(hn::Add(hn::LoadU(wide, counts + slot), hn::PromoteTo(wide, sum)), wide, counts + slot);
+    }
+    for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
+  }
+};
+
+struct kernels : observing_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -1918,7 +2333,136 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
-struct kernels {
+// ---- onnxq/kernels/observe.inc
+// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+
+struct observing_kernels {
+  /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
+  ///
+  /// Value i joins partial sum i % 16 whatever the vector width, and the square of a float is exact in double, so
+  /// every target gives the same bits. If a value is not finite, neither is `sum_of_squares`, and the rest means
+  /// nothing.
+  static value_range measure_moments(const float* values, std::size_t count, double& sum, double& sum_of_squares) {
+    constexpr std::size_t ways = 16;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    constexpr std::size_t wide_lanes = hn::MaxLanes(wide);
+    // NOLINTBEGIN(*-avoid-c-arrays): std::array's members lack the target's instructions
+    hn::Vec<decltype(wide)> sums[ways / wide_lanes];
+    hn::Vec<decltype(wide)> squares[ways / wide_lanes];
+    // NOLINTEND(*-avoid-c-arrays)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) sums[part] = squares[part] = hn::Zero(wide);
+    f32_vec min = floats(value_range{}.min);
+    f32_vec max = floats(value_range{}.max);
+    std::size_t at = 0;
+    for (; at + ways <= count; at += ways) {
+      f32_vec low = load(values + at);
+      f32_vec high = low;
+      HWY_UNROLL(16)
+      for (std::size_t part = 1; part < ways / lanes; ++part) {
+        low = hn::Min(low, load(values + at + (part * lanes)));
+        high = hn::Max(high, load(values + at + (part * lanes)));
+      }
+      min = hn::Min(min, low);
+      max = hn::Max(max, high);
+      HWY_UNROLL(16)
+      for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+        const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at + (part * wide_lanes)));
+        sums[part] = hn::Add(sums[part], value);
+        squares[part] = hn::MulAdd(value, value, squares[part]);
+      }
+    }
+
+    std::array<double, ways> partial_sums;
+    std::array<double, ways> partial_squares;
+    HWY_UNROLL(16)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+      hn::StoreU(sums[part], wide, &partial_sums[part * wide_lanes]);
+      hn::StoreU(squares[part], wide, &partial_squares[part * wide_lanes]);
+    }
+    value_range range{hn::ReduceMin(f32_tag{}, min), hn::ReduceMax(f32_tag{}, max)};
+    for (std::size_t way = 0; way < ways; ++way) {
+      sum += partial_sums[way];
+      sum_of_squares += partial_squares[way];
+    }
+    for (; at < count; ++at) {
+      range.merge({values[at], values[at]});
+      sum += values[at];
+      sum_of_squares += static_cast<double>(values[at]) * values[at];
+    }
+    return range;
+  }
+
+  /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
+  template <std::size_t Side>
+  static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    while (count >= least_for_tables) {
+      const std::size_t part = std::min(count, most_for_tables) / batch * batch;
+      count_in_tables<Side>(values, part, factor, counts);
+      values += part;
+      count -= part;
+    }
+    std::array<float, batch> padded{};
+    std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      const std::size_t part = std::min(batch, count - at);
+      if (part < batch) std::copy_n(values + at, part, padded.data());
+      find_slots(part < batch ? padded.data() : values + at, factor, ints(Side), slots.data());
+      for (std::size_t next = 0; next < part; ++next) ++counts[slots[next]];
+    }
+  }
+
+ private:
+  static constexpr std::size_t batch = 64;
+  static constexpr std::size_t tables = 4;
+  static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
+  static constexpr std::size_t most_for_tables = tables * 65535;
+
+  static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
+    HWY_UNROLL(4)
+    for (std::size_t at = 0; at < batch; at += lanes) {
+      const f32_vec value = load(values + at);
+      const i32_vec whole = hn::Add(hn::ConvertInRangeTo(i32_tag{}, hn::Mul(value, floats(factor))), middle);
+      const i32_vec positive = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Gt(value, floats(0))));
+      const i32_vec negative = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Lt(value, floats(0))));
+      const i32_vec slot = hn::Add(hn::Sub(whole, positive), negative);  // true is -1
+      hn::StoreU(hn::BitCast(u32_tag{}, slot), u32_tag{}, slots + at);
+    }
+  }
+
+  /// An increment waits for the one before it to the same counter, and activations are full of equal neighbours.
+  /// So neighbours count in different tables, whose 16-bit counters keep them all in the first-level cache.
+  template <std::size_t Side>
+  static void count_in_tables(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    static_assert(Side % lanes == 0);
+    constexpr std::size_t last = 2 * Side;
+    constexpr std::size_t table_size = last + 32;  // whole cache lines, and no multiple of a page
+    alignas(64) std::array<std::uint16_t, tables * table_size> counters{};
+    alignas(64) std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      find_slots(values + at, factor, ints(Side), slots.data());
+      HWY_UNROLL(4)
+      for (std::size_t next = 0; next < batch; next += tables) {
+        HWY_UNROLL(8)
+        for (std::size_t table = 0; table < tables; ++table) ++counters[(table * table_size) + slots[next + table]];
+      }
+    }
+    const hn::ScalableTag<std::uint64_t> wide;
+    const hn::Rebind<std::uint32_t, decltype(wide)> half;
+    const hn::Rebind<std::uint16_t, decltype(wide)> quarter;
+    for (std::size_t slot = 0; slot < last; slot += hn::Lanes(wide)) {
+      auto sum = hn::Zero(half);
+      HWY_UNROLL(4)
+      for (std::size_t table = 0; table < tables; ++table) {
+        sum = hn::Add(sum, hn::PromoteTo(half, hn::LoadU(quarter, &counters[(table * table_size) + slot])));
+      }
+      hn::StoreU(hn::Add(hn::LoadU(wide, counts + slot), hn::PromoteTo(wide, sum)), wide, counts + slot);
+    }
+    for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
+  }
+};
+
+struct kernels : observing_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -2306,7 +2850,136 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
-struct kernels {
+// ---- onnxq/kernels/observe.inc
+// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+
+struct observing_kernels {
+  /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
+  ///
+  /// Value i joins partial sum i % 16 whatever the vector width, and the square of a float is exact in double, so
+  /// every target gives the same bits. If a value is not finite, neither is `sum_of_squares`, and the rest means
+  /// nothing.
+  static value_range measure_moments(const float* values, std::size_t count, double& sum, double& sum_of_squares) {
+    constexpr std::size_t ways = 16;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    constexpr std::size_t wide_lanes = hn::MaxLanes(wide);
+    // NOLINTBEGIN(*-avoid-c-arrays): std::array's members lack the target's instructions
+    hn::Vec<decltype(wide)> sums[ways / wide_lanes];
+    hn::Vec<decltype(wide)> squares[ways / wide_lanes];
+    // NOLINTEND(*-avoid-c-arrays)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) sums[part] = squares[part] = hn::Zero(wide);
+    f32_vec min = floats(value_range{}.min);
+    f32_vec max = floats(value_range{}.max);
+    std::size_t at = 0;
+    for (; at + ways <= count; at += ways) {
+      f32_vec low = load(values + at);
+      f32_vec high = low;
+      HWY_UNROLL(16)
+      for (std::size_t part = 1; part < ways / lanes; ++part) {
+        low = hn::Min(low, load(values + at + (part * lanes)));
+        high = hn::Max(high, load(values + at + (part * lanes)));
+      }
+      min = hn::Min(min, low);
+      max = hn::Max(max, high);
+      HWY_UNROLL(16)
+      for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+        const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at + (part * wide_lanes)));
+        sums[part] = hn::Add(sums[part], value);
+        squares[part] = hn::MulAdd(value, value, squares[part]);
+      }
+    }
+
+    std::array<double, ways> partial_sums;
+    std::array<double, ways> partial_squares;
+    HWY_UNROLL(16)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+      hn::StoreU(sums[part], wide, &partial_sums[part * wide_lanes]);
+      hn::StoreU(squares[part], wide, &partial_squares[part * wide_lanes]);
+    }
+    value_range range{hn::ReduceMin(f32_tag{}, min), hn::ReduceMax(f32_tag{}, max)};
+    for (std::size_t way = 0; way < ways; ++way) {
+      sum += partial_sums[way];
+      sum_of_squares += partial_squares[way];
+    }
+    for (; at < count; ++at) {
+      range.merge({values[at], values[at]});
+      sum += values[at];
+      sum_of_squares += static_cast<double>(values[at]) * values[at];
+    }
+    return range;
+  }
+
+  /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
+  template <std::size_t Side>
+  static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    while (count >= least_for_tables) {
+      const std::size_t part = std::min(count, most_for_tables) / batch * batch;
+      count_in_tables<Side>(values, part, factor, counts);
+      values += part;
+      count -= part;
+    }
+    std::array<float, batch> padded{};
+    std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      const std::size_t part = std::min(batch, count - at);
+      if (part < batch) std::copy_n(values + at, part, padded.data());
+      find_slots(part < batch ? padded.data() : values + at, factor, ints(Side), slots.data());
+      for (std::size_t next = 0; next < part; ++next) ++counts[slots[next]];
+    }
+  }
+
+ private:
+  static constexpr std::size_t batch = 64;
+  static constexpr std::size_t tables = 4;
+  static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
+  static constexpr std::size_t most_for_tables = tables * 65535;
+
+  static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
+    HWY_UNROLL(4)
+    for (std::size_t at = 0; at < batch; at += lanes) {
+      const f32_vec value = load(values + at);
+      const i32_vec whole = hn::Add(hn::ConvertInRangeTo(i32_tag{}, hn::Mul(value, floats(factor))), middle);
+      const i32_vec positive = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Gt(value, floats(0))));
+      const i32_vec negative = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Lt(value, floats(0))));
+      const i32_vec slot = hn::Add(hn::Sub(whole, positive), negative);  // true is -1
+      hn::StoreU(hn::BitCast(u32_tag{}, slot), u32_tag{}, slots + at);
+    }
+  }
+
+  /// An increment waits for the one before it to the same counter, and activations are full of equal neighbours.
+  /// So neighbours count in different tables, whose 16-bit counters keep them all in the first-level cache.
+  template <std::size_t Side>
+  static void count_in_tables(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    static_assert(Side % lanes == 0);
+    constexpr std::size_t last = 2 * Side;
+    constexpr std::size_t table_size = last + 32;  // whole cache lines, and no multiple of a page
+    alignas(64) std::array<std::uint16_t, tables * table_size> counters{};
+    alignas(64) std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      find_slots(values + at, factor, ints(Side), slots.data());
+      HWY_UNROLL(4)
+      for (std::size_t next = 0; next < batch; next += tables) {
+        HWY_UNROLL(8)
+        for (std::size_t table = 0; table < tables; ++table) ++counters[(table * table_size) + slots[next + table]];
+      }
+    }
+    const hn::ScalableTag<std::uint64_t> wide;
+    const hn::Rebind<std::uint32_t, decltype(wide)> half;
+    const hn::Rebind<std::uint16_t, decltype(wide)> quarter;
+    for (std::size_t slot = 0; slot < last; slot += hn::Lanes(wide)) {
+      auto sum = hn::Zero(half);
+      HWY_UNROLL(4)
+      for (std::size_t table = 0; table < tables; ++table) {
+        sum = hn::Add(sum, hn::PromoteTo(half, hn::LoadU(quarter, &counters[(table * table_size) + slot])));
+      }
+      hn::StoreU(hn::Add(hn::LoadU(wide, counts + slot), hn::PromoteTo(wide, sum)), wide, counts + slot);
+    }
+    for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
+  }
+};
+
+struct kernels : observing_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -2693,7 +3366,136 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
-struct kernels {
+// ---- onnxq/kernels/observe.inc
+// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+
+struct observing_kernels {
+  /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
+  ///
+  /// Value i joins partial sum i % 16 whatever the vector width, and the square of a float is exact in double, so
+  /// every target gives the same bits. If a value is not finite, neither is `sum_of_squares`, and the rest means
+  /// nothing.
+  static value_range measure_moments(const float* values, std::size_t count, double& sum, double& sum_of_squares) {
+    constexpr std::size_t ways = 16;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    constexpr std::size_t wide_lanes = hn::MaxLanes(wide);
+    // NOLINTBEGIN(*-avoid-c-arrays): std::array's members lack the target's instructions
+    hn::Vec<decltype(wide)> sums[ways / wide_lanes];
+    hn::Vec<decltype(wide)> squares[ways / wide_lanes];
+    // NOLINTEND(*-avoid-c-arrays)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) sums[part] = squares[part] = hn::Zero(wide);
+    f32_vec min = floats(value_range{}.min);
+    f32_vec max = floats(value_range{}.max);
+    std::size_t at = 0;
+    for (; at + ways <= count; at += ways) {
+      f32_vec low = load(values + at);
+      f32_vec high = low;
+      HWY_UNROLL(16)
+      for (std::size_t part = 1; part < ways / lanes; ++part) {
+        low = hn::Min(low, load(values + at + (part * lanes)));
+        high = hn::Max(high, load(values + at + (part * lanes)));
+      }
+      min = hn::Min(min, low);
+      max = hn::Max(max, high);
+      HWY_UNROLL(16)
+      for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+        const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at + (part * wide_lanes)));
+        sums[part] = hn::Add(sums[part], value);
+        squares[part] = hn::MulAdd(value, value, squares[part]);
+      }
+    }
+
+    std::array<double, ways> partial_sums;
+    std::array<double, ways> partial_squares;
+    HWY_UNROLL(16)
+    for (std::size_t part = 0; part < ways / wide_lanes; ++part) {
+      hn::StoreU(sums[part], wide, &partial_sums[part * wide_lanes]);
+      hn::StoreU(squares[part], wide, &partial_squares[part * wide_lanes]);
+    }
+    value_range range{hn::ReduceMin(f32_tag{}, min), hn::ReduceMax(f32_tag{}, max)};
+    for (std::size_t way = 0; way < ways; ++way) {
+      sum += partial_sums[way];
+      sum_of_squares += partial_squares[way];
+    }
+    for (; at < count; ++at) {
+      range.merge({values[at], values[at]});
+      sum += values[at];
+      sum_of_squares += static_cast<double>(values[at]) * values[at];
+    }
+    return range;
+  }
+
+  /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
+  template <std::size_t Side>
+  static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    while (count >= least_for_tables) {
+      const std::size_t part = std::min(count, most_for_tables) / batch * batch;
+      count_in_tables<Side>(values, part, factor, counts);
+      values += part;
+      count -= part;
+    }
+    std::array<float, batch> padded{};
+    std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      const std::size_t part = std::min(batch, count - at);
+      if (part < batch) std::copy_n(values + at, part, padded.data());
+      find_slots(part < batch ? padded.data() : values + at, factor, ints(Side), slots.data());
+      for (std::size_t next = 0; next < part; ++next) ++counts[slots[next]];
+    }
+  }
+
+ private:
+  static constexpr std::size_t batch = 64;
+  static constexpr std::size_t tables = 4;
+  static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
+  static constexpr std::size_t most_for_tables = tables * 65535;
+
+  static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
+    HWY_UNROLL(4)
+    for (std::size_t at = 0; at < batch; at += lanes) {
+      const f32_vec value = load(values + at);
+      const i32_vec whole = hn::Add(hn::ConvertInRangeTo(i32_tag{}, hn::Mul(value, floats(factor))), middle);
+      const i32_vec positive = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Gt(value, floats(0))));
+      const i32_vec negative = hn::VecFromMask(i32_tag{}, hn::RebindMask(i32_tag{}, hn::Lt(value, floats(0))));
+      const i32_vec slot = hn::Add(hn::Sub(whole, positive), negative);  // true is -1
+      hn::StoreU(hn::BitCast(u32_tag{}, slot), u32_tag{}, slots + at);
+    }
+  }
+
+  /// An increment waits for the one before it to the same counter, and activations are full of equal neighbours.
+  /// So neighbours count in different tables, whose 16-bit counters keep them all in the first-level cache.
+  template <std::size_t Side>
+  static void count_in_tables(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
+    static_assert(Side % lanes == 0);
+    constexpr std::size_t last = 2 * Side;
+    constexpr std::size_t table_size = last + 32;  // whole cache lines, and no multiple of a page
+    alignas(64) std::array<std::uint16_t, tables * table_size> counters{};
+    alignas(64) std::array<std::uint32_t, batch> slots;
+    for (std::size_t at = 0; at < count; at += batch) {
+      find_slots(values + at, factor, ints(Side), slots.data());
+      HWY_UNROLL(4)
+      for (std::size_t next = 0; next < batch; next += tables) {
+        HWY_UNROLL(8)
+        for (std::size_t table = 0; table < tables; ++table) ++counters[(table * table_size) + slots[next + table]];
+      }
+    }
+    const hn::ScalableTag<std::uint64_t> wide;
+    const hn::Rebind<std::uint32_t, decltype(wide)> half;
+    const hn::Rebind<std::uint16_t, decltype(wide)> quarter;
+    for (std::size_t slot = 0; slot < last; slot += hn::Lanes(wide)) {
+      auto sum = hn::Zero(half);
+      HWY_UNROLL(4)
+      for (std::size_t table = 0; table < tables; ++table) {
+        sum = hn::Add(sum, hn::PromoteTo(half, hn::LoadU(quarter, &counters[(table * table_size) + slot])));
+      }
+      hn::StoreU(hn::Add(hn::LoadU(wide, counts + slot), hn::PromoteTo(wide, sum)), wide, counts + slot);
+    }
+    for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
+  }
+};
+
+struct kernels : observing_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -3331,9 +4133,22 @@ inline void parallel_for(std::size_t count, std::size_t threads,
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 
 namespace onnxq {
+
+/// One of the library's policies, by name and numbers.
+struct scheme_description {
+  element_type type;
+  /// Empty for a user's own policy.
+  std::string policy = {};
+  bool reduced_range = false;
+  bool pair_safe = true;
+  float minimum_range = 0;
+
+  friend bool operator==(const scheme_description&, const scheme_description&) = default;
+};
 
 /// Any policy. Its members take a whole tile, so erasing the type costs one indirect call per tile.
 /// They write codes unpacked: a 4-bit code fills a byte.
@@ -3343,7 +4158,16 @@ class scheme {
   scheme(const P& rule)
       : self_(std::make_shared<const erased<P>>(rule)), type_(P::type::type) {  // NOLINT(*-explicit-*)
     if constexpr (requires { rule.zero_point(); }) fixed_zero_point_ = rule.zero_point();
+    if constexpr (integer_type<typename P::type>) integer_codes_ = P::type::codes;
   }
+
+  [[nodiscard]] scheme_description description() const { return self_->describe(); }
+
+  /// The same for all copies of a scheme.
+  [[nodiscard]] const void* identity() const { return self_.get(); }
+
+  /// All codes of its type, if that is an integer one.
+  [[nodiscard]] std::optional<code_range> integer_codes() const { return integer_codes_; }
 
   [[nodiscard]] element_type type() const { return type_; }
 
@@ -3375,6 +4199,7 @@ class scheme {
  private:
   struct base {
     virtual ~base() = default;
+    [[nodiscard]] virtual scheme_description describe() const = 0;
     virtual void solve(std::span<const value_range>, float*, std::int32_t*) const = 0;
     virtual void encode(const float*, std::size_t, std::size_t, bool, const float*, const std::int32_t*,
                         std::byte*) const = 0;
@@ -3387,6 +4212,15 @@ class scheme {
     P rule;
 
     explicit erased(const P& value) : rule(value) {}
+
+    [[nodiscard]] scheme_description describe() const override {
+      scheme_description result{Q::type};
+      if constexpr (requires { P::name; }) result.policy = P::name;
+      if constexpr (requires { rule.reduced_range; }) result.reduced_range = rule.reduced_range;
+      if constexpr (requires { rule.pair_safe; }) result.pair_safe = rule.pair_safe;
+      if constexpr (requires { rule.minimum_range; }) result.minimum_range = rule.minimum_range;
+      return result;
+    }
 
     void solve(std::span<const value_range> ranges, float* scales, std::int32_t* zero_points) const override {
       for (std::size_t at = 0; at < ranges.size(); ++at) {
@@ -3422,6 +4256,7 @@ class scheme {
   std::shared_ptr<const base> self_;
   element_type type_;
   std::optional<std::int32_t> fixed_zero_point_;
+  std::optional<code_range> integer_codes_;
 };
 
 }  // namespace onnxq
@@ -3693,7 +4528,7 @@ class tiler {
 namespace onnxq {
 namespace detail {
 
-/// Where the parts of a quantized tensor go. `zero_points` may be empty.
+/// Where the parts of a quantized tensor go. Those for parameters may be empty.
 struct quantized_sinks {
   byte_sink codes;
   byte_sink scales;
@@ -3702,24 +4537,29 @@ struct quantized_sinks {
 
 /// Calls `visit` with the ranges of all groups, in no particular order and one call at a time.
 inline void measure_stream(const float_reader& read, const grouping& groups, std::size_t threads,
-                           const std::function<void(const value_range&)>& visit) {
+                           const std::function<void(std::size_t group, const value_range&)>& visit) {
   std::mutex mutex;
-  const tiler::solver collect = [&](std::size_t, std::span<const value_range> ranges, float*, std::int32_t*) {
+  const tiler::solver collect = [&](std::size_t group, std::span<const value_range> ranges, float*, std::int32_t*) {
     const std::scoped_lock lock(mutex);
-    for (const value_range& range : ranges) visit(range);
+    for (const value_range& range : ranges) visit(group++, range);
   };
   tiler(read, groups, collect, nullptr, default_tile).run(threads);
 }
 
-/// Measures each group, lets `format` choose its parameters, and encodes it.
+/// Measures each group, lets `format` choose its parameters unless they are `known`, and encodes it.
 inline void quantize_stream(const float_reader& read, const grouping& groups, const scheme& format,
-                            const quantized_sinks& sinks, std::size_t threads, std::size_t tile = default_tile) {
+                            const quantized_sinks& sinks, std::size_t threads, std::span<const quant_params> known = {},
+                            std::size_t tile = default_tile) {
   code_writer codes(sinks.codes, format.type(), groups.size());
   code_writer zero_point_codes(sinks.zero_points, format.type(), groups.groups());
   const tiler::solver solve = [&](std::size_t first, std::span<const value_range> ranges, float* scales,
                                   std::int32_t* zero_points) {
-    format.solve(ranges, scales, zero_points);
-    sinks.scales(first * sizeof(float), std::as_bytes(std::span(scales, ranges.size())));
+    if (known.empty()) format.solve(ranges, scales, zero_points);
+    for (std::size_t at = 0; !known.empty() && at < ranges.size(); ++at) {
+      scales[at] = known[first + at].scale;
+      zero_points[at] = known[first + at].zero_point;
+    }
+    if (sinks.scales) sinks.scales(first * sizeof(float), std::as_bytes(std::span(scales, ranges.size())));
     if (!sinks.zero_points) return;
     std::vector<std::byte> stored(ranges.size() * format.code_size());
     format.store({zero_points, ranges.size()}, stored.data());
@@ -3818,6 +4658,7 @@ quantized_values<typename P::type> quantize_values(const R& values, const groupi
 #include <cstddef>
 #include <deque>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -3849,6 +4690,7 @@ using progress_callback = std::function<void(std::size_t done, std::size_t total
 #include <cerrno>
 #include <cstddef>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -3957,6 +4799,27 @@ class input_file {
   struct stat status_{};
 };
 
+/// A private folder in the system's temporary one, removed with all in it.
+class temporary_folder {
+ public:
+  temporary_folder() {
+    std::string name = std::filesystem::temp_directory_path() / "onnxq-XXXXXX";
+    if (::mkdtemp(name.data()) == nullptr) fail_to("create", name);
+    path_ = name;
+  }
+  temporary_folder(const temporary_folder&) = delete;
+  temporary_folder& operator=(const temporary_folder&) = delete;
+  ~temporary_folder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
 /// A temporary file beside `path` that takes its name on `commit`, and is otherwise removed. Any thread may write it.
 class output_file {
  public:
@@ -4015,6 +4878,13 @@ class output_file {
   bool replaces_ = false;
 };
 
+inline void write_whole_file(const std::filesystem::path& path, std::string_view content) {
+  output_file file(path, content.size());
+  file.write(0, std::as_bytes(std::span(content)));
+  file.finish(file.replaces());
+  file.commit();
+}
+
 }  // namespace onnxq::detail
 // ---- onnxq/model/writer.hpp
 // Fills the holes of layouts: copies stored tensors and runs jobs, on all threads.
@@ -4061,9 +4931,11 @@ class output_file {
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <exception>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 
 namespace onnxq {
@@ -4124,7 +4996,7 @@ inline void remove_attribute(proto::NodeProto& node, std::string_view name) {
   erase_where(*node.mutable_attribute(), [&](const auto& each) { return each.name() == name; });
 }
 
-/// Sets an attribute to an integer, a list of integers or a string.
+/// Sets an attribute to an integer, a float, a list of integers or a string.
 template <class Value>
 void set_attribute(proto::NodeProto& node, const std::string& name, const Value& value) {
   remove_attribute(node, name);
@@ -4133,6 +5005,9 @@ void set_attribute(proto::NodeProto& node, const std::string& name, const Value&
   if constexpr (std::integral<Value>) {
     attribute.set_type(proto::AttributeProto::INT);
     attribute.set_i(static_cast<std::int64_t>(value));
+  } else if constexpr (std::same_as<Value, float>) {
+    attribute.set_type(proto::AttributeProto::FLOAT);
+    attribute.set_f(value);
   } else if constexpr (std::same_as<Value, shape>) {
     attribute.set_type(proto::AttributeProto::INTS);
     attribute.mutable_ints()->Add(value.begin(), value.end());
@@ -4148,11 +5023,49 @@ inline void set_input(proto::NodeProto& node, int slot, const std::string& name)
   node.set_input(slot, name);
 }
 
-/// The version of the standard operators that `model` imports; 0 if it imports none.
+/// The version of the standard operators that `model` imports; 0 if it imports none. Of several, the last counts.
 inline std::int64_t opset_of(const proto::ModelProto& model) {
-  const auto found =
-      std::ranges::find_if(model.opset_import(), [](const auto& each) { return is_standard(each.domain()); });
-  return found == model.opset_import().end() ? 0 : found->version();
+  std::int64_t version = 0;
+  for (const auto& import : model.opset_import()) {
+    if (is_standard(import.domain())) version = import.version();
+  }
+  return version;
+}
+
+/// Imports version 1 of `domain`, unless the model has it.
+inline void import_domain(proto::ModelProto& edited, const std::string& domain) {
+  if (std::ranges::any_of(edited.opset_import(), [&](const auto& each) { return each.domain() == domain; })) return;
+  auto& import = *edited.add_opset_import();
+  import.set_domain(domain);
+  import.set_version(1);
+}
+
+/// Makes `node` another operator with the same name and outputs, no inputs, and only the attributes listed.
+inline void retarget(proto::NodeProto& node, const std::string& domain, const std::string& op_type,
+                     const std::vector<std::string>& attributes) {
+  node.set_domain(domain);
+  node.set_op_type(op_type);
+  node.clear_input();
+  erase_where(*node.mutable_attribute(),
+              [&](const auto& each) { return std::ranges::count(attributes, each.name()) == 0; });
+}
+
+/// Calls `visit` for each of `nodes` and for the nodes of their subgraphs.
+template <class Visit>
+void for_each_node(google::protobuf::RepeatedPtrField<proto::NodeProto>& nodes, const Visit& visit) {
+  for (auto& node : nodes) {
+    visit(node);
+    for (auto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) for_each_node(*attribute.mutable_g()->mutable_node(), visit);
+    }
+  }
+}
+
+/// The message of an exception from the ONNX library, without the source line of its assertion.
+inline std::string message_of(const std::exception& cause) {
+  const std::string_view text = cause.what();
+  const std::size_t at = text.find("failed: ");
+  return printable(at == std::string_view::npos ? text : text.substr(at + 8));
 }
 
 inline element_type type_of(const proto::TensorProto& tensor) { return static_cast<element_type>(tensor.data_type()); }
@@ -4261,6 +5174,7 @@ void for_each_tensor(proto::ModelProto& model, const Visit& visit) {
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -4284,6 +5198,9 @@ class source {
   virtual ~source() = default;
 
   virtual void read(std::size_t offset, std::span<std::byte> out) const = 0;
+
+  /// The same for all sources whose `read_floats` give the same values.
+  [[nodiscard]] virtual const source* identity() const { return this; }
 
   /// Reads elements of a float `type` as float32.
   virtual void read_floats(element_type type, std::size_t first, std::span<float> out) const {
@@ -4381,6 +5298,11 @@ class strided_source final : public source {
     if (axes_.empty()) axes_.push_back({1, 1, 1});
   }
 
+  /// True if the axes come in another order than in the base.
+  [[nodiscard]] bool transposes() const {
+    return !std::ranges::is_sorted(axes_, std::greater{}, [](const axis& along) { return std::abs(along.from); });
+  }
+
   /// Cuts the flat range into boxes, each of whole steps along one axis.
   void read(std::size_t offset, std::span<std::byte> out) const override {
     buffer<std::byte> scratch;
@@ -4400,13 +5322,16 @@ class strided_source final : public source {
   }
 
  private:
+  /// The elements that can be copied in the time that one more read takes.
+  static constexpr std::int64_t read_cost = 2048;
+
   struct axis {
     std::int64_t count, from, to;  // the strides are those in the base and in the result
 
     [[nodiscard]] std::int64_t reach() const { return (count - 1) * from; }
   };
 
-  /// Reads the stretch of the base that covers `box` if it is short, or dense enough; otherwise halves the box.
+  /// Reads the stretch of the base that covers `box` if it is short and has no wide gaps; otherwise halves the box.
   void gather(std::vector<axis>& box, std::int64_t from, std::byte* to, buffer<std::byte>& scratch) const {
     std::int64_t count = 1;
     std::int64_t span = 1;
@@ -4415,16 +5340,18 @@ class strided_source final : public source {
     for (const axis& along : box) {
       count *= along.count;
       span += std::abs(along.reach());
+
       lowest += std::min<std::int64_t>(along.reach(), 0);
       contiguous = contiguous && (along.count == 1 || along.from == along.to);
     }
     if (contiguous && span == count) return base_->read(bytes(from), {to, bytes(count)});
-    if (span <= 1024 || (span <= 65536 && span <= 4 * count)) {
+    axis& widest = *std::ranges::max_element(box, {}, [](const axis& along) { return std::abs(along.reach()); });
+    const std::int64_t gap = std::abs(widest.from) - (span - std::abs(widest.reach()));  // between its steps
+    if (span <= 65536 && gap <= read_cost) {
       std::byte* stretch = scratch.reserve(bytes(span));
       base_->read(bytes(lowest), {stretch, bytes(span)});
       return scatter(box, stretch + bytes(from - lowest), to);
     }
-    axis& widest = *std::ranges::max_element(box, {}, [](const axis& along) { return std::abs(along.reach()); });
     const std::int64_t whole = widest.count;
     const std::int64_t half = whole / 2;
     widest.count = half;
@@ -4455,6 +5382,65 @@ class strided_source final : public source {
   std::int64_t element_size_;
   std::int64_t start_;
   std::vector<axis> axes_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/model/window_source.hpp
+// Reads a source in large windows, for those that are costly to read in small parts.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <span>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// A few rows of a transposed tensor are spread over all of the original, so each read of them costs about as much as
+/// one of many rows. Each thread therefore keeps the last windows that it read, of whichever sources.
+class window_source final : public source {
+ public:
+  static constexpr std::size_t window_size = std::size_t{4} << 20U;
+
+  window_source(source_ptr base, std::size_t size) : base_(std::move(base)), size_(size) {}
+
+  void read(std::size_t offset, std::span<std::byte> out) const override {
+    while (!out.empty()) {
+      const auto held = std::span(window_at(offset / window_size)).subspan(offset % window_size);
+      const std::size_t count = std::min(held.size(), out.size());
+      std::copy_n(held.begin(), count, out.begin());
+      out = out.subspan(count);
+      offset += count;
+    }
+  }
+
+ private:
+  struct window {
+    std::pair<std::size_t, std::size_t> key;  // a source's serial number and an index in it
+    std::vector<std::byte> bytes;
+  };
+
+  [[nodiscard]] const std::vector<std::byte>& window_at(std::size_t index) const {
+    thread_local std::array<window, 3> recent;  // the latest first
+    const auto key = std::pair(serial_, index);
+    auto* found = std::ranges::find(recent, key, &window::key);
+    if (found == recent.end()) {
+      window filled{key, std::exchange(recent.back(), {}).bytes};
+      filled.bytes.resize(std::min(window_size, size_ - (index * window_size)));
+      base_->read(index * window_size, filled.bytes);  // the base may use windows too
+      found = &(recent.back() = std::move(filled));
+    }
+    std::rotate(recent.data(), found, found + 1);
+    return recent.front().bytes;
+  }
+
+  static inline std::atomic<std::size_t> last_serial = 0;
+  source_ptr base_;
+  std::size_t size_;
+  std::size_t serial_ = ++last_serial;
 };
 
 }  // namespace onnxq::detail
@@ -4503,7 +5489,16 @@ struct tensor {
   [[nodiscard]] tensor row_major() const {
     if (!flipped) return *this;
     const shape strides = swap_last_two(strides_of(swap_last_two(dims)));
-    return {type, dims, std::make_shared<const strided_source>(data, byte_size(type, 1), 0, dims, strides)};
+    return strided(0, dims, strides);
+  }
+
+  /// The view of `data` that `strided_source` defines.
+  [[nodiscard]] tensor strided(std::int64_t start, const shape& new_dims, const shape& strides) const {
+    const auto view = std::make_shared<const strided_source>(data, byte_size(type, 1), start, new_dims, strides);
+    tensor result{type, new_dims, view};
+    if (view->transposes() && result.size() > default_tile)
+      result.data = std::make_shared<const window_source>(view, result.bytes());
+    return result;
   }
 
   /// Streams a float tensor as float32.
@@ -4512,6 +5507,18 @@ struct tensor {
       self.data->read_floats(self.type, first, {scratch, count});
       return scratch;
     };
+  }
+
+  /// Calls `visit(first, values)` for consecutive tiles of a float tensor.
+  template <class Visit>
+  void for_each_tile(const Visit& visit) const {
+    const float_reader read = reader();
+    std::vector<float> tile;
+    for (std::size_t first = 0; first < size(); first += default_tile) {
+      tile.resize(std::min(default_tile, size() - first));
+      read(first, tile.size(), tile.data());
+      visit(first, std::span<const float>(tile));
+    }
   }
 
   /// All of it in memory, as stored. For parameters, never for weights.
@@ -4899,6 +5906,8 @@ class model {
   detail::payload_table payloads;
   /// The model's file, if it has one, and its data files.
   std::vector<std::shared_ptr<const detail::input_file>> files;
+  /// For each weight that a rewrite made, the name of the one that it replaces.
+  std::map<std::string, std::string, std::less<>> ancestors;
   /// The size of what was loaded, data files included.
   std::size_t source_bytes = 0;
   /// What messages call it.
@@ -4958,19 +5967,20 @@ class model {
     return whole;
   }
 
- private:
-  void check_fits_protobuf(const detail::layout& content) const {
-    if (content.size() > detail::protobuf_limit) {
-      detail::fail(origin, " needs ", content.size(), " bytes in one message, and protobuf's limit is 2 GiB");
-    }
-  }
-
+  /// Throws if `path` is one of the files that the model was loaded from.
   void check_not_an_input(const std::filesystem::path& path) const {
     for (const auto& file : files) {
       if (file->is_at(path)) {
         detail::fail("writing ", detail::path_text(path),
                      " would destroy a file of the input; choose another output name");
       }
+    }
+  }
+
+ private:
+  void check_fits_protobuf(const detail::layout& content) const {
+    if (content.size() > detail::protobuf_limit) {
+      detail::fail(origin, " needs ", content.size(), " bytes in one message, and protobuf's limit is 2 GiB");
     }
   }
 };
@@ -5058,13 +6068,10 @@ class graph {
     return none;
   }
 
-  /// The innermost scope that encloses both. A parent's id is below its children's.
-  [[nodiscard]] scope_id common_scope(scope_id first, scope_id second) const {
-    while (first != second) {
-      scope_id& deeper = first > second ? first : second;
-      deeper = scopes_[deeper].parent;
-    }
-    return first;
+  /// True for the inputs that a Loop or Scan gives to its body.
+  [[nodiscard]] bool is_fed_by_owner(value_id id) const {
+    const value& input = values_[id];
+    return input.is_input && input.scope != 0 && (input.initializer == nullptr || model_.skeleton.ir_version() >= 4);
   }
 
   /// The node that alone reads `id`, once and in its own scope; otherwise `none`.
@@ -5246,7 +6253,7 @@ class external_data {
 #include <vector>
 
 // ---- onnxq/model/varint_source.hpp
-// 16-bit floats in a TensorProto's int32_data, where protobuf stores each as a varint.
+// Values in a TensorProto's int32_data or int64_data, where protobuf stores each as a varint.
 
 #include <google/protobuf/io/coded_stream.h>
 
@@ -5264,7 +6271,8 @@ namespace onnxq::detail {
 /// Varints have no fixed position, so one pass notes where every `stride`th starts, and reads decode from there.
 class varint_source final : public source {
  public:
-  varint_source(source_ptr encoded, std::size_t size) : encoded_(std::move(encoded)) {
+  /// Each varint gives `width` bytes.
+  varint_source(source_ptr encoded, std::size_t size, std::size_t width) : encoded_(std::move(encoded)), width_(width) {
     std::vector<std::byte> window(std::min<std::size_t>(size, std::size_t{1} << 18U));
     for (std::size_t start = 0; start < size; start += window.size()) {
       const auto bytes = std::span(window).first(std::min(window.size(), size - start));
@@ -5284,16 +6292,16 @@ class varint_source final : public source {
   [[nodiscard]] std::size_t count() const { return count_; }
 
   void read(std::size_t offset, std::span<std::byte> out) const override {
-    const std::size_t first = offset / 2;
-    const std::size_t last = first + (out.size() / 2);
+    const std::size_t first = offset / width_;
+    const std::size_t last = first + (out.size() / width_);
     const std::size_t start = starts_[first / stride];
     std::vector<std::uint8_t> bytes(starts_[divide_up(last, stride)] - start);
     encoded_->read(start, std::as_writable_bytes(std::span(bytes)));
     google::protobuf::io::CodedInputStream stream(bytes.data(), static_cast<int>(bytes.size()));
     for (std::size_t index = first / stride * stride; index < last; ++index) {
-      std::uint32_t value = 0;
-      if (!stream.ReadVarint32(&value)) fail("a tensor's int32_data is corrupt");
-      if (index >= first) std::memcpy(&out[2 * (index - first)], &value, 2);
+      std::uint64_t value = 0;
+      if (!stream.ReadVarint64(&value)) fail("a tensor's list of integers is corrupt");
+      if (index >= first) std::memcpy(&out[width_ * (index - first)], &value, width_);
     }
   }
 
@@ -5301,6 +6309,7 @@ class varint_source final : public source {
   static constexpr std::size_t stride = 4096;
 
   source_ptr encoded_;
+  std::size_t width_;
   std::vector<std::size_t> starts_{0};
   std::size_t count_ = 0;
 };
@@ -5374,7 +6383,11 @@ class reader {
   static bool holds_values(int number) {
     using tensor = proto::TensorProto;
     return number == tensor::kRawDataFieldNumber || number == tensor::kFloatDataFieldNumber ||
-           number == tensor::kInt32DataFieldNumber;
+           number == tensor::kDoubleDataFieldNumber || holds_varints(number);
+  }
+
+  static bool holds_varints(int number) {
+    return number == proto::TensorProto::kInt32DataFieldNumber || number == proto::TensorProto::kInt64DataFieldNumber;
   }
 
   /// Notes where the values of `header` lie, if they are in a form that can be read by position.
@@ -5383,10 +6396,11 @@ class reader {
     if (records.size() > 1 || header.has_raw_data() || !typed_bytes(header).empty() || bits_of(type) == 0) return false;
     const auto [number, start, size] = records.front();
     skipped_values values{std::make_shared<const offset_source>(bytes_, start), size};
-    if (number == proto::TensorProto::kInt32DataFieldNumber) {
-      if (bits_of(type) != 16) return false;
-      auto decoded = std::make_shared<const varint_source>(values.data, size);
-      values = {decoded, 2 * decoded->count()};
+    if (holds_varints(number)) {
+      const std::size_t width = byte_size(type, 1);
+      if (width > 8) return false;
+      auto decoded = std::make_shared<const varint_source>(values.data, size, width);
+      values = {decoded, width * decoded->count()};
     }
     skipped_[&header] = std::move(values);
     return true;
@@ -5618,14 +6632,110 @@ inline inventory inspect(const model& source) {
 
 }  // namespace onnxq
 // ---- onnxq/quantize.hpp
-// The way through the stages: prepare, plan, emit.
+// The way through the stages: prepare, plan, emit, and for static quantization calibrate before them.
 
+#include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
+// ---- onnxq/calibrate/runner.hpp
+// What calibration needs of an inference runtime.
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+// ---- onnxq/calibrate/sample.hpp
+// The inputs that a model is run on.
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq {
+
+/// A tensor in memory, row-major and little-endian.
+struct array {
+  element_type type = element_type::undefined;
+  shape dims = {};
+  std::vector<std::byte> bytes = {};
+
+  /// Copies `values`, whose C++ type must be that of `type`.
+  template <class Range>
+  static array of(element_type type, shape dims, const Range& values) {
+    const auto given = std::as_bytes(std::span(values));
+    if (given.size() != byte_size(type, element_count(dims))) {
+      detail::fail(given.size(), " bytes are not ", name_of(type), to_string(dims));
+    }
+    return {type, std::move(dims), {given.begin(), given.end()}};
+  }
+};
+
+/// The inputs of one run, by name.
+using sample = std::map<std::string, array>;
+
+/// Samples that are made one at a time, so that they need not all be in memory. They are asked for in order.
+struct sample_set {
+  std::size_t count = 0;
+  std::function<sample(std::size_t index)> get;
+  /// What messages call a sample, such as its file.
+  std::function<std::string(std::size_t index)> name = [](std::size_t index) { return detail::join("sample ", index); };
+};
+
+}  // namespace onnxq
+
+namespace onnxq {
+
+/// A tensor to watch.
+struct probe {
+  std::string tensor;
+  /// 0 is the main graph. Subgraphs are numbered from 1, breadth first and in the order of their nodes and attributes.
+  std::size_t scope = 0;
+};
+
+/// Takes the values of the probe with that index, as float32.
+using observer = std::function<void(std::size_t probe, std::span<const float> values)>;
+
+class runner {
+ public:
+  class session {
+   public:
+    virtual ~session() = default;
+
+    /// Runs the model, and calls `observe`, one call at a time, whenever a probed tensor is computed. A tensor that
+    /// is not of a float type, or that the runner cannot reach, is left out and will not be quantized.
+    virtual void run(const sample& inputs, const observer& observe) = 0;
+  };
+
+  virtual ~runner() = default;
+
+  [[nodiscard]] virtual std::unique_ptr<session> open(const model& source, std::span<const probe> probes) const = 0;
+};
+
+}  // namespace onnxq
 // ---- onnxq/emit/emit.hpp
 // Writes a plan into its graph.
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/emit/dynamic_nodes.hpp
+// Writes the nodes of a plan that have no calibrated activations.
 
 #include <algorithm>
 #include <cstddef>
@@ -5652,6 +6762,7 @@ inline inventory inspect(const model& source) {
 #include <concepts>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -5671,6 +6782,7 @@ inline inventory inspect(const model& source) {
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -5725,6 +6837,9 @@ class name_allocator {
 
 namespace onnxq::detail {
 
+/// Which nodes a pass may change.
+using node_filter = std::function<bool(const proto::NodeProto&)>;
+
 /// Where new nodes go, in the order of adding: just before `node`, or at the start of `scope` if that is `none`.
 struct place {
   scope_id scope;
@@ -5734,11 +6849,18 @@ struct place {
 /// Before IR 4 every initializer had to be an input too, and was a constant all the same. From IR 4 on, that would
 /// make it a default which callers may override, and runtimes would stop optimizing it; so those inputs go.
 inline void raise_ir_version(proto::ModelProto& edited, std::int64_t version) {
-  if (edited.ir_version() < 4) {
+  const auto unlist = [](proto::GraphProto& body) {
     std::unordered_set<std::string_view> stored;
-    for (const auto& tensor : edited.graph().initializer()) stored.insert(tensor.name());
-    erase_where(*edited.mutable_graph()->mutable_input(),
-                [&](const auto& input) { return stored.contains(input.name()); });
+    for (const auto& tensor : body.initializer()) stored.insert(tensor.name());
+    erase_where(*body.mutable_input(), [&](const auto& input) { return stored.contains(input.name()); });
+  };
+  if (edited.ir_version() < 4) {
+    unlist(*edited.mutable_graph());
+    for_each_node(*edited.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) {
+      for (auto& attribute : *node.mutable_attribute()) {
+        if (attribute.has_g()) unlist(*attribute.mutable_g());
+      }
+    });
   }
   edited.set_ir_version(std::max(edited.ir_version(), version));
 }
@@ -5748,6 +6870,8 @@ class builder {
   explicit builder(graph& edited) : graph_(edited), names_(edited), removed_(edited.nodes().size()) {}
 
   [[nodiscard]] bool empty() const { return !changed_; }
+
+  [[nodiscard]] bool is_removed(node_id id) const { return removed_[id]; }
 
   std::string fresh(std::string_view stem, std::string_view role) { return names_.fresh(stem, role); }
 
@@ -5777,20 +6901,24 @@ class builder {
     return add(where, std::move(node));
   }
 
-  /// Adds an initializer and returns its name.
-  std::string constant(scope_id scope, std::string name, element_type type, const shape& dims, payload values) {
+  /// Adds an initializer and returns its name. It goes in the main graph, whichever scope reads it: ONNX Runtime
+  /// cannot load an If with a constant condition whose branch holds a large one.
+  std::string constant(std::string name, element_type type, const shape& dims, payload values) {
     changed_ = true;
     proto::TensorProto header;
     header.set_name(name);
     header.set_data_type(static_cast<std::int32_t>(type));
     header.mutable_dims()->Add(dims.begin(), dims.end());
-    constants_.push_back({scope, std::move(header), std::move(values)});
+    constants_.push_back({std::move(header), std::move(values)});
     return name;
   }
 
-  std::string constant(scope_id scope, std::string name, const tensor& values) {
-    return constant(scope, std::move(name), values.type, values.dims, values);
+  std::string constant(std::string name, const tensor& values) {
+    return constant(std::move(name), values.type, values.dims, values);
   }
+
+  /// Notes that a new weight stands for an old one, whose name users know.
+  void derive(const std::string& name, std::string_view ancestor) { ancestors_.emplace(name, ancestor); }
 
   /// Takes the model out of the graph and returns it edited.
   model apply() && {
@@ -5810,22 +6938,19 @@ class builder {
       erase_where(*body.mutable_input(), is_gone);
       rebuild_nodes(id, scopes[id]);
     }
-    for (auto& [scope, header, values] : constants_) {
-      auto& stored = *scopes[scope].proto->add_initializer() = std::move(header);
+    for (auto& [header, values] : constants_) {
+      auto& stored = *scopes.front().proto->add_initializer() = std::move(header);
       const auto* known = std::get_if<tensor>(&values);
       known != nullptr ? edited.payloads.store(stored, *known) : edited.payloads.attach(stored, std::move(values));
     }
+    edited.ancestors.merge(ancestors_);
     if (!constants_.empty()) raise_ir_version(edited.skeleton, 4);
     for (const auto& domain : domains_) import_domain(edited.skeleton, domain);
     return edited;
   }
 
-  /// Applies the edits, if there are any, and indexes the result.
-  graph reindex() && { return empty() ? std::move(graph_) : graph(std::move(*this).apply()); }
-
  private:
   struct new_constant {
-    scope_id scope;
     proto::TensorProto header;
     payload values;
   };
@@ -5859,7 +6984,7 @@ class builder {
       for (const value_id input : graph_.nodes()[id].inputs) {
         if (input == none || --readers[input] > 0) continue;
         const auto& value = values[input];
-        dead[input] = value.initializer != nullptr && (value.scope == 0 || !value.is_input);
+        dead[input] = value.initializer != nullptr && !graph_.is_fed_by_owner(input);
         if (value.producer != none && std::ranges::all_of(graph_.nodes()[value.producer].outputs, unread)) {
           removed_[value.producer] = true;
         }
@@ -5884,13 +7009,6 @@ class builder {
     scope.proto->mutable_node()->Swap(&nodes);
   }
 
-  static void import_domain(proto::ModelProto& edited, const std::string& domain) {
-    if (std::ranges::any_of(edited.opset_import(), [&](const auto& each) { return each.domain() == domain; })) return;
-    auto& import = *edited.add_opset_import();
-    import.set_domain(domain);
-    import.set_version(1);
-  }
-
   graph& graph_;
   name_allocator names_;
   std::vector<bool> removed_;
@@ -5898,6 +7016,7 @@ class builder {
   std::map<std::pair<scope_id, node_id>, std::vector<proto::NodeProto*>> added_;
   std::vector<new_constant> constants_;
   std::set<std::string> domains_;
+  std::map<std::string, std::string, std::less<>> ancestors_;
   bool changed_ = false;
 };
 
@@ -5979,6 +7098,8 @@ class recoded_source final : public source {
     }
   }
 
+  [[nodiscard]] const source* identity() const override { return factors_.empty() ? base_->identity() : this; }
+
   void read_floats(element_type /*type*/, std::size_t first, std::span<float> out) const override {
     base_->read_floats(from_, first, out);
     if (factors_.empty()) return;
@@ -6040,8 +7161,7 @@ inline tensor transposed(const tensor& input, const shape& perm) {
     dims.push_back(input.dims[static_cast<std::size_t>(axis)]);
     strides.push_back(steps[static_cast<std::size_t>(axis)]);
   }
-  return {input.type, dims,
-          std::make_shared<const strided_source>(input.data, byte_size(input.type, 1), 0, dims, strides)};
+  return input.strided(0, dims, strides);
 }
 
 /// The indices start, start + step, ... along `axis`, `count` of them.
@@ -6059,8 +7179,7 @@ inline tensor sliced(const tensor& input, std::size_t axis, std::int64_t start, 
   const std::int64_t offset = start * strides[axis];
   dims[axis] = count;
   strides[axis] *= step;
-  return {input.type, dims,
-          std::make_shared<const strided_source>(input.data, byte_size(input.type, 1), offset, dims, strides)};
+  return input.strided(offset, dims, strides);
 }
 
 inline tensor concatenated(std::vector<tensor> inputs, std::size_t axis) {
@@ -6133,7 +7252,7 @@ class site_writer {
   }
 
   [[nodiscard]] std::string constant(std::string_view role, const tensor& values) const {
-    return edit_->constant(where_.scope, fresh(role), values);
+    return edit_->constant(fresh(role), values);
   }
 
   [[nodiscard]] std::string scalar(std::string_view role, float value) const {
@@ -6156,6 +7275,9 @@ class site_writer {
     return factor == 1 ? input : op("Mul", {input, scalar("factor", factor)}, "scaled");
   }
 
+  /// A Sum of one input, which changes no value and which ONNX Runtime's rewrites of pairs do not see through.
+  std::string shield(const std::string& input) { return op("Sum", {input}, "shielded"); }
+
   /// The node added last.
   proto::NodeProto& last() { return *last_; }
 
@@ -6167,349 +7289,9 @@ class site_writer {
 };
 
 }  // namespace onnxq::detail
+// ---- onnxq/rules/formats.hpp
+// The formats of a quantized model, and the number types that each accepts.
 
-namespace onnxq {
-
-/// The format of dynamic quantization: integer operators, with activations measured and encoded at run time.
-struct integer_ops {};
-
-namespace detail {
-
-/// The names of a quantized tensor's parts. An empty `zero_point` means 0.
-struct quantized_names {
-  std::string codes;
-  std::string scale;
-  std::string zero_point;
-};
-
-template <class Format, quant_type Q>
-struct emitter {
-  static_assert(sizeof(Format) == 0, "onnxq: this format has no nodes for this quant type");
-};
-
-template <integer_type Q>
-  requires(Q::bits == 8)
-struct emitter<integer_ops, Q> {
-  /// That of DynamicQuantizeLinear. int8 could do with 10, but converting a model to 10 changes as much.
-  static constexpr std::int64_t least_opset = 11;
-
-  static std::string zero_point(const site_writer& at, std::int32_t value) {
-    return at.constant("zero_point", tensor::of(Q::type, {}, std::vector{static_cast<typename Q::code>(value)}));
-  }
-
-  /// Encodes a float32 activation with its own range.
-  static quantized_names activation(site_writer& at, const std::string& input) {
-    if constexpr (Q::is_signed) {
-      const std::string magnitude = at.op("ReduceMax", at.op("Abs", {input}, "abs"), "magnitude", "keepdims", 0);
-      const std::string step = at.op("Div", {magnitude, at.scalar("highest", Q::codes.highest)}, "step");
-      const std::string scale = at.op("Max", {step, at.scalar("least", std::numeric_limits<float>::min())}, "scale");
-      return {at.op("QuantizeLinear", {input, scale, zero_point(at, 0)}, "codes"), scale, ""};
-    } else {
-      quantized_names parts{at.op("DynamicQuantizeLinear", {input}, "codes"), at.fresh("scale"),
-                            at.fresh("zero_point")};
-      at.last().add_output(parts.scale);
-      at.last().add_output(parts.zero_point);
-      return parts;
-    }
-  }
-
-  /// Decodes to float32 with parameters that broadcast. ONNX Runtime would run a DequantizeLinear at every inference;
-  /// these nodes it folds as it loads, so the float operator after them is as fast as it was.
-  static std::string decoded(site_writer& at, const quantized_names& parts) {
-    std::string steps = at.cast(parts.codes, Q::type, element_type::float32);
-    if (!parts.zero_point.empty())
-      steps = at.op("Sub", {steps, at.cast(parts.zero_point, Q::type, element_type::float32)}, "steps");
-    return at.op("Mul", {steps, parts.scale}, "decoded");
-  }
-};
-
-template <class Format, class First, class... Rest, class Call>
-auto visit_among(element_type type, const Call& call) {
-  if (type == First::type) return call(emitter<Format, First>{});
-  if constexpr (sizeof...(Rest) > 0) {
-    return visit_among<Format, Rest...>(type, call);
-  } else {
-    fail("this format has no nodes for ", name_of(type));
-  }
-}
-
-/// The bridge from run time to compile time: calls `call` with the emitter for `type`.
-template <std::same_as<integer_ops> Format, class Call>
-auto visit(element_type type, const Call& call) {
-  return visit_among<Format, int8, uint8>(type, call);
-}
-
-}  // namespace detail
-}  // namespace onnxq
-// ---- onnxq/emit/weight_job.hpp
-// Streams one planned weight into its codes, scales and zero points.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/weights.hpp
-// Decides which uses of weights share a stored copy, and how each copy is laid out.
-
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <span>
-#include <string_view>
-#include <tuple>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/plan.hpp
-// Every choice that a quantization makes. Emitters read this and decide nothing.
-
-#include <cstddef>
-#include <string>
-#include <vector>
-
-// ---- onnxq/plan/report.hpp
-// What became of each node that might have been quantized, and why.
-
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace onnxq {
-
-enum class outcome : std::uint8_t {
-  integer,  ///< It reads 8-bit weights or activations directly.
-  stored,   ///< Its weights are stored in 8 bits, and it computes in float.
-  kept,     ///< It is left as it was.
-};
-
-constexpr std::string_view name_of(outcome result) {
-  if (result == outcome::kept) return "kept";
-  return result == outcome::integer ? "integer" : "stored";
-}
-
-struct node_report {
-  std::string name;
-  std::string op_type;
-  outcome result = outcome::kept;
-  /// Why the result is not `integer`.
-  std::string reason = {};
-  /// The size of its weights in the input.
-  std::size_t weight_bytes = 0;
-};
-
-using report = std::vector<node_report>;
-
-}  // namespace onnxq
-// ---- onnxq/rules/lowering.hpp
-// What a rule says of a node: which inputs are weights, and how the node is spelled with integers. It is plain data,
-// so the planner and the emitters know nothing of any one operator.
-
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
-// ---- onnxq/prepare/channel_layout.hpp
-// Where the output channels lie in the weight of each linear operator.
-
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-
-
-namespace onnxq::detail {
-
-struct channel_layout {
-  /// The weight's shape, split further if its channels do not lie along one axis.
-  shape view;
-  /// `view` with every axis but the channels' set to 1.
-  shape channels;
-
-  /// `dims` with channels along one axis.
-  static channel_layout along(const shape& dims, std::size_t axis) {
-    channel_layout layout{dims, shape(dims.size(), 1)};
-    layout.channels[axis] = dims[axis];
-    return layout;
-  }
-
-  /// `dims` with every index along the other axes a channel of its own.
-  static channel_layout across(const shape& dims, std::size_t axis) {
-    channel_layout layout{dims, dims};
-    layout.channels[axis] = 1;
-    return layout;
-  }
-};
-
-/// For input 1 of a Conv, ConvTranspose, Gemm or 2-D MatMul. Nothing for other nodes, or if `dims` does not fit.
-inline std::optional<channel_layout> output_channels(const proto::NodeProto& node, const shape& dims) {
-  if (dims.size() == 2 && (is_op(node, "MatMul") || is_op(node, "Gemm"))) {
-    return channel_layout::along(dims, int_attribute(node, "transB", 0) != 0 ? 0 : 1);
-  }
-  if (dims.size() > 2 && is_op(node, "Conv")) return channel_layout::along(dims, 0);
-  const std::int64_t groups = int_attribute(node, "group", 1);
-  if (dims.size() <= 2 || !is_op(node, "ConvTranspose") || groups < 1 || dims[0] % groups != 0) return std::nullopt;
-  // The weight is [inputs, outputs per group, kernel...], and each group has its own stretch of the inputs.
-  channel_layout layout = channel_layout::along(dims, 1);
-  if (groups == dims[0]) {
-    layout.channels[0] = groups;
-  } else if (groups > 1) {
-    layout.view[0] /= groups;
-    layout.view.insert(layout.view.begin(), groups);
-    layout.channels.insert(layout.channels.begin(), groups);
-  }
-  return layout;
-}
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// What an integer kernel demands of a weight's parameters.
-enum class weight_demand : std::uint8_t {
-  any,
-  one_zero_point,       ///< Channels may differ in scale only.
-  one_unsigned_point,   ///< The same, and the codes are uint8.
-  unsigned_per_tensor,  ///< One scale and one zero point, uint8.
-};
-
-struct weight_input {
-  int slot;
-  channel_layout layout;
-  /// The inputs that each output sums over, if a small number makes the weight sensitive; otherwise 0.
-  std::int64_t input_channels = 0;
-
-  // The rest applies to the integer form only.
-  weight_demand demand = weight_demand::any;
-  /// The kernel wants the last two axes swapped.
-  bool flipped = false;
-  /// The kernel multiplies by uint8 activations and may add neighbouring products in 16 bits.
-  bool paired = false;
-  /// The shapes that the kernel wants of parameters for each channel, and of one for the whole weight.
-  shape per_channel_shape = {};
-  shape per_tensor_shape = {};
-};
-
-/// One input of the integer operator, made from input `slot` of the float one.
-struct argument {
-  enum class part : std::uint8_t {
-    as_is,
-    real,  ///< As float32.
-    codes,
-    scale,
-    zero_point,
-    nonzero_point,  ///< The zero point, omitted if it is 0 and a scalar if it does not vary.
-  };
-  part kind;
-  int slot;
-};
-
-struct integer_form {
-  /// What the operator's output is, and so what must follow it.
-  enum class result : std::uint8_t {
-    real,     ///< float32
-    product,  ///< int32, in units of the product of the operands' scales
-    codes,    ///< Rows of the weight, still encoded. Running the operator on the scales picks theirs.
-  };
-
-  std::string domain = {};
-  std::string op_type;
-  std::vector<argument> arguments;
-  result output;
-  /// The float node's attributes that the operator takes over.
-  std::vector<std::string> attributes = {};
-  /// The inputs to quantize at run time.
-  std::vector<int> activations = {};
-  /// Transposes by slot, before and after the operator. An empty or missing one does nothing.
-  std::vector<shape> input_perms = {};
-  std::vector<shape> output_perms = {};
-  /// The outputs of a `real` result that are floats; the others are left as they are.
-  int real_outputs = 1;
-
-  /// A product is multiplied by `gain`, and then gets the input `bias` times `bias_gain`, reshaped if a shape is given.
-  float gain = 1;
-  int bias = -1;
-  float bias_gain = 1;
-  shape bias_shape = {};
-
-  /// Apply the two scales one after the other, a form that runtimes do not fuse.
-  bool scales_apart = false;
-};
-
-struct lowering {
-  /// The float type of the node's inputs and outputs.
-  element_type type = element_type::undefined;
-  std::vector<weight_input> weights = {};
-  /// Without it, the weights are stored in 8 bits and the node computes in float.
-  std::optional<integer_form> integer = {};
-  /// Why there is no integer form or, if there are no weights either, why the node stays float.
-  std::string reason = {};
-
-  [[nodiscard]] bool applies() const { return integer || !weights.empty(); }
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// One stored copy of a weight, for all the uses that can share it.
-struct planned_weight {
-  /// The name of the float tensor, for new names and for messages.
-  std::string name;
-  /// Never flipped: it is read in the order in which it is stored.
-  tensor values;
-  scheme format;
-  /// The groups to measure. Per channel there is one entry; per tensor, one for each way in which kernels pair codes.
-  std::vector<grouping> groupings = {};
-  bool per_tensor = false;
-  /// The codes are written with their last two axes swapped.
-  bool flipped = false;
-  /// The innermost scope that encloses all uses.
-  scope_id scope = 0;
-};
-
-struct weight_use {
-  std::size_t weight;
-  /// This use reads `planned_weight::values` with the last two axes swapped.
-  bool flipped;
-  /// The shape that the float node reads.
-  shape dims;
-};
-
-struct planned_node {
-  node_id node;
-  lowering how;
-  /// One for each of `how.weights`.
-  std::vector<weight_use> uses = {};
-};
-
-struct plan {
-  element_type activations;
-  std::vector<planned_weight> weights = {};
-  std::vector<planned_node> nodes = {};
-  onnxq::report report = {};
-};
-
-}  // namespace onnxq::detail
-// ---- onnxq/plan/recipe.hpp
-// What a user asks for.
-
-#include <concepts>
-#include <cstdint>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/rules/table.hpp
-// The operator table, and the number formats that the integer operators accept.
-
-#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -6545,8 +7327,10 @@ struct plan {
 // The operators that exporters put between a stored weight and its use, as lazy operations on constants.
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <optional>
@@ -6744,22 +7528,72 @@ inline results rescale(const tensor& input, const tensor& factor, bool divide) {
   return {scaled(input, factor_dims, std::move(factors))};
 }
 
+/// Arithmetic on short lists of integers, of which one may be a single value. It wraps, as runtimes do.
+template <class Operation>
+results on_indices(const constant_call& call, const Operation& operation) {
+  const shape left = call.input(0).ints();
+  const shape right = call.input(1).ints();
+  if (call.input(0).rank() > 1 || call.input(1).rank() > 1 ||
+      (left.size() != right.size() && left.size() != 1 && right.size() != 1)) {
+    fail("not lists of one length");
+  }
+  shape values(std::max(left.size(), right.size()));
+  for (std::size_t at = 0; at < values.size(); ++at) {
+    values[at] = static_cast<std::int64_t>(operation(left[at % left.size()], right[at % right.size()]));
+  }
+  const shape dims = call.input(0).rank() + call.input(1).rank() > 0 ? shape{std::ssize(values)} : shape();
+  return cast_to(tensor::of(element_type::int64, dims, values), call.input(0).type);
+}
+
+inline results add(const constant_call& call) { return on_indices(call, std::plus<std::uint64_t>()); }
+inline results sub(const constant_call& call) { return on_indices(call, std::minus<std::uint64_t>()); }
+
 inline results mul(const constant_call& call) {
+  if (!is_float(call.input(0).type)) return on_indices(call, std::multiplies<std::uint64_t>());
   const std::size_t larger = call.input(0).size() < call.input(1).size() ? 1 : 0;
   return rescale(call.input(larger), call.input(1 - larger), false);
 }
 
-inline results div(const constant_call& call) { return rescale(call.input(0), call.input(1), true); }
+inline results div(const constant_call& call) {
+  if (is_float(call.input(0).type)) return rescale(call.input(0), call.input(1), true);
+  return on_indices(call, [](std::int64_t left, std::int64_t right) {
+    if (right <= 0) fail("not a positive divisor");
+    return left / right;
+  });
+}
+
+/// For weight normalization. This one reads the weight.
+inline results reduce_l2(const constant_call& call) {
+  const tensor& input = call.input(0);
+  const shape axes = call.list(1, "axes");
+  shape dims = input.dims;
+  for (const auto axis : axes) dims[axis_index(axis, dims.size())] = 1;
+  if (axes.empty() || int_attribute(call.node, "keepdims", 1) == 0 || element_count(dims) > default_tile)
+    fail("not a norm");
+  const grouping groups = grouping::broadcast(input.dims, dims);
+  std::vector<double> sums(groups.groups());
+  input.for_each_tile([&](std::size_t first, std::span<const float> values) {
+    for (const double value : values) sums[groups.group_of(first++)] += value * value;
+  });
+  std::vector<float> norms(sums.size());
+  std::ranges::transform(sums, norms.begin(), [](double sum) { return static_cast<float>(std::sqrt(sum)); });
+  return {float_tensor(input.type, dims, std::move(norms))};
+}
+
+inline results size_of(const constant_call& call) {
+  return {tensor::of(element_type::int64, {}, shape{static_cast<std::int64_t>(call.input(0).size())})};
+}
 
 using function = results (*)(const constant_call&);
 
 /// Null if `node` is none of these operators.
 inline function function_for(const proto::NodeProto& node) {
   static const std::map<std::string_view, function> table{
-      {"Cast", cast},       {"CastLike", cast_like},  {"Concat", concat},       {"Div", div},
-      {"Flatten", flatten}, {"Gather", gather},       {"Identity", identity},   {"Mul", mul},
-      {"Reshape", reshape}, {"Shape", shape_of},      {"Slice", slice},         {"Split", split},
-      {"Squeeze", squeeze}, {"Transpose", transpose}, {"Unsqueeze", unsqueeze},
+      {"Add", add},      {"Cast", cast},           {"CastLike", cast_like},  {"Concat", concat},
+      {"Div", div},      {"Flatten", flatten},     {"Gather", gather},       {"Identity", identity},
+      {"Mul", mul},      {"ReduceL2", reduce_l2},  {"Reshape", reshape},     {"Shape", shape_of},
+      {"Size", size_of}, {"Slice", slice},         {"Split", split},         {"Squeeze", squeeze},
+      {"Sub", sub},      {"Transpose", transpose}, {"Unsqueeze", unsqueeze},
   };
   const auto found = table.find(node.op_type());
   // Before opset 7, `broadcast` aligned operands in a way of its own.
@@ -6777,10 +7611,10 @@ class constants {
   explicit constants(const graph& indexed) : graph_(indexed), facts_(indexed.values().size()) {
     for (value_id id = 0; id < facts_.size(); ++id) {
       const auto& value = indexed.values()[id];
-      if (value.initializer == nullptr || (value.is_input && value.scope != 0)) continue;
+      if (value.initializer == nullptr || indexed.is_fed_by_owner(id)) continue;
       record(id, indexed.model().payloads.values_of(*value.initializer));
-      facts_[id].overridable =
-          value.is_input && indexed.model().skeleton.ir_version() >= 4 && !is_matrix(dims_of(*value.initializer));
+      facts_[id].listed = value.is_input && indexed.model().skeleton.ir_version() >= 4;
+      facts_[id].overridable = facts_[id].listed && !is_matrix(dims_of(*value.initializer));
       facts_[id].quantized = is_code(type_of(*value.initializer));
     }
     for (const auto& node : indexed.nodes()) {
@@ -6806,6 +7640,15 @@ class constants {
     return values ? &*values : nullptr;
   }
 
+  /// A bias or the like of the node whose weight is `weight`. An exporter that lists that weight as an input lists
+  /// every parameter; otherwise a listed one is meant to be overridden, and is no constant.
+  [[nodiscard]] const tensor* beside(value_id weight, value_id id) const {
+    return is_listed(weight) ? parameter(id) : find(id);
+  }
+
+  /// True if a constant is made from a graph input's default.
+  [[nodiscard]] bool is_listed(value_id id) const { return facts_[id].listed; }
+
   /// True if `id` is dequantized, or made from stored codes.
   [[nodiscard]] bool is_quantized(value_id id) const { return id != none && facts_[id].quantized; }
 
@@ -6813,7 +7656,11 @@ class constants {
   [[nodiscard]] bool is_shared(value_id id) const { return facts_[id].shared; }
 
   /// The name of the stored tensor that a constant is made from, or of the first of them.
-  [[nodiscard]] std::string_view origin(value_id id) const { return graph_.values()[facts_[id].origin].name; }
+  [[nodiscard]] std::string_view origin(value_id id) const {
+    const std::string_view name = graph_.values()[facts_[id].origin].name;
+    const auto replaced = graph_.model().ancestors.find(name);
+    return replaced != graph_.model().ancestors.end() ? replaced->second : name;
+  }
 
  private:
   /// The most lazy operations behind one constant. It bounds the cost and the recursion of a read.
@@ -6823,6 +7670,7 @@ class constants {
     std::optional<tensor> values;
     value_id origin = none;
     std::size_t operations = 0;
+    bool listed = false;
     bool overridable = false;
     bool quantized = false;
     bool shared = false;
@@ -6865,6 +7713,7 @@ class constants {
       made.operations += facts_[id].operations;
       if (call.inputs.back()->is_small()) continue;
       made.shared = made.shared || facts_[id].shared;
+      made.listed = made.listed || facts_[id].listed;
       if (made.origin == none) made.origin = facts_[id].origin;
     }
     if (made.operations > max_operations) return;
@@ -6881,6 +7730,7 @@ class constants {
       record(id, entry->second[slot]);
       if (parameter(id) == nullptr) continue;
       facts_[id].operations = made.operations;
+      facts_[id].listed = made.listed;
       facts_[id].shared = facts_[id].shared || made.shared;
       if (made.origin != none) facts_[id].origin = made.origin;
     }
@@ -6905,7 +7755,7 @@ class constants {
 
   void trace_quantized(const graph::node& node) {
     const bool passes_on =
-        is_quantized(node.input(0)) && (evaluate::function_for(*node.proto) != nullptr || is_op(*node.proto, "Sub"));
+        is_quantized(node.input(0)) && evaluate::function_for(*node.proto) != nullptr && !is_op(*node.proto, "Add");
     if (!passes_on && node.proto->op_type() != "DequantizeLinear") return;
     for (const value_id id : node.outputs) {
       if (id != none) facts_[id].quantized = true;
@@ -6919,7 +7769,7 @@ class constants {
 
 }  // namespace onnxq::detail
 // ---- onnxq/prepare/value_types.hpp
-// Element types and ranks of a sorted graph's values.
+// Element types and shapes of a sorted graph's values.
 
 #include <onnx/defs/schema.h>
 #include <onnx/shape_inference/implementation.h>
@@ -6944,7 +7794,16 @@ class value_types {
   /// `undefined` if it is not known.
   [[nodiscard]] element_type type(value_id id) const { return known()[id].type; }
 
-  [[nodiscard]] std::optional<std::size_t> rank(value_id id) const { return known()[id].rank; }
+  [[nodiscard]] std::optional<std::size_t> rank(value_id id) const {
+    const auto& dims = known()[id].dims;
+    return dims ? std::optional(dims->size()) : std::nullopt;
+  }
+
+  /// The length of an axis counted from the end, the last being 1; 0 if it is not known.
+  [[nodiscard]] std::int64_t length(value_id id, std::size_t from_end) const {
+    const auto& dims = known()[id].dims;
+    return dims && dims->size() >= from_end ? (*dims)[dims->size() - from_end] : 0;
+  }
 
   /// The type of a value that must be some float. It needs no inference in a model that mentions only float32.
   [[nodiscard]] element_type float_type(value_id id) const {
@@ -6955,7 +7814,7 @@ class value_types {
  private:
   struct facts {
     element_type type = element_type::undefined;
-    std::optional<std::size_t> rank;
+    std::optional<shape> dims;
   };
 
   const std::vector<facts>& known() const {
@@ -6981,11 +7840,13 @@ class value_types {
           const value_id id = inferred.find(scope, info.name());
           const auto& type = info.type().tensor_type();
           if (id != none && type.has_elem_type()) facts_[id].type = static_cast<element_type>(type.elem_type());
-          if (id != none && type.has_shape()) facts_[id].rank = type.shape().dim_size();
+          if (id == none || !type.has_shape()) continue;
+          shape& dims = facts_[id].dims.emplace();
+          for (const auto& dim : type.shape().dim()) dims.push_back(dim.dim_value());
         }
       }
       for (const auto& stored : body.initializer())
-        facts_[inferred.find(scope, stored.name())] = {type_of(stored), stored.dims_size()};
+        facts_[inferred.find(scope, stored.name())] = {type_of(stored), dims_of(stored)};
     }
   }
 
@@ -7024,17 +7885,166 @@ class value_types {
       if (value.initializer != nullptr && is_other(value.initializer->data_type())) return false;
     }
     return std::ranges::all_of(graph_.nodes(), [&](const graph::node& node) {
-      return is_standard(node.proto->domain()) &&
-             std::ranges::none_of(node.proto->attribute(), [&](const auto& attribute) {
-               return is_other(attribute.name() == "to" || attribute.name() == "dtype" ? attribute.i()
-                                                                                       : attribute.t().data_type());
-             });
+      return std::ranges::none_of(node.proto->attribute(), [&](const auto& attribute) {
+        return is_other(attribute.name() == "to" || attribute.name() == "dtype" ? attribute.i()
+                                                                                : attribute.t().data_type());
+      });
     });
   }
 
   const graph& graph_;
   mutable std::vector<facts> facts_;
   mutable std::optional<bool> only_float32_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/rules/lowering.hpp
+// What a rule says of a node: which inputs are weights, and how the node is spelled with integers. It is plain data,
+// so the planner and the emitters know nothing of any one operator.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+// ---- onnxq/prepare/channel_layout.hpp
+// Where the output channels lie in the weight of each linear operator.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+
+namespace onnxq::detail {
+
+struct channel_layout {
+  /// The weight's shape, split further if its channels do not lie along one axis.
+  shape view;
+  /// `view` with every axis but the channels' set to 1.
+  shape channels;
+
+  /// `dims` with channels along one axis.
+  static channel_layout along(const shape& dims, std::size_t axis) {
+    channel_layout layout{dims, shape(dims.size(), 1)};
+    layout.channels[axis] = dims[axis];
+    return layout;
+  }
+
+  /// `dims` with every index along the other axes a channel of its own.
+  static channel_layout across(const shape& dims, std::size_t axis) {
+    channel_layout layout{dims, dims};
+    layout.channels[axis] = 1;
+    return layout;
+  }
+};
+
+/// For input 1 of a Conv, ConvTranspose, Gemm or 2-D MatMul. Nothing for other nodes, or if `dims` does not fit.
+inline std::optional<channel_layout> output_channels(const proto::NodeProto& node, const shape& dims) {
+  if (dims.size() == 2 && (is_op(node, "MatMul") || is_op(node, "Gemm"))) {
+    return channel_layout::along(dims, int_attribute(node, "transB", 0) != 0 ? 0 : 1);
+  }
+  if (dims.size() > 2 && is_op(node, "Conv")) return channel_layout::along(dims, 0);
+  const std::int64_t groups = int_attribute(node, "group", 1);
+  if (dims.size() <= 2 || !is_op(node, "ConvTranspose") || groups < 1 || dims[0] % groups != 0) return std::nullopt;
+  // The weight is [inputs, outputs per group, kernel...], and each group has its own stretch of the inputs.
+  channel_layout layout = channel_layout::along(dims, 1);
+  if (groups == dims[0]) {
+    layout.channels[0] = groups;
+  } else if (groups > 1) {
+    layout.view[0] /= groups;
+    layout.view.insert(layout.view.begin(), groups);
+    layout.channels.insert(layout.channels.begin(), groups);
+  }
+  return layout;
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// What an integer kernel demands of a weight's parameters.
+enum class weight_demand : std::uint8_t {
+  any,
+  one_zero_point,       ///< Channels may differ in scale only.
+  one_unsigned_point,   ///< The same, and the codes are uint8.
+  unsigned_per_tensor,  ///< One scale and one zero point, uint8.
+};
+
+struct weight_input {
+  int slot;
+  channel_layout layout;
+  /// The inputs that each output sums over, if a small number makes the weight sensitive; otherwise 0.
+  std::int64_t input_channels = 0;
+
+  // The rest applies to the integer form only.
+  weight_demand demand = weight_demand::any;
+  /// The kernel wants the last two axes swapped.
+  bool flipped = false;
+  /// The kernel multiplies by uint8 activations and may add neighbouring products in 16 bits.
+  bool paired = false;
+  /// The shapes that the kernel wants of parameters for each channel, and of one for the whole weight.
+  shape per_channel_shape = {};
+  shape per_tensor_shape = {};
+};
+
+/// One input of the integer operator, made from input `slot` of the float one.
+struct argument {
+  enum class part : std::uint8_t {
+    as_is,
+    real,  ///< As float32.
+    codes,
+    scale,
+    zero_point,
+    nonzero_point,  ///< The zero point, omitted if it is 0 and a scalar if it does not vary.
+  };
+  part kind;
+  int slot;
+};
+
+struct integer_form {
+  /// What the operator's output is, and so what must follow it.
+  enum class result : std::uint8_t {
+    real,     ///< float32
+    product,  ///< int32, in units of the product of the operands' scales
+    codes,    ///< Rows of the weight, still encoded. Running the operator on the scales picks theirs.
+  };
+
+  std::string domain = {};
+  std::string op_type;
+  std::vector<argument> arguments;
+  result output;
+  /// The float node's attributes that the operator takes over.
+  std::vector<std::string> attributes = {};
+  /// The inputs to quantize at run time.
+  std::vector<int> activations = {};
+  /// Transposes by slot, before and after the operator. An empty or missing one does nothing.
+  std::vector<shape> input_perms = {};
+  std::vector<shape> output_perms = {};
+  /// The outputs of a `real` result that are floats; the others are left as they are.
+  int real_outputs = 1;
+
+  /// A product is multiplied by `gain`, and then gets the input `bias` times `bias_gain`, reshaped if a shape is given.
+  float gain = 1;
+  int bias = -1;
+  float bias_gain = 1;
+  shape bias_shape = {};
+
+  /// Apply the two scales one after the other, a form that runtimes do not fuse.
+  bool scales_apart = false;
+  /// It encodes no activation, not even inside the operator, so a static model may have it.
+  bool is_static = false;
+};
+
+struct lowering {
+  /// The float type of the node's inputs and outputs.
+  element_type type = element_type::undefined;
+  std::vector<weight_input> weights = {};
+  /// Without it, the weights are stored in 8 bits and the node computes in float.
+  std::optional<integer_form> integer = {};
+  /// Why there is no integer form or, if there are no weights either, why the node stays float.
+  std::string reason = {};
+
+  [[nodiscard]] bool applies() const { return integer || !weights.empty(); }
 };
 
 }  // namespace onnxq::detail
@@ -7045,11 +8055,13 @@ struct rule_options {
   bool signed_activations = false;
   bool activation_products = false;
   bool integer_conv = false;
+  bool nnapi_sigmoid = false;
   /// The most terms in a sum of products that cannot overflow int32.
   std::int64_t longest_sum = 0;
 };
 
 struct site {
+  const graph& whole;
   const graph::node& node;
   const constants& known;
   const value_types& types;
@@ -7062,6 +8074,12 @@ struct site {
     return int_attribute(*node.proto, name, otherwise);
   }
 
+  /// Empty if the attribute is absent.
+  [[nodiscard]] std::string_view text(std::string_view name) const {
+    const auto* found = find_attribute(*node.proto, name);
+    return found != nullptr ? std::string_view(found->s()) : std::string_view();
+  }
+
   /// The input as a constant of a type that can be quantized, or null.
   [[nodiscard]] const tensor* weight(int slot) const {
     const tensor* values = known.parameter(node.input(slot));
@@ -7070,6 +8088,14 @@ struct site {
 
   [[nodiscard]] bool has_rank(int slot, std::size_t rank) const {
     return weight(slot) != nullptr && weight(slot)->rank() == rank;
+  }
+
+  /// The constant that the next node adds to this one's result, if that is all that reads it; or null.
+  [[nodiscard]] const tensor* added_constant() const {
+    const node_id next = has_output(0) ? whole.sole_consumer(node.output(0)) : none;
+    if (next == none || !is_op(*whole.nodes()[next].proto, "Add")) return nullptr;
+    const graph::node& add = whole.nodes()[next];
+    return known.find(add.input(add.input(0) == node.output(0) ? 1 : 0));
   }
 
   /// The verdict on a node whose inputs `slots` are not all weights that fit it.
@@ -7085,13 +8111,12 @@ struct site {
   }
 };
 
-/// Nothing means that the node is no candidate at all, and not worth a line in the report.
-using rule = std::optional<lowering> (*)(const site&);
-
 }  // namespace onnxq::detail
 
 namespace onnxq::detail::rules {
 
+/// The most products of two 8-bit differences that int32 holds.
+inline constexpr std::int64_t longest_uncentred_sum = 32768;
 inline constexpr std::string_view too_long = "its sums could overflow int32";
 
 /// MatMulInteger and ConvInteger take the same inputs.
@@ -7122,22 +8147,41 @@ inline lowering two_activations(const site& at) {
   const value_id right = at.node.input(1);
   if (at.known.is_quantized(left) || at.known.is_quantized(right)) return {.reason = "already quantized"};
   if (at.known.parameter(right) != nullptr) return at.without_weights({1});
-  if (!at.options.activation_products) return {.reason = "both inputs are activations"};
+  if (!at.options.activation_products) return {.reason = "neither input is a weight"};
   const element_type type = at.types.type(left);
   if (!is_quantizable(type)) return {.reason = join("the type of its inputs is ", name_of(type))};
-  return {.type = type, .integer = matrix_product(at, {0, 1})};
+  if (at.types.length(left, at.attribute("transA", 0) != 0 ? 2 : 1) > longest_uncentred_sum)
+    return {.reason = std::string(too_long)};
+  integer_form form = matrix_product(at, {0, 1});
+  form.scales_apart = at.added_constant() != nullptr;  // it may widen the result, which a fused bias would not
+  return {.type = type, .integer = std::move(form)};
 }
 
-/// MatMul and Gemm, with the weight on either side.
+/// The side of a product on which its weight is, if it has one. Of two constants, one that callers may override is
+/// the activation.
+inline int weight_slot(const site& at) {
+  if (at.weight(1) == nullptr) return 0;
+  return at.weight(0) != nullptr && !at.known.is_listed(at.node.input(0)) && at.known.is_listed(at.node.input(1)) ? 0
+                                                                                                                  : 1;
+}
+
+inline bool is_transposed(const site& at, int slot) { return at.attribute(slot == 0 ? "transA" : "transB", 0) != 0; }
+
+/// The axis of the weight in `slot` that a product sums over.
+inline std::size_t summed_axis(const site& at, int slot) {
+  return at.weight(slot)->rank() - ((slot == 1) != is_transposed(at, slot) ? 2 : 1);
+}
+
+/// MatMul and Gemm, with the weight on either side. Nothing, from any rule, means that the node is not worth a report.
 inline std::optional<lowering> matmul(const site& at) {
   if (!at.has_input(0) || !at.has_input(1)) return std::nullopt;
-  const int slot = at.weight(1) != nullptr ? 1 : 0;
+  const int slot = weight_slot(at);
   if (at.weight(slot) == nullptr) return two_activations(at);
   const tensor& values = *at.weight(slot);
   if (values.rank() < 2) return lowering{.reason = "its weight is a vector"};
 
-  const bool flipped = at.attribute(slot == 0 ? "transA" : "transB", 0) != 0;
-  const std::size_t summed = values.rank() - ((slot == 1) != flipped ? 2 : 1);
+  const bool flipped = is_transposed(at, slot);
+  const std::size_t summed = summed_axis(at, slot);
   weight_input weight{.slot = slot, .layout = channel_layout::across(values.dims, summed), .flipped = flipped};
   weight.per_channel_shape = flipped ? swap_last_two(weight.layout.channels) : weight.layout.channels;
   const std::int64_t outputs = weight.per_channel_shape[values.rank() - (slot == 1 ? 1 : 2)];
@@ -7153,13 +8197,16 @@ inline std::optional<lowering> matmul(const site& at) {
     result.reason = "a single output gains no speed";
   } else if (values.dims[summed] > at.options.longest_sum) {
     result.reason = too_long;
-  } else if (at.known.parameter(at.node.input(1 - slot)) != nullptr) {
+  } else if (at.weight(1 - slot) != nullptr && !at.known.is_listed(at.node.input(1 - slot))) {
     result.reason = "both inputs are constant";
   } else if (!usual && is_op(*at.node.proto, "MatMul") && at.types.rank(at.node.input(1 - slot)).value_or(0) < 2) {
     result.reason = "its other input may be a vector";  // the result would lack an axis that the scales have
   } else {
     result.integer = matrix_product(at, {1 - slot});
-    result.integer->scales_apart = slot == 0;  // ONNX Runtime's fused kernel would add a bias before row scales
+    // ONNX Runtime's fused kernel would add a bias before row scales, and would drop the axes that a bias adds.
+    const tensor* bias = at.added_constant();
+    result.integer->scales_apart = slot == 0 || (bias != nullptr && bias->rank() > 1 &&
+                                                 bias->rank() > at.types.rank(at.node.output(0)).value_or(1));
   }
   return result;
 }
@@ -7192,6 +8239,2531 @@ inline std::optional<lowering> conv(const site& at) {
 }
 
 }  // namespace onnxq::detail::rules
+
+namespace onnxq {
+
+enum class model_format : std::uint8_t { integer_ops, qdq, qoperator };
+
+/// Dynamic quantization: integer operators, with activations measured and encoded at run time.
+struct integer_ops {
+  static constexpr model_format format = model_format::integer_ops;
+};
+
+/// Static quantization with QuantizeLinear and DequantizeLinear around float operators, which runtimes fuse.
+struct qdq {
+  static constexpr model_format format = model_format::qdq;
+};
+
+/// Static quantization with the fused QLinear operators.
+struct qoperator {
+  static constexpr model_format format = model_format::qoperator;
+};
+
+namespace detail {
+
+constexpr bool is_byte(element_type type) { return type == element_type::int8 || type == element_type::uint8; }
+constexpr bool is_word(element_type type) { return type == element_type::int16 || type == element_type::uint16; }
+
+/// Why the types do not go together in that format; empty if they do.
+constexpr std::string_view objection_to(model_format format, element_type activations, element_type weights) {
+  constexpr element_type f8 = element_type::float8_e4m3fn;
+  if (activations == element_type::int8 && weights == element_type::uint8)
+    return "no runtime has kernels for that pair";
+  if (is_byte(activations) && is_byte(weights)) return "";
+  if (format == model_format::integer_ops) return "dynamic quantization takes only int8 and uint8";
+  if (format == model_format::qoperator) return "the QOperator format takes only int8 and uint8";
+  if (activations == f8 || weights == f8) return activations == weights ? "" : "float8 must be on both sides";
+  if (!is_byte(activations) && !is_word(activations)) return "activations are 8 or 16-bit integers, or float8_e4m3fn";
+  const bool known =
+      is_byte(weights) || is_word(weights) || weights == element_type::int4 || weights == element_type::uint4;
+  return known ? "" : "weights are 4, 8 or 16-bit integers, or float8_e4m3fn";
+}
+
+/// An activation is at most 255 steps from its zero point, and a weight 128 from a fixed one or else 255.
+inline std::int64_t longest_sum(const scheme& weights) {
+  return rules::longest_uncentred_sum * (weights.fixed_zero_point() ? 2 : 1);
+}
+
+/// The demand that is left once `chosen` is taken into account: `any` if that meets it.
+inline weight_demand unmet(weight_demand demand, const scheme& chosen) {
+  const bool fixed = chosen.fixed_zero_point().has_value();
+  const bool met = (demand == weight_demand::one_zero_point && fixed) ||
+                   (demand == weight_demand::one_unsigned_point && fixed && chosen.type() == element_type::uint8);
+  return met ? weight_demand::any : demand;
+}
+
+/// The scheme nearest to `chosen` that meets an unmet demand.
+inline scheme scheme_for(weight_demand demand, const scheme& chosen) {
+  if (demand == weight_demand::any) return chosen;
+  const scheme_description given = chosen.description();
+  const auto like_chosen = [&]<class P>(P) -> scheme {
+    return P{given.reduced_range, given.pair_safe, given.minimum_range};
+  };
+  if (demand == weight_demand::unsigned_per_tensor) return like_chosen(asymmetric<uint8>{});
+  if (demand == weight_demand::one_zero_point && given.type == element_type::int8)
+    return like_chosen(symmetric<int8>{});
+  return like_chosen(symmetric<uint8>{});
+}
+
+/// The scheme for weights that are only stored, or looked up: those take 8 bits whatever the recipe's kernels take.
+inline scheme scheme_for_storage(const scheme& chosen) {
+  static const scheme usual = symmetric<int8>{};
+  return is_byte(chosen.type()) ? chosen : usual;
+}
+
+}  // namespace detail
+}  // namespace onnxq
+
+namespace onnxq::detail {
+
+/// The names of a quantized tensor's parts. An empty `zero_point` means 0.
+struct quantized_names {
+  std::string codes;
+  std::string scale;
+  std::string zero_point;
+};
+
+template <class Format, quant_type Q>
+struct emitter {
+  static_assert(sizeof(Format) == 0, "onnxq: this format has no nodes for this quant type");
+};
+
+template <quant_type Q>
+struct emitter<qdq, Q> {
+  /// 13 has a scale for each channel, 19 has float8, and 21 the other widths.
+  static constexpr std::int64_t least_opset = Q::bits != 8 ? 21 : 13 + (float8_type<Q> ? 6 : 0);
+
+  static std::int32_t encode(float value, quant_params params) { return reference::encode<Q>(value, params); }
+
+  /// A scalar constant.
+  static std::string code(const site_writer& at, std::string_view role, std::int32_t value) {
+    return at.constant(
+        role, tensor::of(Q::type, {}, std::vector{static_cast<typename Q::storage>(Q::bits < 8 ? value & 15 : value)}));
+  }
+
+  static std::string quantize(site_writer& at, const std::string& values, const quantized_names& parts,
+                              std::optional<std::int64_t> axis) {
+    return along(at, at.op("QuantizeLinear", {values, parts.scale, parts.zero_point}, "codes"), axis);
+  }
+
+  static std::string dequantize(site_writer& at, const quantized_names& parts, std::optional<std::int64_t> axis) {
+    std::string values = at.op("DequantizeLinear", {parts.codes, parts.scale}, "decoded");
+    if (!parts.zero_point.empty()) at.last().add_input(parts.zero_point);
+    return along(at, std::move(values), axis);
+  }
+
+  /// ONNX Runtime fuses a float8 pair with its neighbours as if it were int8, and then cannot load the model. A shield
+  /// on each side of the pair keeps it from that.
+  static std::string shield(site_writer& at, const std::string& values) {
+    return float8_type<Q> ? at.shield(values) : values;
+  }
+
+ private:
+  static std::string along(site_writer& at, std::string result, std::optional<std::int64_t> axis) {
+    if (axis) set_attribute(at.last(), "axis", *axis);
+    return result;
+  }
+};
+
+/// The borders of a QOperator region are those of QDQ.
+template <integer_type Q>
+  requires(Q::bits == 8)
+struct emitter<qoperator, Q> : emitter<qdq, Q> {};
+
+template <integer_type Q>
+  requires(Q::bits == 8)
+struct emitter<integer_ops, Q> : emitter<qdq, Q> {
+  /// That of DynamicQuantizeLinear. int8 could do with 10, but converting a model to 10 changes as much.
+  static constexpr std::int64_t least_opset = 11;
+
+  /// Encodes a float32 activation with its own range.
+  static quantized_names activation(site_writer& at, const std::string& input) {
+    if constexpr (Q::is_signed) {
+      const std::string magnitude = at.op("ReduceMax", at.op("Abs", {input}, "abs"), "magnitude", "keepdims", 0);
+      const std::string step = at.op("Div", {magnitude, at.scalar("highest", Q::codes.highest)}, "step");
+      const std::string scale = at.op("Max", {step, at.scalar("least", std::numeric_limits<float>::min())}, "scale");
+      return {at.op("QuantizeLinear", {input, scale, emitter::code(at, "zero_point", 0)}, "codes"), scale, ""};
+    } else {
+      quantized_names parts{at.op("DynamicQuantizeLinear", {input}, "codes"), at.fresh("scale"),
+                            at.fresh("zero_point")};
+      at.last().add_output(parts.scale);
+      at.last().add_output(parts.zero_point);
+      return parts;
+    }
+  }
+
+  /// Decodes to float32 with parameters that broadcast. ONNX Runtime would run a DequantizeLinear at every inference;
+  /// these nodes it folds as it loads, so the float operator after them is as fast as it was.
+  static std::string decoded(site_writer& at, const quantized_names& parts) {
+    std::string steps = at.cast(parts.codes, Q::type, element_type::float32);
+    if (!parts.zero_point.empty())
+      steps = at.op("Sub", {steps, at.cast(parts.zero_point, Q::type, element_type::float32)}, "steps");
+    return at.op("Mul", {steps, parts.scale}, "decoded");
+  }
+};
+
+template <class Format, class First, class... Rest, class Call>
+auto visit_among(element_type type, const Call& call) {
+  if (type == First::type) return call(emitter<Format, First>{});
+  if constexpr (sizeof...(Rest) > 0) {
+    return visit_among<Format, Rest...>(type, call);
+  } else {
+    fail("this format has no nodes for ", name_of(type));
+  }
+}
+
+/// The bridge from run time to compile time: calls `call` with the emitter for `type`.
+template <class Format, class Call>
+auto visit(element_type type, const Call& call) {
+  if constexpr (std::same_as<Format, qdq>) {
+    return visit_among<Format, int8, uint8, int16, uint16, int4, uint4, float8_e4m3fn>(type, call);
+  } else {
+    return visit_among<Format, int8, uint8>(type, call);
+  }
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/emit/weight_job.hpp
+// Streams one planned weight into its codes, scales and zero points.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/weights.hpp
+// Decides which uses of weights share a stored copy, and how each copy is laid out.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/plan.hpp
+// Every choice that a quantization makes. Emitters read this and decide nothing.
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+// ---- onnxq/plan/report.hpp
+// What became of each node that might have been quantized, and why.
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace onnxq {
+
+enum class outcome : std::uint8_t {
+  integer,  ///< It reads 8-bit weights or activations directly.
+  stored,   ///< Its weights are stored in 8 bits, and it computes in float.
+  kept,     ///< It is left as it was.
+};
+
+constexpr std::string_view name_of(outcome result) {
+  if (result == outcome::kept) return "kept";
+  return result == outcome::integer ? "integer" : "stored";
+}
+
+struct node_report {
+  std::string name;
+  std::string op_type;
+  outcome result = outcome::kept;
+  /// Why the result is not `integer`.
+  std::string reason = {};
+  /// The size of its weights in the input.
+  std::size_t weight_bytes = 0;
+};
+
+using report = std::vector<node_report>;
+
+}  // namespace onnxq
+// ---- onnxq/rules/static_form.hpp
+// What a rule says of a node for static quantization. Both formats read it: QDQ puts pairs where it says, and
+// QOperator spells the fused operator.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// In `argument::slot`, the parameters of the output.
+inline constexpr int output_slot = -1;
+
+struct fused_operator {
+  std::string domain;
+  std::string op_type;
+  std::vector<argument> arguments;
+  /// The float node's attributes that it takes over.
+  std::vector<std::string> attributes = {};
+  /// It needs the attribute "opset", to know the float operator's version.
+  bool takes_opset = false;
+};
+
+struct static_form {
+  /// When the defaults quantize it.
+  enum class role : std::uint8_t {
+    product,     ///< Always: this is where the time goes.
+    follower,    ///< Between convolutions, where it saves a conversion to float and back.
+    on_request,  ///< Never, as it gains nothing or loses much.
+  };
+
+  role when;
+  /// The slots that are encoded like activations, even if a constant is there.
+  std::vector<int> inputs = {0};
+  std::vector<int> outputs = {0};
+  /// The outputs take the parameters of the first input. Without a fused operator, the node itself runs on codes.
+  bool shares_parameters = false;
+  /// For QOperator. With neither this nor `runs_on_codes`, the node exists in QDQ only.
+  std::optional<fused_operator> fused = {};
+  bool runs_on_codes = false;
+  /// The operator that gives the result as float32, if there is one.
+  std::optional<fused_operator> fused_to_float = {};
+
+  std::optional<weight_input> weight = {};
+  /// The weight's channel axis; without one, it has one scale.
+  std::optional<std::int64_t> axis = {};
+  /// If not empty, the kernel pairs codes in the order that this transpose of the weight gives.
+  shape pair_order = {};
+  /// The slot of a constant bias, to be stored as int32.
+  int bias = -1;
+  /// A constant that the next node adds is its bias.
+  bool bias_follows = false;
+  /// Other inputs of the node's float type.
+  std::vector<int> reals = {};
+
+  /// The output lies in 0..1, and gets a step of 1/256.
+  bool unit_output = false;
+  /// The inputs land side by side in the output.
+  bool joins = false;
+  /// The value that the node pads with, which is input 2.
+  std::optional<float> fill = {};
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// One stored copy of a weight, for all the uses that can share it.
+struct planned_weight {
+  /// The name of the float tensor, for new names and for messages.
+  std::string name;
+  /// Never flipped: it is read in the order in which it is stored.
+  tensor values;
+  scheme format;
+  /// The groups to measure. Per channel there is one entry; per tensor, one for each way in which kernels pair codes.
+  std::vector<grouping> groupings = {};
+  bool per_tensor = false;
+  /// The codes are written with their last two axes swapped.
+  bool flipped = false;
+
+  /// Its parameters, if biases depend on them. Otherwise they are found as it is written.
+  std::vector<quant_params> params = {};
+};
+
+struct weight_use {
+  scheme format;
+  bool per_tensor;
+  /// An index into `plan::weights`.
+  std::size_t weight = none;
+  /// This use reads `planned_weight::values` with the last two axes swapped.
+  bool flipped = false;
+  /// The shape that the float node reads.
+  shape dims = {};
+};
+
+/// The calibrated parameters of an activation, and of those that share them.
+struct encoding {
+  std::string name;
+  scheme format;
+  quant_params params;
+};
+
+struct planned_bias {
+  /// The input that it replaces, of the node itself or of the Add after it.
+  node_id node;
+  int slot;
+  tensor codes;
+  /// One, or one for each channel.
+  tensor scales;
+};
+
+/// The static part of a node's plan. Encodings are indices into `plan::encodings`.
+struct static_node {
+  struct result {
+    /// The node's output or, if a Relu or Clip is dropped, the output of that.
+    value_id value;
+    /// `none` for a float output.
+    std::size_t encoding;
+    /// The runtime must not see its float readers as part of the quantized region.
+    bool shielded = false;
+  };
+
+  static_form form;
+  /// One for each of `form.inputs`; `none` for a constant, which is among the node's weights.
+  std::vector<std::size_t> inputs = {};
+  /// One for each of `form.outputs`.
+  std::vector<result> outputs = {};
+  node_id dropped = none;
+  std::optional<planned_bias> bias = {};
+};
+
+struct planned_node {
+  node_id node;
+  lowering how;
+  /// One for each of `how.weights`.
+  std::vector<weight_use> uses = {};
+  std::optional<static_node> calibrated = {};
+};
+
+struct plan {
+  model_format format;
+  /// The type of the activations that are encoded at run time.
+  element_type activations;
+  bool dedicated_pairs = false;
+  bool float_weights = false;
+  std::vector<encoding> encodings = {};
+  std::vector<planned_weight> weights = {};
+  /// In the order of the graph.
+  std::vector<planned_node> nodes = {};
+  onnxq::report report = {};
+};
+
+}  // namespace onnxq::detail
+
+
+namespace onnxq::detail {
+
+/// Runs `work` on the weight `name`. If that is not finite, the error names it, after `prefix`.
+template <class Work>
+void on_weight(std::string_view prefix, std::string_view name, const Work& work) {
+  try {
+    work();
+  } catch (const non_finite_error& cause) {
+    fail(prefix, "the weight ", in_quotes(name), " ", cause.what(), "; repair it, or exclude the nodes that read it");
+  }
+}
+
+/// The largest value of each group that has one above zero, in ascending order.
+inline std::vector<float> channel_magnitudes(std::string_view name, const tensor& values, const grouping& groups) {
+  std::vector<float> magnitudes;
+  on_weight("", name, [&] {
+    measure_stream(values.reader(), groups, 1, [&](std::size_t, const value_range& range) {
+      if (range.magnitude() > 0) magnitudes.push_back(range.magnitude());
+    });
+  });
+  std::ranges::sort(magnitudes);
+  return magnitudes;
+}
+
+/// The longest row that may be transposed as it is written. It bounds the memory that this takes.
+inline constexpr std::size_t longest_flipped_row = 65536;
+
+class weight_planner {
+ public:
+  weight_planner(const graph& input, const constants& known) : graph_(input), known_(known) {}
+
+  /// Fills in `weights`, and which of them each node uses.
+  void assign(plan& result) const {
+    std::map<std::tuple<const source*, shape, const void*, weight_demand>, std::size_t> index;
+    std::vector<std::vector<request>> tied;
+    for (planned_node& node : result.nodes) {
+      for (std::size_t at = 0; at < node.uses.size(); ++at) {
+        request use = request_of(node, at);
+        const auto [entry, is_new] = index.try_emplace(
+            {use.values.data->identity(), use.values.dims, use.use->format.identity(), use.demand}, tied.size());
+        if (is_new) tied.emplace_back();
+        tied[entry->second].push_back(std::move(use));
+      }
+    }
+    for (std::vector<request>& uses : tied) store(uses, result.weights);
+  }
+
+ private:
+  /// One use of a weight, in terms of the tensor as it is stored.
+  struct request {
+    weight_use* use;
+    std::string_view name;
+
+    tensor values;
+    shape channels;
+    bool paired;
+    weight_demand demand;
+
+    [[nodiscard]] grouping groups() const {
+      grouping result = grouping::broadcast(values.dims, channels);
+      result.paired = paired;
+      return result;
+    }
+  };
+
+  [[nodiscard]] request request_of(planned_node& node, std::size_t at) const {
+    const weight_input& input = node.how.weights[at];
+    const value_id id = graph_.nodes()[node.node].input(input.slot);
+    weight_use& use = node.uses[at];
+    tensor viewed = reshaped(*known_.parameter(id), input.layout.view);
+    if (!is_byte(use.format.type())) viewed = viewed.row_major();  // only bytes are transposed after encoding
+    const bool integer = node.how.integer || node.calibrated;
+    use.flipped = viewed.flipped != (integer && input.flipped);
+    use.dims = known_.parameter(id)->dims;
+    return {.use = &use,
+            .name = known_.origin(id),
+
+            .values = viewed.as_stored(),
+            .channels = viewed.flipped ? swap_last_two(input.layout.channels) : input.layout.channels,
+            .paired = integer && input.paired,
+            .demand = integer ? unmet(input.demand, use.format) : weight_demand::any};
+  }
+
+  /// Uses with the same channels share a copy. Those that disagree share one scale for the whole weight if that
+  /// costs them little; only otherwise does each choice of channels get a copy of its own.
+  static void store(std::vector<request>& uses, std::vector<planned_weight>& weights) {
+    std::ranges::stable_sort(uses, {}, &request::channels);
+    std::vector<std::span<const request>> parties;
+    for (auto first = uses.begin(); first != uses.end();) {
+      const auto last = std::ranges::upper_bound(uses, first->channels, {}, &request::channels);
+      parties.emplace_back(std::exchange(first, last), last);
+    }
+    const bool per_tensor = std::ranges::any_of(uses, [](const request& each) { return each.use->per_tensor; }) ||
+                            uses.front().demand == weight_demand::unsigned_per_tensor ||
+                            (parties.size() > 1 &&
+                             std::ranges::all_of(parties, [](auto party) { return has_even_channels(party.front()); }));
+    if (per_tensor) parties.assign(1, uses);
+    for (const auto party : parties) {
+      for (const request& each : party) each.use->weight = weights.size();
+      weights.push_back(copy_for(party, per_tensor));
+    }
+  }
+
+  /// True if one scale for all would cost nine channels in ten no more than two bits.
+  static bool has_even_channels(const request& use) {
+    const std::vector<float> magnitudes = channel_magnitudes(use.name, use.values, use.groups());
+    return magnitudes.empty() || 4 * magnitudes[magnitudes.size() / 10] >= magnitudes.back();
+  }
+
+  static planned_weight copy_for(std::span<const request> uses, bool per_tensor) {
+    const request& first = uses.front();
+    planned_weight copy{.name = std::string(first.name),
+                        .values = first.values,
+                        .format = scheme_for(first.demand, first.use->format),
+                        .per_tensor = per_tensor};
+    const shape* channels = nullptr;
+    for (const request& each : uses) {
+      if (channels == nullptr || *channels != each.channels) copy.groupings.push_back(each.groups());
+      channels = &each.channels;
+      copy.groupings.back().paired |= each.paired;
+    }
+    // If the uses disagree, or the channels are not the rows, a Transpose node serves; runtimes fold it as they load.
+    const bool all_flipped = std::ranges::all_of(uses, [](const request& each) { return each.use->flipped; });
+    copy.flipped =
+        all_flipped && std::cmp_less_equal(first.values.dims.back(), longest_flipped_row) &&
+        (per_tensor || first.channels == channel_layout::across(first.values.dims, first.values.rank() - 1).channels);
+    return copy;
+  }
+
+  const graph& graph_;
+  const constants& known_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+class weight_job final : public job {
+ public:
+  enum output : std::uint8_t { codes, scales, zero_points };
+
+  /// Errors begin with `origin`.
+  weight_job(planned_weight weight, std::string origin) : weight_(std::move(weight)), origin_(std::move(origin)) {}
+
+  [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
+
+  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
+    const auto output = [&](std::size_t index) { return index < outputs.size() ? outputs[index] : nullptr; };
+    const quantized_sinks sinks{output(codes), output(scales), output(zero_points)};
+    on_weight(origin_, weight_.name, [&] {
+      const auto params = weight_.per_tensor ? std::optional(solve_whole(sinks, threads)) : std::nullopt;
+      if (weight_.flipped) return write_flipped(params, sinks, threads);
+      encode(weight_.values.reader(), weight_.groupings.front(), params, 0, sinks, threads);
+    });
+  }
+
+ private:
+  /// The codes that one thread gathers before it writes them transposed. More make for fewer and longer writes.
+  static constexpr std::size_t band_bytes = std::size_t{4} << 20U;
+
+  [[nodiscard]] quant_params solve_whole(const quantized_sinks& sinks, std::size_t threads) const {
+    if (!weight_.params.empty()) return weight_.params.front();
+    value_range whole;
+    for (const grouping& groups : weight_.groupings) {
+      measure_stream(weight_.values.reader(), groups, threads,
+                     [&](std::size_t, const value_range& range) { whole.merge(range); });
+    }
+    const quant_params params = weight_.format(whole);
+    sinks.scales(0, std::as_bytes(std::span(&params.scale, 1)));
+    if (sinks.zero_points)
+      sinks.zero_points(0, std::as_bytes(std::span(&params.zero_point, 1)).first(weight_.format.code_size()));
+    return params;
+  }
+
+  /// Encodes with `params` for all, or else the groups from `first_group` on.
+  void encode(const float_reader& read, const grouping& groups, const std::optional<quant_params>& params,
+              std::size_t first_group, const quantized_sinks& sinks, std::size_t threads) const {
+    if (params) return encode_stream(read, groups.size(), weight_.format, *params, sinks.codes, threads);
+    quantize_stream(read, groups, weight_.format, sinks, threads,
+                    std::span(weight_.params).subspan(std::min(first_group, weight_.params.size())));
+  }
+
+  static byte_sink shifted(const byte_sink& sink, std::size_t by) {
+    if (!sink) return nullptr;
+    return [&sink, by](std::size_t offset, std::span<const std::byte> bytes) { sink(by + offset, bytes); };
+  }
+
+  /// Quantizes a band of rows in the order of the file, and transposes its codes, a quarter of the bytes.
+  void write_flipped(const std::optional<quant_params>& params, const quantized_sinks& sinks,
+                     std::size_t threads) const {
+    const tensor& values = weight_.values;
+    const auto width = static_cast<std::size_t>(values.dims.back());
+    const auto height = static_cast<std::size_t>(values.dims[values.rank() - 2]);
+    const std::size_t bands = divide_up(height * width, band_bytes);
+    const std::size_t band_height = divide_up(height, bands);
+    const float_reader read = values.reader();
+    std::vector<buffer<std::uint8_t>> straight(threads);
+    std::vector<buffer<std::uint8_t>> turned(threads);
+    parallel_for(values.size() / (height * width) * bands, threads, [&](std::size_t index, std::size_t worker) {
+      const std::size_t top = index % bands * band_height;
+      if (top >= height) return;
+      const std::size_t rows = std::min(band_height, height - top);
+      const std::size_t first_row = (index / bands * height) + top;
+      std::uint8_t* band = straight[worker].reserve(rows * width);
+      const auto read_band = [&](std::size_t first, std::size_t count, float* scratch) {
+        return read((first_row * width) + first, count, scratch);
+      };
+      encode(
+          read_band, {.outer = rows, .length = width, .block = width, .paired = weight_.groupings.front().paired},
+          params, first_row,
+          {memory_sink(band), shifted(sinks.scales, first_row * sizeof(float)), shifted(sinks.zero_points, first_row)},
+          1);
+      write_band(band, rows, width, height, shifted(sinks.codes, (index / bands * height * width) + top),
+                 turned[worker]);
+    });
+  }
+
+  /// Writes each column of a band as part of a row of `height` codes.
+  static void write_band(const std::uint8_t* band, std::size_t rows, std::size_t width, std::size_t height,
+                         const byte_sink& sink, buffer<std::uint8_t>& scratch) {
+    const std::size_t step = std::max<std::size_t>(default_tile / rows / 64, 1) * 64;
+    for (std::size_t left = 0; left < width; left += step) {
+      const std::size_t columns = std::min(step, width - left);
+      std::uint8_t* turned = scratch.reserve(columns * rows);
+      dispatch([&](auto kernels) { kernels.transpose(band + left, rows, columns, width, turned); });
+      const auto bytes = std::as_bytes(std::span(turned, columns * rows));
+      const std::size_t piece = rows == height ? bytes.size() : rows;
+      for (std::size_t at = 0; at < bytes.size(); at += piece)
+        sink((left + (at / rows)) * height, bytes.subspan(at, piece));
+    }
+  }
+
+  planned_weight weight_;
+  std::string origin_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// Every part is made on first use and once only. Views are nodes on constants in the main graph, which runtimes fold
+/// as they load.
+class stored_weight {
+ public:
+  stored_weight(const planned_weight& weight, builder& edit, const std::string& origin)
+      : weight_(&weight),
+        edit_(&edit),
+        at_(edit, {.scope = 0}, weight.name),
+        job_(std::make_shared<const weight_job>(weight, origin + ": ")) {}
+
+  [[nodiscard]] element_type type() const { return weight_->format.type(); }
+  [[nodiscard]] bool per_tensor() const { return weight_->per_tensor; }
+  [[nodiscard]] bool zero_point_varies() const { return !per_tensor() && !weight_->format.fixed_zero_point(); }
+
+  std::string codes(const weight_use& use) {
+    if (codes_.empty())
+      codes_ = store("codes", type(), weight_->flipped ? swap_last_two(weight_->values.dims) : weight_->values.dims,
+                     weight_job::codes);
+    if (use.flipped == weight_->flipped) return codes_;
+    if (flipped_codes_.empty()) {
+      shape perm(weight_->values.rank());
+      std::iota(perm.begin(), perm.end(), 0);
+      flipped_codes_ = at_.transpose(codes_, swap_last_two(perm));
+    }
+    return flipped_codes_;
+  }
+
+  std::string scale(const shape& dims) {
+    return parameter(scales_, "scale", element_type::float32, weight_job::scales, dims);
+  }
+
+  std::string zero_point(const shape& dims) {
+    return parameter(zero_points_, "zero_point", type(), weight_job::zero_points, dims);
+  }
+
+  /// The zero point in its shortest form: nothing if it is always 0, and a scalar if it does not vary.
+  std::string nonzero_point(const shape& dims) {
+    const auto fixed = weight_->format.fixed_zero_point();
+    if (!fixed) return zero_point(per_tensor() ? shape() : dims);
+    if (*fixed != 0 && fixed_point_.empty()) {
+      fixed_point_ = visit<integer_ops>(type(), [&](auto emitter) { return emitter.code(at_, "zero_point", *fixed); });
+    }
+    return fixed_point_;
+  }
+
+  /// The weight as a float node reads it.
+  std::string decoded(const weight_use& use, const channel_layout& layout, element_type float_type) {
+    std::string& name = decoded_[{use.flipped, use.dims, float_type}];
+    if (!name.empty()) return name;
+    const shape dims = per_tensor() ? shape() : layout.channels;
+    const quantized_names parts{codes(use), scale(dims), nonzero_point(dims)};
+    name = visit<integer_ops>(type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
+    if (layout.view != use.dims) name = at_.reshape(name, use.dims);
+    return name = at_.cast(name, element_type::float32, float_type);
+  }
+
+ private:
+  /// Scales or zero points: stored in the shape first asked for, with a view for each other shape.
+  struct parameter_views {
+    std::string stored;
+    std::map<shape, std::string> by_shape;
+  };
+
+  std::string store(std::string_view role, element_type stored_type, const shape& dims, weight_job::output part) {
+    if (part == weight_job::codes || weight_->params.empty())
+      return edit_->constant(at_.fresh(role), stored_type, dims, job_output{job_, part});
+    std::vector<float> scales;
+    std::vector<std::int32_t> zero_points;
+    for (const quant_params& each : weight_->params) {
+      scales.push_back(each.scale);
+      zero_points.push_back(each.zero_point);
+    }
+    if (part == weight_job::scales) return at_.constant(role, tensor::of(stored_type, dims, std::move(scales)));
+    std::vector<std::byte> bytes(zero_points.size() * weight_->format.code_size());
+    weight_->format.store(zero_points, bytes.data());
+    if (bits_of(stored_type) < 8) pack_nibbles(bytes.data(), bytes.size(), bytes.data());
+    return at_.constant(role, tensor::of(stored_type, dims, std::move(bytes)));
+  }
+
+  std::string parameter(parameter_views& views, std::string_view role, element_type stored_type,
+                        weight_job::output part, const shape& dims) {
+    const bool repeated = per_tensor() && element_count(dims) > 1;
+    if (views.stored.empty()) {
+      const shape stored_dims = repeated ? shape() : dims;
+      views.by_shape[stored_dims] = views.stored = store(role, stored_type, stored_dims, part);
+    }
+    std::string& name = views.by_shape[dims];
+    if (!name.empty()) return name;
+    if (!repeated) return name = at_.reshape(views.stored, dims);
+    return name = at_.op(
+               "Tile",
+               {at_.reshape(views.stored, shape(dims.size(), 1)), at_.constant("repeats", tensor::of_ints(dims))},
+               role);
+  }
+
+  const planned_weight* weight_;
+  builder* edit_;
+  site_writer at_;
+  std::shared_ptr<const job> job_;
+  std::string codes_, flipped_codes_, fixed_point_;
+  parameter_views scales_, zero_points_;
+  std::map<std::tuple<bool, shape, element_type>, std::string> decoded_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// What the nodes of a plan share: stored weights, and activations that are already encoded in some scope.
+struct shared_parts {
+  element_type activation_type;
+  std::vector<stored_weight> weights = {};
+  std::map<std::tuple<scope_id, value_id, shape>, quantized_names> activations = {};
+};
+
+/// Replaces one node by its integer form.
+class integer_node {
+ public:
+  integer_node(const planned_node& planned, const integer_form& form, const graph& input, builder& edit,
+               shared_parts& shared)
+      : planned_(planned),
+        form_(form),
+        node_(input.nodes()[planned.node]),
+        shared_(shared),
+        at_(edit, edit.remove(planned.node), std::string(stem_of(*node_.proto))) {}
+
+  void write() {
+    proto::NodeProto node = *node_.proto;
+    retarget(node, form_.domain, form_.op_type, form_.attributes);
+    for (int slot = 0; const argument& each : form_.arguments) {
+      if (const std::string name = input_for(each); !name.empty()) set_input(node, slot, name);
+      ++slot;
+    }
+    proto::NodeProto& added = at_.add(std::move(node));
+    if (form_.output == integer_form::result::real) return restore_outputs(added);
+    added.set_output(0, at_.fresh("integer"));
+    finish(form_.output == integer_form::result::product ? rescale_product(added.output(0)) : decode_rows(added), 0);
+  }
+
+ private:
+  static std::string_view stem_of(const proto::NodeProto& node) {
+    return node.output(0).empty() ? label_of(node) : node.output(0);
+  }
+
+  static shape perm_at(const std::vector<shape>& perms, int slot) {
+    return std::cmp_less(slot, perms.size()) ? perms[static_cast<std::size_t>(slot)] : shape();
+  }
+
+  /// An input of the float node, transposed if need be, as float32.
+  std::string real_input(int slot) {
+    return at_.cast(at_.transpose(node_.proto->input(slot), perm_at(form_.input_perms, slot)), planned_.how.type,
+                    element_type::float32);
+  }
+
+  const quantized_names& activation(int slot) {
+    quantized_names& parts = shared_.activations[{node_.scope, node_.input(slot), perm_at(form_.input_perms, slot)}];
+    if (parts.codes.empty()) {
+      parts = visit<integer_ops>(shared_.activation_type,
+                                 [&](auto emitter) { return emitter.activation(at_, real_input(slot)); });
+    }
+    return parts;
+  }
+
+  std::string input_for(const argument& wanted) {
+    using enum argument::part;
+    if (node_.input(wanted.slot) == none) return {};
+    if (wanted.kind == as_is) return node_.proto->input(wanted.slot);
+    if (wanted.kind == real) return real_input(wanted.slot);
+    const auto found = std::ranges::find(planned_.how.weights, wanted.slot, &weight_input::slot);
+    if (found == planned_.how.weights.end()) {
+      const quantized_names& parts = activation(wanted.slot);
+      if (wanted.kind == codes) return parts.codes;
+      return wanted.kind == scale ? parts.scale : parts.zero_point;
+    }
+    const weight_use& use = planned_.uses[static_cast<std::size_t>(found - planned_.how.weights.begin())];
+    stored_weight& weight = shared_.weights[use.weight];
+    const shape& dims = weight.per_tensor() ? found->per_tensor_shape : found->per_channel_shape;
+    if (wanted.kind == codes) return weight.codes(use);
+    if (wanted.kind == scale) return weight.scale(dims);
+    return wanted.kind == zero_point ? weight.zero_point(dims) : weight.nonzero_point(dims);
+  }
+
+  /// Cast, Mul by the product of the scales, Add: the order that ONNX Runtime fuses into the integer operator.
+  std::string rescale_product(const std::string& product) {
+    const std::string left = input_for({argument::part::scale, 0});
+    const std::string right = input_for({argument::part::scale, 1});
+    std::string result = at_.cast(product, element_type::int32, element_type::float32);
+    if (form_.scales_apart) {
+      result = at_.op("Mul", {at_.op("Mul", {result, right}, "half_scaled"), left}, "scaled");
+    } else {
+      result = at_.op("Mul", {result, at_.op("Mul", {left, right}, "scales")}, "scaled");
+    }
+    result = at_.multiply(result, form_.gain);
+    if (form_.bias < 0) return result;
+    std::string bias = at_.multiply(real_input(form_.bias), form_.bias_gain);
+    if (!form_.bias_shape.empty()) bias = at_.reshape(bias, form_.bias_shape);
+    return at_.op("Add", {result, bias}, "biased");
+  }
+
+  std::string decode_rows(const proto::NodeProto& lookup) {
+    const stored_weight& weight = shared_.weights[planned_.uses.front().weight];
+    const auto of_rows = [&](argument::part kind, bool varies, std::string_view role) {
+      std::string name = input_for({kind, planned_.how.weights.front().slot});
+      if (!varies) return name;
+      proto::NodeProto& again = at_.add(lookup);
+      again.clear_name();
+      again.set_input(0, name);
+      again.set_output(0, at_.fresh(role));
+      return again.output(0);
+    };
+    const quantized_names parts{lookup.output(0), of_rows(argument::part::scale, !weight.per_tensor(), "scale"),
+                                of_rows(argument::part::nonzero_point, weight.zero_point_varies(), "zero_point")};
+    return visit<integer_ops>(weight.type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
+  }
+
+  void restore_outputs(proto::NodeProto& added) {
+    for (int slot = 0; slot < form_.real_outputs; ++slot) {
+      const bool differs = planned_.how.type != element_type::float32 || !perm_at(form_.output_perms, slot).empty();
+      if (node_.output(slot) == none || !differs) continue;
+      added.set_output(slot, at_.fresh("real"));
+      finish(added.output(slot), slot);
+    }
+  }
+
+  /// Turns a float32 result into output `slot` of the float node.
+  void finish(const std::string& result, int slot) {
+    at_.cast(at_.transpose(result, perm_at(form_.output_perms, slot)), element_type::float32, planned_.how.type);
+    at_.last().set_output(0, node_.proto->output(slot));
+  }
+
+  const planned_node& planned_;
+  const integer_form& form_;
+  const graph::node& node_;
+  shared_parts& shared_;
+  site_writer at_;
+};
+
+/// Keeps a float node, and gives it decoded weights.
+inline void write_with_stored_weights(const planned_node& planned, const graph& input, builder& edit,
+                                      shared_parts& shared) {
+  proto::NodeProto& node = edit.add(edit.remove(planned.node), *input.nodes()[planned.node].proto);
+  for (std::size_t at = 0; at < planned.uses.size(); ++at) {
+    const weight_use& use = planned.uses[at];
+    const weight_input& weight = planned.how.weights[at];
+    node.set_input(weight.slot, shared.weights[use.weight].decoded(use, weight.layout, planned.how.type));
+  }
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/emit/static_nodes.hpp
+// Writes the nodes of a plan that have calibrated activations, as QDQ or as QOperator.
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// These nodes compute on codes, or in float32. In a 16-bit model, casts stand where they meet the others.
+template <class Format>
+class static_writer {
+ public:
+  static_writer(const graph& input, const plan& chosen, builder& edit, std::vector<stored_weight>& weights)
+      : graph_(input), plan_(chosen), edit_(edit), weights_(weights) {
+    for (const planned_node& planned : chosen.nodes) {
+      for (std::size_t at = 0; planned.calibrated && at < planned.calibrated->inputs.size(); ++at) {
+        wanted_[{planned.node, planned.calibrated->form.inputs[at]}] = planned.calibrated->inputs[at];
+      }
+    }
+  }
+
+  void write(const planned_node& planned, const static_node& solved) {
+    const auto& node = graph_.nodes()[planned.node];
+    site context{planned, solved, node, site_writer(edit_, edit_.remove(planned.node), node.proto->output(0))};
+    if (solved.dropped != none) edit_.remove(solved.dropped);
+    proto::NodeProto& added = context.at.add(spell(context));
+    for (std::size_t at = 0; at < solved.outputs.size(); ++at)
+      finish(context, added, solved.form.outputs[at], solved.outputs[at]);
+    if (solved.bias && solved.bias->node != planned.node) write_following_bias(planned, *solved.bias);
+  }
+
+ private:
+  static constexpr bool is_qdq = std::same_as<Format, qdq>;
+
+  struct site {
+    const planned_node& planned;
+    const static_node& solved;
+    const graph::node& node;
+    site_writer at;
+  };
+
+  /// A value that a static node gives.
+  struct product {
+    std::size_t encoding;
+    std::string codes;
+    std::string unrounded;  // in QDQ
+  };
+
+  /// The scale and zero point of an encoding.
+  quantized_names parameters(std::size_t index) {
+    quantized_names& names = parameters_[index];
+    if (names.scale.empty()) {
+      const encoding& chosen = plan_.encodings[index];
+      const site_writer at(edit_, {.scope = 0}, chosen.name);
+      names.scale = at.scalar("scale", chosen.params.scale);
+      names.zero_point = visit<Format>(
+          chosen.format.type(), [&](auto emitter) { return emitter.code(at, "zero_point", chosen.params.zero_point); });
+    }
+    return names;
+  }
+
+  std::string encode(site& context, const std::string& real, std::size_t index) {
+    return visit<Format>(plan_.encodings[index].format.type(), [&](auto emitter) {
+      return emitter.quantize(context.at, emitter.shield(context.at, real), parameters(index), {});
+    });
+  }
+
+  std::string decode(site& context, const std::string& codes, std::size_t index) {
+    quantized_names parts = parameters(index);
+    parts.codes = codes;
+    return visit<Format>(plan_.encodings[index].format.type(), [&](auto emitter) {
+      return emitter.shield(context.at, emitter.dequantize(context.at, parts, {}));
+    });
+  }
+
+  std::string as_float32(site& context, int slot) {
+    return context.at.cast(context.node.proto->input(slot), context.planned.how.type, element_type::float32);
+  }
+
+  /// The codes of an activation. Where its producer's encoding differs, that is decoded and encoded again.
+  std::string codes_of(site& context, int slot, std::size_t index) {
+    const auto made = products_.find(context.node.input(slot));
+    const bool matches = made != products_.end() && made->second.encoding == index;
+    if (plan_.dedicated_pairs)
+      return encode(context, matches ? made->second.unrounded : as_float32(context, slot), index);
+    if (matches) return made->second.codes;
+    std::string& name = encoded_[{context.node.scope, context.node.input(slot), index}];
+    if (name.empty()) name = encode(context, as_float32(context, slot), index);
+    return name;
+  }
+
+  /// The names of input `slot` as codes, whether it is an activation or a weight; empty names if it is neither.
+  quantized_names operand(site& context, int slot, bool with_codes = true) {
+    const auto& weights = context.planned.how.weights;
+    if (const auto found = std::ranges::find(weights, slot, &weight_input::slot); found != weights.end()) {
+      const weight_use& use = context.planned.uses[static_cast<std::size_t>(found - weights.begin())];
+      stored_weight& weight = weights_[use.weight];
+      const shape dims = weight.per_tensor() ? shape() : found->per_channel_shape;
+      return {with_codes ? weight.codes(use) : "", weight.scale(dims), weight.zero_point(dims)};
+    }
+    const auto entry = wanted_.find({context.planned.node, slot});
+    const std::size_t index = slot == output_slot ? context.solved.outputs.front().encoding : entry->second;
+    quantized_names parts = parameters(index);
+    if (slot != output_slot && with_codes) parts.codes = codes_of(context, slot, index);
+    return parts;
+  }
+
+  std::string decoded_weight(site& context, std::size_t at) {
+    const int slot = context.planned.how.weights[at].slot;
+    const stored_weight& weight = weights_[context.planned.uses[at].weight];
+    const auto axis = weight.per_tensor() ? std::nullopt : context.solved.form.axis;
+    quantized_names parts = operand(context, slot, !plan_.float_weights);
+    return visit<Format>(weight.type(), [&](auto emitter) {
+      if (plan_.float_weights)
+        parts.codes = emitter.quantize(context.at, emitter.shield(context.at, as_float32(context, slot)), parts, axis);
+      const std::string values = emitter.dequantize(context.at, parts, axis);
+      return at == 0 && context.solved.form.weight ? values : emitter.shield(context.at, values);
+    });
+  }
+
+  static std::string decoded_bias(site_writer& at, const planned_bias& bias) {
+    const auto axis = bias.scales.dims.empty() ? std::nullopt : std::optional<std::int64_t>(0);
+    return emitter<qdq, int32>::dequantize(
+        at, {at.constant("bias", bias.codes), at.constant("bias_scale", bias.scales), ""}, axis);
+  }
+
+  /// The float node between its DequantizeLinear nodes.
+  proto::NodeProto spell(site& context)
+    requires is_qdq
+  {
+    const static_form& form = context.solved.form;
+    proto::NodeProto node = *context.node.proto;
+    for (std::size_t at = 0; at < form.inputs.size(); ++at) {
+      const std::size_t index = context.solved.inputs[at];
+      if (index == none) continue;
+      const std::string codes = codes_of(context, form.inputs[at], index);
+      std::string& name = decoded_[{context.node.scope, codes}];
+      if (name.empty()) name = decode(context, codes, index);
+      node.set_input(form.inputs[at], name);
+    }
+    for (std::size_t at = 0; at < context.planned.uses.size(); ++at)
+      node.set_input(context.planned.how.weights[at].slot, decoded_weight(context, at));
+    std::vector<int> reals = form.reals;
+    if (form.fill) reals.push_back(2);
+    if (form.bias >= 0 && context.solved.bias) {
+      node.set_input(form.bias, decoded_bias(context.at, *context.solved.bias));
+    } else if (form.bias >= 0) {
+      reals.push_back(form.bias);
+    }
+    for (const int slot : reals) {
+      if (context.node.input(slot) != none) node.set_input(slot, as_float32(context, slot));
+    }
+    return node;
+  }
+
+  /// The fused operator, or the node itself on codes.
+  proto::NodeProto spell(site& context)
+    requires(!is_qdq)
+  {
+    const static_form& form = context.solved.form;
+    proto::NodeProto node = *context.node.proto;
+    const bool to_float = !context.solved.outputs.empty() && context.solved.outputs.front().encoding == none;
+    const std::optional<fused_operator>& fused = to_float ? form.fused_to_float : form.fused;
+    if (!fused) {
+      node.set_input(0, operand(context, 0).codes);
+      if (form.fill) set_input(node, 2, fill_code(context, *form.fill));
+      return node;
+    }
+    retarget(node, fused->domain, fused->op_type, fused->attributes);
+    if (fused->takes_opset) set_attribute(node, "opset", opset_of(graph_.model().skeleton));
+    for (int slot = 0; const argument& each : fused->arguments) {
+      if (const std::string name = argument_for(context, each); !name.empty()) set_input(node, slot, name);
+      ++slot;
+    }
+    return node;
+  }
+
+  std::string argument_for(site& context, const argument& wanted) {
+    using enum argument::part;
+    if (wanted.slot != output_slot && context.node.input(wanted.slot) == none) return {};
+    if (wanted.kind == as_is) return context.node.proto->input(wanted.slot);
+    if (context.solved.bias && wanted.slot == context.solved.bias->slot)
+      return context.at.constant("bias", context.solved.bias->codes);
+    const quantized_names parts = operand(context, wanted.slot, wanted.kind == codes);
+    if (wanted.kind == codes) return parts.codes;
+    return wanted.kind == scale ? parts.scale : parts.zero_point;
+  }
+
+  std::string fill_code(site& context, float fill) const {
+    const encoding& chosen = plan_.encodings[context.solved.inputs.front()];
+    return visit<Format>(chosen.format.type(), [&](auto emitter) {
+      return emitter.code(context.at, "fill", emitter.encode(fill, chosen.params));
+    });
+  }
+
+  /// Encodes an output, and gives it its old name and type for whoever does not take those codes.
+  void finish(site& context, proto::NodeProto& added, int slot, const static_node::result& output) {
+    const std::string name(graph_.values()[output.value].name);
+    const element_type type = context.planned.how.type;
+    if (output.encoding == none && type == element_type::float32) return;
+    std::string result = edit_.fresh(name, is_qdq || output.encoding == none ? "unrounded" : "codes");
+    added.set_output(slot, result);
+    if (output.encoding != none) {
+      const bool is_read_as_float = std::ranges::any_of(graph_.values()[output.value].uses, [&](const graph::use& use) {
+        const auto entry = wanted_.find({use.node, use.slot});
+        return entry == wanted_.end() || entry->second != output.encoding;
+      });
+      product& made = products_[output.value] = {output.encoding, result, result};
+      if (is_qdq && (is_read_as_float || !plan_.dedicated_pairs)) made.codes = encode(context, result, output.encoding);
+      if (!is_read_as_float) return;
+      result = decode(context, made.codes, output.encoding);
+      if (output.shielded) result = context.at.shield(result);
+    }
+    context.at.cast(result, element_type::float32, type);
+    context.at.last().set_output(0, name);
+  }
+
+  void write_following_bias(const planned_node& planned, const planned_bias& bias) {
+    proto::NodeProto add = *graph_.nodes()[bias.node].proto;
+    site_writer at(edit_, edit_.remove(bias.node), add.output(0));
+    add.set_input(bias.slot, at.cast(decoded_bias(at, bias), element_type::float32, planned.how.type));
+    at.add(std::move(add));
+  }
+
+  const graph& graph_;
+  const plan& plan_;
+  builder& edit_;
+  std::vector<stored_weight>& weights_;
+  /// The encoding that each input slot of a static node takes.
+  std::map<std::pair<node_id, int>, std::size_t> wanted_;
+  std::map<value_id, product> products_;
+  std::map<std::size_t, quantized_names> parameters_;
+  std::map<std::tuple<scope_id, value_id, std::size_t>, std::string> encoded_;
+  std::map<std::pair<scope_id, std::string>, std::string> decoded_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// The oldest opset in which `chosen` can be written.
+inline std::int64_t least_opset(const plan& chosen) {
+  const auto of = [](auto emitter) { return emitter.least_opset; };
+  std::int64_t least = 0;
+  for (const encoding& each : chosen.encodings) least = std::max(least, visit<qdq>(each.format.type(), of));
+  for (const planned_node& node : chosen.nodes) {
+    if (node.how.integer && !node.how.integer->activations.empty())
+      least = std::max(least, visit<integer_ops>(chosen.activations, of));
+    for (const weight_use& use : node.uses) {
+      if (node.calibrated) least = std::max(least, visit<qdq>(use.format.type(), of));
+    }
+  }
+  return least;
+}
+
+template <class Format>
+void write_static_nodes(const graph& input, const plan& chosen, builder& edit, std::vector<stored_weight>& weights) {
+  static_writer<Format> writer(input, chosen, edit, weights);
+  for (const planned_node& planned : chosen.nodes) {
+    if (planned.calibrated) writer.write(planned, *planned.calibrated);
+  }
+}
+
+inline model emit(graph input, const plan& chosen) {
+  builder edit(input);
+  shared_parts shared{chosen.activations};
+  shared.weights.reserve(chosen.weights.size());
+  for (const planned_weight& weight : chosen.weights) shared.weights.emplace_back(weight, edit, input.model().origin);
+  if (chosen.format == model_format::qdq) write_static_nodes<qdq>(input, chosen, edit, shared.weights);
+  if (chosen.format == model_format::qoperator) write_static_nodes<qoperator>(input, chosen, edit, shared.weights);
+  for (const planned_node& planned : chosen.nodes) {
+    if (planned.how.integer) {
+      integer_node(planned, *planned.how.integer, input, edit, shared).write();
+    } else if (!planned.calibrated) {
+      write_with_stored_weights(planned, input, edit, shared);
+    }
+  }
+  return std::move(edit).apply();
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/plan/planner.hpp
+// Makes a plan from a prepared graph and a recipe.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/static_planner.hpp
+// The static part of a plan: placement, then activations, then weights and biases.
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/solve_activations.hpp
+// Chooses the parameters of activations.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/placement.hpp
+// Decides which nodes get calibrated activations.
+//
+// Products always do, if they can. Other operators do only on a path from one convolution to a product: a convolution
+// must encode its result anyway, so staying in integers from there saves conversions, and elsewhere it would add them.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/evidence.hpp
+// What the statistics say of each value of a graph, and which values 8 bits would destroy.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// ---- onnxq/calibrate/identity.hpp
+// How statistics name a model and its tensors. Stored files depend on both, so neither may change.
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The key of each value: its name, with "@2", "@3" and so on for later subgraphs that use the same name.
+inline std::vector<std::string> statistics_keys(const graph& input) {
+  std::unordered_map<std::string_view, std::size_t> seen;
+  std::vector<std::string> keys;
+  keys.reserve(input.values().size());
+  for (const auto& value : input.values()) {
+    const std::size_t number = ++seen[value.name];
+    keys.push_back(number == 1 ? std::string(value.name) : join(value.name, "@", number));
+  }
+  return keys;
+}
+
+/// FNV-1a of the nodes and of three stretches of each tensor. That tells a retrained model from its parent without
+/// reading the weights, and does not depend on how the tensors are stored.
+inline std::string fingerprint(model source) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  const auto add = [&](std::string_view bytes) {
+    for (const char byte : join(bytes.size(), ":", bytes))
+      hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
+  };
+  const auto add_node = [&](const proto::NodeProto& node) {
+    add(node.op_type());
+    std::ranges::for_each(node.input(), add);
+    std::ranges::for_each(node.output(), add);
+    for (const auto& each : node.attribute()) {
+      add(join(each.name(), " ", each.i(), " ", std::bit_cast<std::uint32_t>(each.f()),
+               to_string(shape(each.ints().begin(), each.ints().end())), each.s()));
+    }
+  };
+  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), add_node);
+  for (auto& function : *source.skeleton.mutable_functions()) for_each_node(*function.mutable_node(), add_node);
+  for_each_tensor(source.skeleton, [&](const proto::TensorProto& header, const std::string& name) {
+    add(name + to_string(dims_of(header)));
+    const auto values = source.payloads.values_of(header);
+    if (!values) return;
+    std::string stretch(std::min<std::size_t>(values->bytes(), 512), '\0');
+    const std::size_t last = values->bytes() - stretch.size();
+    for (const std::size_t start : {std::size_t{0}, last / 32 * 16, last}) {
+      values->row_major().data->read(start, std::as_writable_bytes(std::span(stretch)));
+      add(stretch);
+    }
+  });
+  return std::to_string(hash);
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/calibrate/statistics.hpp
+// What calibration learns of each tensor, gathered in one pass and in fixed memory.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/calibrate/histogram.hpp
+// A histogram whose bins depend only on the greatest magnitude seen, so that any order of values gives the same one.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// A histogram has this many bins on each side of the one for exact zeros.
+inline constexpr int side_bins = 2048;
+
+/// Bin 0 holds the exact zeros. Bin k > 0 holds the positive values with (k - 1) width <= x < k width, and bin -k
+/// their negatives. The width is a power of two, so wider bins are exact unions of narrower ones.
+class histogram {
+ public:
+  /// The exponent of the narrowest width that holds `magnitude`, which then lies in the outer half of its side.
+  /// It stops at the least normal float, as nothing smaller has a usable scale.
+  static int exponent_for(float magnitude) {
+    return magnitude == 0 ? least_exponent : std::max(std::ilogb(2.0 * magnitude / side_bins), least_exponent);
+  }
+
+  /// Empty bins that hold values up to `magnitude`.
+  explicit histogram(float magnitude = 0) : exponent_(exponent_for(magnitude)), counts_((2 * side_bins) + 1) {}
+
+  [[nodiscard]] int exponent() const { return exponent_; }
+  [[nodiscard]] double width() const { return std::ldexp(1.0, exponent_); }
+
+  /// The bin of a value that the histogram holds.
+  [[nodiscard]] int bin_of(float value) const {
+    return static_cast<int>(value * factor()) + (value > 0 ? 1 : 0) - (value < 0 ? 1 : 0);
+  }
+
+  /// The count of a bin from -side_bins to side_bins.
+  [[nodiscard]] std::uint64_t operator[](int bin) const { return counts_.begin()[bin + side_bins]; }
+  std::uint64_t& operator[](int bin) { return counts_.begin()[bin + side_bins]; }
+
+  /// Counts finite values, none of which exceeds `magnitude`.
+  void add(std::span<const float> values, float magnitude) {
+    widen(exponent_for(magnitude));
+    dispatch([&](auto kernels) {
+      kernels.template count_bins<side_bins>(values.data(), values.size(), factor(), counts_.data());
+    });
+  }
+
+  void merge(histogram other) {
+    widen(other.exponent_);
+    other.widen(exponent_);
+    for (std::size_t slot = 0; slot < counts_.size(); ++slot) counts_[slot] += other.counts_[slot];
+  }
+
+  friend bool operator==(const histogram&, const histogram&) = default;
+
+ private:
+  static constexpr int least_exponent = -126;
+
+  [[nodiscard]] float factor() const { return std::ldexp(1.0F, -exponent_); }
+
+  void widen(int exponent) {
+    if (exponent <= exponent_) return;
+    const int shift = std::min(exponent - exponent_, 30);
+    exponent_ = exponent;
+    for (int bin = 2; bin <= side_bins; ++bin) {
+      const int into = ((bin - 1) >> shift) + 1;
+      (*this)[into] += std::exchange((*this)[bin], 0);
+      (*this)[-into] += std::exchange((*this)[-bin], 0);
+    }
+  }
+
+  int exponent_;
+  std::vector<std::uint64_t> counts_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/calibrate/methods.hpp
+// The calibration methods: how a histogram becomes a range.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+
+namespace onnxq {
+
+enum class calibration_method : std::uint8_t { min_max, percentile, entropy, mse };
+
+/// How the values seen in a tensor become its range.
+struct calibration {
+  calibration_method method = calibration_method::min_max;
+  /// For `percentile`: the share of the values, in percent and by magnitude, that the range holds.
+  double percentile = 99.999;
+  /// Centres the range on zero.
+  bool symmetric = false;
+  /// For `min_max`: takes the mean of each sample's extremes.
+  bool moving_average = false;
+
+  [[nodiscard]] bool needs_histogram() const { return method != calibration_method::min_max; }
+
+  friend bool operator==(const calibration&, const calibration&) = default;
+};
+
+/// Throws if a number is out of range or an option does not go with the method.
+inline void validate(const calibration& options) {
+  if (options.method > calibration_method::mse) detail::fail("unknown calibration method");
+  // Up to 1 it is surely a fraction given by mistake.
+  if (std::isnan(options.percentile) || options.percentile <= 1 || options.percentile > 100) {
+    detail::fail("the percentile must be above 1 and at most 100, such as 99.99");
+  }
+  if (options.moving_average && options.method != calibration_method::min_max) {
+    detail::fail("a moving average goes only with min/max calibration");
+  }
+}
+
+namespace detail {
+
+// Each method takes a histogram that is not empty, and returns bounds that the caller narrows to the extremes.
+
+/// The first bin edge below which lie `percentile` percent of the magnitudes. Clips nothing if that is zero.
+inline interval percentile_bounds(const histogram& bins, double percentile) {
+  std::uint64_t total = 0;
+  for (int bin = -side_bins; bin <= side_bins; ++bin) total += bins[bin];
+  const double allowed = static_cast<double>(total) * (100 - percentile) / 100;
+  int edge = side_bins;
+  for (std::uint64_t clipped = 0; edge > 0; --edge) {
+    clipped += bins[edge] + bins[-edge];
+    if (static_cast<double>(clipped) > allowed) break;
+  }
+  const double bound = (edge > 0 ? edge : side_bins) * bins.width();
+  return {-bound, bound};
+}
+
+/// The information that quantizing loses on one side of zero. Lengths are in bins.
+class side_divergence {
+ public:
+  /// `sign` picks the side, and `length` is its last bin in use.
+  side_divergence(const histogram& bins, int sign, int length) : below_(1) {
+    for (int bin = 1; bin <= length; ++bin) {
+      // Zero has a code of its own at any scale. A spike there or just beside it would drown all else.
+      const auto count = static_cast<double>(bin == 1 ? std::min(bins[sign], bins[2 * sign]) : bins[sign * bin]);
+      const totals last = below_.back();
+      below_.push_back({last.count + count, last.used + (count > 0 ? 1 : 0), last.entropy + weighted_log(count, 1)});
+    }
+  }
+
+  [[nodiscard]] std::size_t length() const { return below_.size() - 1; }
+
+  /// sum p log(p / q) over the first `kept` bins, in counts. p is the histogram with the clipped values in its last
+  /// bin. q lacks them, and spreads each cell of `step` bins evenly over those of its bins that are in use.
+  [[nodiscard]] double loss(std::size_t kept, double step) const {
+    if (kept == 0) return 0;
+    double sum = below_[kept].entropy;
+    std::size_t first = 0;
+    for (double cell = 1;; ++cell) {
+      const auto end = static_cast<std::size_t>(cell * step);
+      if (end >= kept) break;
+      sum -= weighted_log(below_[end].count - below_[first].count, below_[end].used - below_[first].used);
+      first = end;
+    }
+    const double clipped = below_.back().count - below_[kept].count;
+    const double edge = below_[kept].count - below_[kept - 1].count;
+    const double count = below_[kept].count - below_[first].count;
+    const double used = below_[kept].used - below_[first].used + (edge == 0 && clipped > 0 ? 1 : 0);
+    if (used == 0) return sum;
+    constexpr double least_count = 1e-4;  // keeps the loss finite when the last cell holds only clipped values
+    return sum - weighted_log(edge, 1) + weighted_log(edge + clipped, 1) -
+           ((count + clipped) * std::log(std::max(count, least_count) / used));
+  }
+
+ private:
+  struct totals {
+    double count = 0, used = 0, entropy = 0;
+  };
+
+  static double weighted_log(double count, double bins) { return count > 0 ? count * std::log(count / bins) : 0; }
+
+  std::vector<totals> below_;
+};
+
+/// The bound on magnitudes with the least Kullback-Leibler divergence. Candidates lie under 1% apart, from the greatest
+/// magnitude down to where a code is one bin wide.
+inline interval entropy_bounds(const histogram& bins, value_range extremes, std::size_t levels, bool symmetric) {
+  const side_divergence negative(bins, -1, std::max(-bins.bin_of(extremes.min), 0));
+  const side_divergence positive(bins, 1, std::max(bins.bin_of(extremes.max), 0));
+  std::size_t best = std::max(negative.length(), positive.length());
+  double least = std::numeric_limits<double>::infinity();
+  for (std::size_t edge = best; edge > 0; edge -= std::max<std::size_t>(edge / 128, 1)) {
+    const std::size_t below = std::min(edge, negative.length());
+    const std::size_t above = std::min(edge, positive.length());
+    const double step = static_cast<double>(symmetric ? 2 * edge : below + above) / static_cast<double>(levels);
+    if (step < 1) break;
+    const double loss = negative.loss(below, step) + positive.loss(above, step);
+    if (loss < least - 1e-3) {  // a tie, up to rounding, goes to the wider range
+      least = loss;
+      best = edge;
+    }
+  }
+  const double bound = static_cast<double>(best) * bins.width();
+  return {-bound, bound};
+}
+
+/// The squared error of quantizing one side of zero, with the values spread evenly in each bin. Lengths are in bins.
+class side_error {
+ public:
+  /// `sign` picks the side, and `extreme` is its outermost value.
+  side_error(const histogram& bins, int sign, float extreme)
+      : reach_(std::max(sign * static_cast<double>(extreme), 0.0) / bins.width()),
+        beyond_(static_cast<std::size_t>(reach_) + 2) {
+    // Summed from the outside in, so that a thin tail is not lost in the rounding of the bulk.
+    for (std::size_t bin = beyond_.size() - 1; bin > 0; --bin) {
+      const auto count = static_cast<double>(bins[sign * static_cast<int>(bin)]);
+      const auto start = static_cast<double>(bin - 1);
+      beyond_[bin - 1] = beyond_[bin].plus(count, start, std::min(start + 1, reach_));
+    }
+  }
+
+  [[nodiscard]] double reach() const { return reach_; }
+
+  /// The error with `codes` codes besides zero. It is summed for the values that become zero or the last code, where
+  /// activations pile up, and is step^2 / 12 for each value between.
+  [[nodiscard]] double error(double codes, double step) const {
+    if (codes == 0) return beyond_.front().squares;
+    const double last = codes * step;
+    const totals nonzero = beyond(step / 2);
+    const totals outer = beyond(last - (step / 2));
+    return (beyond_.front().squares - nonzero.squares) + ((nonzero.count - outer.count) * step * step / 12) +
+           (outer.squares - (2 * last * outer.sum) + (last * last * outer.count));
+  }
+
+ private:
+  struct totals {
+    double count = 0, sum = 0, squares = 0;
+
+    [[nodiscard]] totals plus(double more, double from, double to) const {
+      return {count + more, sum + (more * (from + to) / 2),
+              squares + (more * ((from * from) + (from * to) + (to * to)) / 3)};
+    }
+  };
+
+  [[nodiscard]] totals beyond(double start) const {
+    if (start >= reach_) return {};
+    const auto bin = static_cast<std::size_t>(start);
+    const double end = std::min(static_cast<double>(bin + 1), reach_);
+    const double share = (end - start) / (end - static_cast<double>(bin));
+    return beyond_[bin + 1].plus((beyond_[bin].count - beyond_[bin + 1].count) * share, start, end);
+  }
+
+  double reach_;
+  std::vector<totals> beyond_;
+};
+
+/// The bounds with the least squared error of rounding and clipping, found on a grid that zooms in on its best point.
+inline interval mse_bounds(const histogram& bins, value_range extremes, std::size_t levels, bool symmetric) {
+  const side_error negative(bins, -1, extremes.min);
+  const side_error positive(bins, 1, extremes.max);
+  const auto steps = static_cast<double>(levels - 1);
+  const double reach = std::max(negative.reach(), positive.reach());
+  const interval widest = symmetric ? interval{-reach, reach} : interval{-negative.reach(), positive.reach()};
+
+  std::array<double, 2> best{1, 1};  // shares of the widest bounds
+  double least = std::numeric_limits<double>::infinity();
+  const auto consider = [&](double low, double high) {
+    const double step = ((high * widest.high) - (low * widest.low)) / steps;
+    if (std::min(low, high) <= 0 || std::max(low, high) > 1 || step <= 0) return;
+    const double zero_point = symmetric ? std::ceil(steps / 2) : std::nearbyint(-low * widest.low / step);
+    const double error = negative.error(zero_point, step) + positive.error(steps - zero_point, step);
+    if (error < least) {
+      least = error;
+      best = {low, high};
+    }
+  };
+  const bool one_bound = symmetric || widest.low == 0 || widest.high == 0;
+  double spacing = 1.0 / 32;
+  for (const int radius : {32, 8, 8, 8}) {
+    const auto [low, high] = best;
+    for (int row = radius; row >= -radius; --row) {
+      if (one_bound) consider(high + (row * spacing), high + (row * spacing));
+      for (int column = radius; !one_bound && column >= -radius; --column) {
+        consider(low + (column * spacing), high + (row * spacing));
+      }
+    }
+    spacing /= 4;
+  }
+  return {best[0] * widest.low * bins.width(), best[1] * widest.high * bins.width()};
+}
+
+}  // namespace detail
+}  // namespace onnxq
+
+namespace onnxq {
+namespace detail {
+
+/// The extremes, sum and sum of squares of some values.
+struct moments {
+  value_range range;
+  double sum = 0;
+  double squares = 0;
+
+  void merge(const moments& other) {
+    range.merge(other.range);
+    sum += other.sum;
+    squares += other.squares;
+  }
+
+  friend bool operator==(const moments&, const moments&) = default;
+};
+
+/// All that is known of a tensor, as a file stores it. The numbers are of its finite values.
+struct tensor_record {
+  moments values{};
+  std::uint64_t count = 0;
+  /// The samples that had a value, and the sums of their extremes.
+  std::uint64_t samples = 0;
+  double sum_of_minima = 0;
+  double sum_of_maxima = 0;
+  bool nan = false;
+  bool infinity = false;
+  /// Whether the range was given. The other numbers are then zero, and there are no bins.
+  bool given = false;
+  std::optional<histogram> bins{};
+
+  friend bool operator==(const tensor_record&, const tensor_record&) = default;
+};
+
+}  // namespace detail
+
+/// The values of one tensor over all samples. Extremes and histogram depend on neither the order of the samples nor
+/// on how they were split and merged; the means do only in their last bits. Use it from one thread at a time.
+class tensor_statistics {
+ public:
+  /// A histogram takes 32 KiB, and every method but min/max needs it.
+  explicit tensor_statistics(bool with_histogram = false) {
+    if (with_histogram) record_.bins.emplace();
+  }
+
+  explicit tensor_statistics(detail::tensor_record record) : record_(std::move(record)) {}
+
+  /// A range from elsewhere, which no method clips. Throws unless both ends are finite and in order.
+  static tensor_statistics of_range(float min, float max) {
+    if (!std::isfinite(min) || !std::isfinite(max) || min > max) {
+      detail::fail("a range needs finite ends with the least first");
+    }
+    return tensor_statistics(detail::tensor_record{.values = {.range = {min + 0.0F, max + 0.0F}}, .given = true});
+  }
+
+  /// Adds values to the current sample. NaN and infinity are noted and otherwise left out.
+  void observe(std::span<const float> values) {
+    if (record_.given) detail::fail("a range that was given cannot observe values");
+    constexpr std::size_t block = std::size_t{1} << 16U;  // stays in the second-level cache for the histogram
+    std::vector<float> scratch;
+    for (std::size_t at = 0; at < values.size(); at += block) {
+      std::span<const float> part = values.subspan(at, std::min(block, values.size() - at));
+      detail::moments found = measure(part);
+      if (!std::isfinite(found.squares)) {
+        part = keep_finite(part, scratch);
+        found = measure(part);
+      }
+      if (!part.empty()) add(part, found);
+    }
+  }
+
+  /// Makes the next values belong to a new sample. Only the moving average depends on it.
+  void end_sample() { current_.reset(); }
+
+  /// Adds the samples of `other`, and ends the current one. The histogram goes if either side has values without one.
+  /// If either is a given range, so is the result, and it covers both.
+  void merge(const tensor_statistics& other) {
+    end_sample();
+    detail::tensor_record& to = record_;
+    const detail::tensor_record& from = other.record_;
+    if (to.bins && from.bins) {
+      to.bins->merge(*from.bins);
+    } else if (!other.empty() || (empty() && from.bins)) {
+      to.bins = empty() ? from.bins : std::nullopt;
+    }
+    to.values.merge(from.values);
+    to.count += from.count;
+    to.samples += from.samples;
+    to.sum_of_minima += from.sum_of_minima;
+    to.sum_of_maxima += from.sum_of_maxima;
+    to.nan = to.nan || from.nan;
+    to.infinity = to.infinity || from.infinity;
+    if (to.given || from.given) to = {.values = {extremes()}, .nan = to.nan, .infinity = to.infinity, .given = true};
+  }
+
+  /// True if there is neither a finite value nor a given range.
+  [[nodiscard]] bool empty() const { return record_.count == 0 && !record_.given; }
+  [[nodiscard]] bool has_nan() const { return record_.nan; }
+  [[nodiscard]] bool has_infinity() const { return record_.infinity; }
+  [[nodiscard]] bool has_histogram() const { return record_.bins.has_value(); }
+  [[nodiscard]] bool is_given() const { return record_.given; }
+
+  /// The number of finite values. It and the two means are 0 for a given range.
+  [[nodiscard]] std::uint64_t count() const { return record_.count; }
+  [[nodiscard]] double mean() const { return per_value(record_.values.sum); }
+  [[nodiscard]] double root_mean_square() const { return std::sqrt(per_value(record_.values.squares)); }
+  [[nodiscard]] value_range extremes() const { return record_.values.range; }
+
+  /// The range to quantize with `levels` codes: within the extremes, and then centred if `options.symmetric`. It is
+  /// the range of no values if `empty()`. Throws if the method needs a histogram that was not gathered.
+  [[nodiscard]] value_range range(const calibration& options, std::size_t levels = 256) const {
+    validate(options);
+    if (levels < 2) detail::fail("a range needs at least 2 codes, not ", levels);
+    if (empty()) return {};
+    value_range result = extremes();
+    if (!record_.given) {
+      const auto [low, high] = bounds(options, levels);
+      const auto inside = [&](double bound) {
+        return static_cast<float>(std::clamp<double>(bound, result.min, result.max)) + 0.0F;
+      };
+      result = {inside(low), inside(high)};
+    }
+    return options.symmetric ? value_range{0 - result.magnitude(), result.magnitude() + 0.0F} : result;
+  }
+
+  [[nodiscard]] const detail::tensor_record& record() const { return record_; }
+
+  friend bool operator==(const tensor_statistics& a, const tensor_statistics& b) { return a.record_ == b.record_; }
+
+ private:
+  /// The record counts the current sample as if it had ended, so this keeps the sums from before it.
+  struct open_sample {
+    value_range range;
+    double earlier_minima, earlier_maxima;
+  };
+
+  static detail::moments measure(std::span<const float> values) {
+    detail::moments found;
+    const value_range range = detail::dispatch(
+        [&](auto kernels) { return kernels.measure_moments(values.data(), values.size(), found.sum, found.squares); });
+    found.range = {range.min + 0.0F, range.max + 0.0F};  // targets disagree on the order of -0 and 0
+    return found;
+  }
+
+  std::span<const float> keep_finite(std::span<const float> values, std::vector<float>& scratch) {
+    scratch.resize(values.size());
+    std::size_t kept = 0;
+    std::size_t nans = 0;
+    for (const float value : values) {
+      scratch[kept] = value;
+      kept += std::isfinite(value) ? 1 : 0;
+      nans += std::isnan(value) ? 1 : 0;
+    }
+    record_.nan = record_.nan || nans > 0;
+    record_.infinity = record_.infinity || kept + nans < values.size();
+    return {scratch.data(), kept};
+  }
+
+  void add(std::span<const float> values, const detail::moments& found) {
+    record_.values.merge(found);
+    record_.count += values.size();
+    if (record_.bins) record_.bins->add(values, found.range.magnitude());
+    if (!current_) {
+      current_ = open_sample{{}, record_.sum_of_minima, record_.sum_of_maxima};
+      ++record_.samples;
+    }
+    current_->range.merge(found.range);
+    record_.sum_of_minima = current_->earlier_minima + current_->range.min;
+    record_.sum_of_maxima = current_->earlier_maxima + current_->range.max;
+  }
+
+  [[nodiscard]] double per_value(double sum) const {
+    return record_.count == 0 ? 0 : sum / static_cast<double>(record_.count);
+  }
+
+  [[nodiscard]] detail::interval bounds(const calibration& options, std::size_t levels) const {
+    if (options.moving_average) {
+      const auto samples = static_cast<double>(record_.samples);
+      return {record_.sum_of_minima / samples, record_.sum_of_maxima / samples};
+    }
+    if (!options.needs_histogram()) return {extremes().min, extremes().max};
+    if (!record_.bins) detail::fail("the statistics have no histogram, which every method but min/max needs");
+    const detail::histogram& bins = *record_.bins;
+    if (options.method == calibration_method::percentile) return detail::percentile_bounds(bins, options.percentile);
+    const auto search = options.method == calibration_method::entropy ? detail::entropy_bounds : detail::mse_bounds;
+    return search(bins, extremes(), levels, options.symmetric);
+  }
+
+  detail::tensor_record record_;
+  std::optional<open_sample> current_;
+};
+
+/// The statistics of a model's tensors, by name.
+struct statistics {
+  /// The fingerprint of the model, or empty if the statistics are not tied to one.
+  std::string model;
+  std::size_t samples = 0;
+  std::map<std::string, tensor_statistics> tensors;
+
+  /// Gives `tensor` this range, in place of whatever was known of it.
+  void set_range(const std::string& tensor, float min, float max) {
+    try {
+      tensors.insert_or_assign(tensor, tensor_statistics::of_range(min, max));
+    } catch (const error& problem) {
+      detail::fail("tensor ", detail::in_quotes(tensor), ": ", problem.what());
+    }
+  }
+
+  /// Adds the samples of `other`. Throws, and changes nothing, if the two are tied to different models.
+  void merge(const statistics& other) {
+    if (!model.empty() && !other.model.empty() && model != other.model) {
+      detail::fail("cannot merge the statistics of different models, ", detail::in_quotes(model), " and ",
+                   detail::in_quotes(other.model));
+    }
+    if (model.empty()) model = other.model;
+    samples += other.samples;
+    for (const auto& [name, tensor] : other.tensors) tensors[name].merge(tensor);
+  }
+
+  friend bool operator==(const statistics&, const statistics&) = default;
+};
+
+}  // namespace onnxq
+// ---- onnxq/plan/safeguards.hpp
+// The defaults that hold a node back from what its rule allows. Each gives its reason to the node.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// A node that a rule can quantize.
+struct candidate {
+  node_id node;
+  lowering how;
+  std::size_t elements;  ///< Of all its weights.
+  bool demanded;         ///< The recipe overrules the safeguards.
+  std::string kept_because = {};
+
+  [[nodiscard]] bool is_open() const { return !demanded && kept_because.empty() && !how.weights.empty(); }
+  [[nodiscard]] bool is_lookup() const { return how.integer && how.integer->output == integer_form::result::codes; }
+};
+
+/// Below this, the nodes and scales that quantizing adds outweigh what it saves.
+inline void keep_tiny(std::span<candidate> candidates) {
+  constexpr std::size_t least_elements = 256;
+  for (candidate& each : candidates) {
+    if (each.is_open() && each.elements < least_elements) each.kept_because = "its weight is tiny";
+  }
+}
+
+/// Which values reach one of the operators `targets` through a few elementwise or reshaping nodes.
+inline std::vector<bool> values_feeding(const graph& input, std::initializer_list<std::string_view> targets) {
+  constexpr auto transparent =
+      std::to_array<std::string_view>({"Abs", "Add", "Cast", "Clip", "Expand", "Gather", "Max", "Mul", "Pow", "Reshape",
+                                       "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"});
+  constexpr int reach = 8;
+  std::vector<int> distance(input.values().size(), reach + 1);
+  for (node_id id = input.nodes().size(); id-- > 0;) {
+    const auto& node = input.nodes()[id];
+    int nearest = std::ranges::count(targets, node.proto->op_type()) > 0 ? 0 : reach + 1;
+    for (const value_id output : node.outputs) {
+      if (output != none && distance[output] < reach && std::ranges::count(transparent, node.proto->op_type()) > 0) {
+        nearest = std::min(nearest, distance[output] + 1);
+      }
+    }
+    for (const value_id read : node.inputs) {
+      if (read != none) distance[read] = std::min(distance[read], nearest);
+    }
+  }
+  std::vector<bool> feeding(distance.size());
+  for (value_id id = 0; id < feeding.size(); ++id) feeding[id] = distance[id] <= reach;
+  return feeding;
+}
+
+/// A Fourier basis or a mel filter bank is followed by a magnitude or a logarithm, after which faint values count as
+/// much as loud ones. 8 bits leave them nothing.
+inline void keep_filter_banks(std::span<candidate> candidates, const graph& input) {
+  const std::vector<bool> feeding = values_feeding(input, {"Log", "Sqrt"});
+  for (candidate& each : candidates) {
+    const value_id output = input.nodes()[each.node].output(0);
+    if (each.is_open() && output != none && feeding[output]) each.kept_because = "it feeds a magnitude or a logarithm";
+  }
+}
+
+/// A first layer on raw measurements has learned their units: its weights for large inputs are small. One scale for
+/// all inputs would round the small inputs away, and one for each output the small weights.
+inline void keep_unscaled_inputs(std::span<candidate> candidates, const graph& input, const constants& known) {
+  constexpr std::int64_t most_features = 256;
+  for (candidate& each : candidates) {
+    const auto& node = input.nodes()[each.node];
+    if (!each.is_open() || each.how.weights.front().slot != 1 || each.elements > default_tile * 8) continue;
+    value_id read = node.input(0);
+    while (input.values()[read].producer != none) {
+      const auto& before = input.nodes()[input.values()[read].producer];
+      if (before.input(0) == none || (!is_op(*before.proto, "Cast") && !is_op(*before.proto, "Concat") &&
+                                      !is_op(*before.proto, "Flatten") && !is_op(*before.proto, "Reshape")))
+        break;
+      read = before.input(0);
+    }
+    const tensor& weight = *known.parameter(node.input(1));
+    const std::int64_t axis = each.how.weights.front().layout.channels.front() == 1 ? 0 : 1;
+    const bool is_first_layer = input.values()[read].is_input && input.values()[read].scope == 0 && weight.rank() == 2;
+    if (!is_first_layer || weight.dims[static_cast<std::size_t>(axis)] > most_features) continue;
+    const std::vector<float> sizes =
+        channel_magnitudes(known.origin(node.input(1)), weight, grouping::per_channel(weight.dims, axis));
+    if (!sizes.empty() && sizes.back() > 64 * sizes.front())
+      each.kept_because = "its inputs seem to have very different units";
+  }
+}
+
+/// The elements of all stored tensors, of any type, so that quantizing does not change it.
+inline std::size_t stored_elements(const graph& input) {
+  std::size_t count = 0;
+  for (const auto& value : input.values()) {
+    if (value.initializer != nullptr) count += element_count(dims_of(*value.initializer));
+  }
+  for (const auto& node : input.nodes()) {
+    const auto* stored = is_op(*node.proto, "Constant") ? find_attribute(*node.proto, "value") : nullptr;
+    if (stored != nullptr) count += element_count(dims_of(stored->t()));
+  }
+  return count;
+}
+
+/// The smallest of the open candidates that `wanted` accepts, as many as fit in `budget` elements.
+template <class Predicate>
+std::vector<candidate*> smallest_within(std::size_t budget, std::span<candidate> candidates, const Predicate& wanted) {
+  std::vector<candidate*> chosen;
+  for (candidate& each : candidates) {
+    if (each.is_open() && wanted(each)) chosen.push_back(&each);
+  }
+  std::ranges::stable_sort(chosen, {}, &candidate::elements);
+  std::size_t count = 0;
+  for (; count < chosen.size() && chosen[count]->elements <= budget; ++count) budget -= chosen[count]->elements;
+  chosen.resize(count);
+  return chosen;
+}
+
+/// First layers and depthwise convolutions sum few terms, so rounding errors do not average out. They stay float as
+/// long as together they are a small part of the model.
+inline void keep_sensitive(std::span<candidate> candidates, std::size_t model_elements) {
+  const auto is_sensitive = [](const candidate& each) {
+    const std::int64_t channels = each.how.weights.front().input_channels;
+    return channels > 0 && channels <= 4;
+  };
+  for (candidate* each : smallest_within(model_elements / 8, candidates, is_sensitive)) {
+    each->kept_because = "its weight is small and sensitive";
+  }
+}
+
+/// Decoding rows takes three more nodes at each inference. A table that costs little memory is decoded once instead.
+inline void decode_small_tables(std::span<candidate> candidates, std::size_t model_elements) {
+  for (candidate* each : smallest_within(model_elements / 64, candidates, std::mem_fn(&candidate::is_lookup))) {
+    each->how.integer.reset();
+    each->how.reason = "a small table is faster decoded once";
+  }
+}
+
+/// No embedding has values this large, and a mask hides scores with at least as much.
+inline constexpr float mask_magnitude = 5000;
+
+/// A table with such values is a mask, whose other values 8 bits would erase. Only one that feeds a Softmax is read
+/// whole.
+inline void keep_masks(std::span<candidate> candidates, const graph& input, const constants& known) {
+  const std::vector<bool> feeding = values_feeding(input, {"Softmax"});
+  for (candidate& each : candidates) {
+    if (!each.is_open() || !each.is_lookup()) continue;
+    const auto& node = input.nodes()[each.node];
+    tensor table = known.parameter(node.input(each.how.weights.front().slot))->as_stored();
+    if (!feeding[node.output(0)]) table.dims = {static_cast<std::int64_t>(std::min(table.size(), default_tile / 4))};
+    table.for_each_tile([&](std::size_t, std::span<const float> values) {
+      if (range_of(values).magnitude() > mask_magnitude) each.kept_because = "its table is a mask";
+    });
+  }
+}
+
+/// Storing codes beside a float weight that another node needs would make the file larger for no gain in speed.
+inline void keep_shared_with_float(std::span<candidate> candidates, const graph& input, const constants& known) {
+  std::vector<std::vector<int>> quantized_slots(input.nodes().size());
+  for (const candidate& each : candidates) {
+    for (const weight_input& weight : each.how.weights) {
+      if (each.kept_because.empty()) quantized_slots[each.node].push_back(weight.slot);
+    }
+  }
+  const auto is_large = [&](value_id id) { return known.parameter(id) != nullptr && !known.parameter(id)->is_small(); };
+  const auto rearranges = [&](node_id id) { return known.find(input.nodes()[id].output(0)) != nullptr; };
+
+  // Backward: which constants stay in the file. Forward: which are made from those.
+  std::vector<bool> stays(input.values().size());
+  for (value_id id = 0; id < stays.size(); ++id) {
+    stays[id] = is_large(id) && std::ranges::any_of(input.values()[id].uses, [&](const graph::use& use) {
+                  return use.node == none ||
+                         (!rearranges(use.node) && std::ranges::count(quantized_slots[use.node], use.slot) == 0);
+                });
+  }
+  const auto spread = [&](const std::vector<value_id>& from, const std::vector<value_id>& to) {
+    if (std::ranges::none_of(from, [&](value_id id) { return id != none && stays[id]; })) return;
+    for (const value_id id : to) {
+      if (is_large(id)) stays[id] = true;
+    }
+  };
+  for (node_id id = input.nodes().size(); id-- > 0;) {
+    if (rearranges(id)) spread(input.nodes()[id].outputs, input.nodes()[id].inputs);
+  }
+  for (node_id id = 0; id < input.nodes().size(); ++id) {
+    if (rearranges(id)) spread(input.nodes()[id].inputs, input.nodes()[id].outputs);
+  }
+  for (candidate& each : candidates) {
+    const auto weight_stays = [&](const weight_input& weight) {
+      return stays[input.nodes()[each.node].input(weight.slot)];
+    };
+    if (each.is_open() && (!each.how.integer || each.is_lookup()) &&
+        std::ranges::all_of(each.how.weights, weight_stays)) {
+      each.kept_because = "a float node shares its weight";
+    }
+  }
+}
+
+inline void apply_safeguards(std::span<candidate> candidates, const graph& input, const constants& known) {
+  keep_tiny(candidates);
+  keep_filter_banks(candidates, input);
+  keep_unscaled_inputs(candidates, input, known);
+  keep_masks(candidates, input, known);
+  const std::size_t model_elements = stored_elements(input);
+  keep_sensitive(candidates, model_elements);
+  decode_small_tables(candidates, model_elements);
+  keep_shared_with_float(candidates, input, known);
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/plan/selection.hpp
+// Applies a recipe's patterns to nodes and tensors.
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/core/pattern.hpp
+// Name patterns.
+
+#include <cstddef>
+#include <string_view>
+
+namespace onnxq {
+
+/// True if `pattern` matches all of `name`. `*` stands for any text, slashes included, and `?` for one byte.
+/// Brackets and backslashes are plain text, since node names contain them.
+constexpr bool matches(std::string_view pattern, std::string_view name) {
+  constexpr auto none = std::string_view::npos;
+  std::size_t at = 0;
+  std::size_t after_star = none;
+  std::size_t resume = 0;
+  for (std::size_t next = 0; next < name.size();) {
+    if (at < pattern.size() && pattern[at] == '*') {
+      after_star = ++at;
+      resume = next;
+    } else if (at < pattern.size() && (pattern[at] == '?' || pattern[at] == name[next])) {
+      ++at;
+      ++next;
+    } else if (after_star != none) {
+      at = after_star;
+      next = ++resume;
+    } else {
+      return false;
+    }
+  }
+  return pattern.find_first_not_of('*', at) == none;
+}
+
+}  // namespace onnxq
+// ---- onnxq/plan/recipe.hpp
+// What a user asks for.
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq {
+
+enum class granularity : std::uint8_t { per_channel, per_tensor };
+inline constexpr granularity per_channel = granularity::per_channel;
+inline constexpr granularity per_tensor = granularity::per_tensor;
+
+/// Choices for the nodes that match a pattern. Later ones win.
+struct node_override {
+  std::string pattern;
+  std::optional<scheme> activations = {};
+  std::optional<scheme> weights = {};
+  std::optional<granularity> weight_granularity = {};
+  bool float_output = false;
+};
+
+/// Choices for the activations and weights whose name matches a pattern. They win over those for nodes.
+/// `ranges` and `params` have one entry, or for a weight one for each channel.
+struct tensor_override {
+  std::string pattern;
+  std::optional<scheme> format = {};
+  std::optional<granularity> weight_granularity = {};
+  std::vector<value_range> ranges = {};
+  std::vector<quant_params> params = {};
+};
+
+struct recipe {
+  model_format format = model_format::integer_ops;
+  /// In dynamic quantization only its type counts: uint8 is asymmetric and int8 symmetric.
+  scheme activations = asymmetric<uint8>{};
+  scheme weights = symmetric<int8>{};
+  granularity weight_granularity = per_channel;
+  /// Also quantize MatMul and Gemm nodes that have no weight.
+  bool activation_products = false;
+  /// Dynamic only: compute Conv nodes in integers, which ONNX Runtime does more slowly than in float.
+  bool integer_conv = false;
+
+  /// Static only: how ranges are taken from the statistics.
+  onnxq::calibration calibration = {};
+  /// Static only: keep Relu and Clip nodes even where saturation does their work.
+  bool keep_activations = false;
+  /// Static only: give Sigmoid outputs the scale 1/256 that NNAPI demands.
+  bool nnapi_sigmoid = false;
+  /// QDQ only: give each reader of an activation its own pair.
+  bool dedicated_pairs = false;
+  /// QDQ only: keep weights as floats, each with a pair.
+  bool float_weights = false;
+  /// QDQ only: keep biases as floats.
+  bool float_bias = false;
+
+  /// Patterns of the only nodes to quantize; with none, all may be.
+  std::vector<std::string> included = {};
+  /// Patterns of the nodes to leave in float. They win over the other two lists.
+  std::vector<std::string> excluded = {};
+  /// Patterns of nodes to quantize even where the defaults would not.
+  std::vector<std::string> forced = {};
+  std::vector<node_override> node_overrides = {};
+  std::vector<tensor_override> tensor_overrides = {};
+
+  [[nodiscard]] bool is_static() const { return format != model_format::integer_ops; }
+
+  // NOLINTBEGIN(modernize-use-nodiscard): the results are only for chaining
+  class node_selection {
+   public:
+    node_selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
+
+    void keep_float() const { owner_->excluded.push_back(pattern_); }
+    const node_selection& include() const { return add(owner_->included, pattern_); }
+    const node_selection& quantize() const { return add(owner_->forced, pattern_); }
+    const node_selection& activations(const scheme& chosen) const {
+      return set({.pattern = pattern_, .activations = chosen});
+    }
+    const node_selection& weights(const scheme& chosen) const { return set({.pattern = pattern_, .weights = chosen}); }
+    const node_selection& weights(granularity scales) const {
+      return set({.pattern = pattern_, .weight_granularity = scales});
+    }
+    const node_selection& float_output() const { return set({.pattern = pattern_, .float_output = true}); }
+
+   private:
+    template <class T>
+    const node_selection& add(std::vector<T>& list, T item) const {
+      list.push_back(std::move(item));
+      return *this;
+    }
+    const node_selection& set(node_override choice) const { return add(owner_->node_overrides, std::move(choice)); }
+
+    recipe* owner_;
+    std::string pattern_;
+  };
+
+  class tensor_selection {
+   public:
+    tensor_selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
+
+    const tensor_selection& use(const scheme& chosen) const { return set({.pattern = pattern_, .format = chosen}); }
+    const tensor_selection& use(granularity scales) const {
+      return set({.pattern = pattern_, .weight_granularity = scales});
+    }
+    const tensor_selection& range(float min, float max) const { return ranges({{min, max}}); }
+    const tensor_selection& ranges(std::vector<value_range> each) const {
+      return set({.pattern = pattern_, .ranges = std::move(each)});
+    }
+    const tensor_selection& params(std::vector<quant_params> each) const {
+      return set({.pattern = pattern_, .params = std::move(each)});
+    }
+
+   private:
+    const tensor_selection& set(tensor_override choice) const {
+      owner_->tensor_overrides.push_back(std::move(choice));
+      return *this;
+    }
+
+    recipe* owner_;
+    std::string pattern_;
+  };
+  // NOLINTEND(modernize-use-nodiscard)
+
+  /// The nodes whose name or operator matches `pattern`, with the wildcards `*` and `?`. The prefix "name:" or "op:"
+  /// limits it to one of the two. A node without a name goes by that of its first output.
+  [[nodiscard]] node_selection nodes(std::string pattern) & { return {*this, std::move(pattern)}; }
+
+  /// The activations and weights whose name matches `pattern`. For static quantization only.
+  [[nodiscard]] tensor_selection tensors(std::string pattern) & { return {*this, std::move(pattern)}; }
+};
+
+/// uint8 activations, and pair-safe int8 weights with a scale for each channel.
+inline recipe dynamic_recipe() { return {}; }
+
+/// The activation policy only names a formula, which the model then applies at run time; its members are not used.
+template <policy Activations, policy Weights>
+recipe dynamic_recipe(const Activations& activations, const Weights& weights, granularity scales = per_channel) {
+  static_assert(std::same_as<Activations, asymmetric<uint8>> || std::same_as<Activations, symmetric<int8>>,
+                "onnxq: dynamic activations are asymmetric<uint8> or symmetric<int8>");
+  static_assert(detail::objection_to(model_format::integer_ops, Activations::type::type, Weights::type::type).empty(),
+                "onnxq: dynamic weights are int8, or uint8 with uint8 activations");
+  return {.activations = activations, .weights = weights, .weight_granularity = scales};
+}
+
+/// The defaults are those of `dynamic_recipe`.
+template <class Format = qdq, policy Activations = asymmetric<uint8>, policy Weights = symmetric<int8>>
+recipe static_recipe(const Activations& activations = {}, const Weights& weights = {},
+                     granularity scales = per_channel) {
+  static_assert(std::same_as<Format, qdq> || std::same_as<Format, qoperator>,
+                "onnxq: the static formats are qdq and qoperator");
+  static_assert(detail::objection_to(Format::format, Activations::type::type, Weights::type::type).empty(),
+                "onnxq: this format does not take these activation and weight types together");
+  return {.format = Format::format, .activations = activations, .weights = weights, .weight_granularity = scales};
+}
+
+}  // namespace onnxq
+
+namespace onnxq::detail {
+
+inline bool selects(std::string_view pattern, const proto::NodeProto& node) {
+  if (pattern.starts_with("name:")) return matches(pattern.substr(5), label_of(node));
+  if (pattern.starts_with("op:")) return matches(pattern.substr(3), node.op_type());
+  return matches(pattern, label_of(node)) || matches(pattern, node.op_type());
+}
+
+inline bool any_selects(const std::vector<std::string>& patterns, const proto::NodeProto& node) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) { return selects(pattern, node); });
+}
+
+/// Why the recipe leaves `node` alone; empty if it does not.
+inline std::string_view reason_to_pass_over(const recipe& wanted, const proto::NodeProto& node) {
+  if (any_selects(wanted.excluded, node)) return "excluded";
+  return wanted.included.empty() || any_selects(wanted.included, node) || any_selects(wanted.forced, node)
+             ? ""
+             : "not included";
+}
+
+/// True if the recipe forces `node` or includes it by its very name. That overrules the defaults that would keep it
+/// float.
+inline bool is_demanded(const recipe& wanted, const proto::NodeProto& node) {
+  return any_selects(wanted.forced, node) || std::ranges::any_of(wanted.included, [&](std::string_view pattern) {
+           return pattern.starts_with("name:") ? pattern.substr(5) == label_of(node) : pattern == label_of(node);
+         });
+}
+
+struct node_settings {
+  scheme activations;
+  scheme weights;
+  granularity weight_granularity;
+  bool float_output = false;
+};
+
+inline node_settings settings_for(const recipe& wanted, const proto::NodeProto& node) {
+  node_settings result{wanted.activations, wanted.weights, wanted.weight_granularity};
+  for (const node_override& choice : wanted.node_overrides) {
+    if (!selects(choice.pattern, node)) continue;
+    result = {choice.activations.value_or(result.activations), choice.weights.value_or(result.weights),
+              choice.weight_granularity.value_or(result.weight_granularity),
+              result.float_output || choice.float_output};
+  }
+  return result;
+}
+
+/// All choices for one tensor.
+struct tensor_settings : tensor_override {
+  bool matched = false;
+
+  [[nodiscard]] bool is_fixed() const { return !ranges.empty() || !params.empty(); }
+
+  /// Throws unless they suit a tensor with `count` scales.
+  void check(std::string_view name, const scheme& chosen, std::size_t count) const {
+    for (const std::size_t given : {ranges.size(), params.size()}) {
+      if (given > 1 && given != count)
+        fail("the recipe gives ", in_quotes(name), " ", given, " ranges or scales, and it has ", count);
+    }
+    const code_range allowed = chosen.integer_codes().value_or(code_range{0, 0});
+    for (const quant_params& each : params) {
+      if (each.zero_point < allowed.lowest || each.zero_point > allowed.highest) {
+        fail(in_quotes(name), " is ", name_of(chosen.type()), ", which cannot have the zero point ", each.zero_point);
+      }
+    }
+  }
+};
+
+inline tensor_settings override_for(const recipe& wanted, std::string_view name) {
+  tensor_settings result{{}};
+  for (const tensor_override& choice : wanted.tensor_overrides) {
+    if (!matches(choice.pattern, name)) continue;
+    result.matched = true;
+    if (choice.format) result.format = choice.format;
+    if (choice.weight_granularity) result.weight_granularity = choice.weight_granularity;
+    if (choice.ranges.empty() && choice.params.empty()) continue;
+    result.ranges = choice.ranges;
+    result.params = choice.params;
+  }
+  return result;
+}
+
+/// Throws if a pattern matches no node.
+inline void check_patterns(const recipe& wanted, const graph& input) {
+  std::vector<std::string> overridden(wanted.node_overrides.size());
+  std::ranges::transform(wanted.node_overrides, overridden.begin(), &node_override::pattern);
+  for (const auto* patterns : {&wanted.included, &wanted.excluded, &wanted.forced, &std::as_const(overridden)}) {
+    for (const std::string& pattern : *patterns) {
+      if (std::ranges::none_of(input.nodes(), [&](const graph::node& node) { return selects(pattern, *node.proto); })) {
+        fail("the pattern ", in_quotes(pattern), " matches no node's name or operator");
+      }
+    }
+  }
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+class evidence {
+ public:
+  /// Without statistics, which is how calibration finds what to watch, only the graph's structure counts.
+  evidence(const graph& input, const constants& known, const recipe& wanted, const statistics* gathered,
+           std::span<const std::optional<static_form>> forms)
+      : graph_(input),
+        known_(known),
+        recipe_(wanted),
+        calibrated_(gathered != nullptr),
+        found_(input.values().size()),
+        flaws_(input.values().size()),
+        feeds_softmax_(values_feeding(input, {"Softmax"})) {
+    if (gathered != nullptr) look_up(*gathered);
+    for (node_id id = 0; id < forms.size(); ++id) trace(input.nodes()[id], forms[id]);
+  }
+
+  [[nodiscard]] bool has_statistics(value_id id) const { return found_[id] != nullptr; }
+
+  /// Why `id` must stay float; empty if it need not. A range or parameters from the recipe settle the matter.
+  [[nodiscard]] std::string_view objection(value_id id) const {
+    if (known_.find(id) == nullptr && override_for(recipe_, graph_.values()[id].name).is_fixed()) return {};
+    if (!flaws_[id].empty()) return flaws_[id];
+    const std::optional<value_range> range = extremes(id);
+    if (found_[id] != nullptr && (found_[id]->has_nan() || found_[id]->has_infinity()))
+      return "its values are not finite";
+    if (!range && !calibrated_) return {};
+    if (!range) return graph_.values()[id].scope == 0 ? "it has no statistics" : "no sample reached it";
+    if (range->has_nan() || range->magnitude() > 1e15F) return "its values are not finite";
+    return feeds_softmax_[id] && range->min < -mask_magnitude ? masked : "";
+  }
+
+  /// True if rounding `id` in `format` would add noise of over 0.3% of its power (25 dB), as when a few outliers set
+  /// the range. The noise of a step s is s^2 / 12.
+  [[nodiscard]] bool is_coarse(value_id id, const scheme& format) const {
+    const tensor_statistics* gathered = found_[id];
+    if (gathered == nullptr || gathered->root_mean_square() == 0 || !format.integer_codes()) return false;
+    if (override_for(recipe_, graph_.values()[id].name).matched) return false;
+    const double step = format(range(id, format)).scale;
+    return step * step / 12 > 0.003 * std::pow(gathered->root_mean_square(), 2);
+  }
+
+  /// True if all that the samples gave `id` was zero, which says nothing of its range.
+  [[nodiscard]] bool is_blank(value_id id) const {
+    return found_[id] != nullptr && found_[id]->count() > 0 && found_[id]->extremes().magnitude() == 0 &&
+           !override_for(recipe_, graph_.values()[id].name).is_fixed();
+  }
+
+  /// True if padding `id` with `fill` would cost it over two bits.
+  [[nodiscard]] bool is_dwarfed(value_id id, float fill) const {
+    const auto range = extremes(id);
+    return std::abs(fill) > (range ? 4 * range->magnitude() : std::numeric_limits<float>::max());
+  }
+
+  /// True for a bias so large that it can only be a mask. Fitting it into int32 would erase the weights.
+  [[nodiscard]] bool is_masking_bias(value_id id) const {
+    return known_.parameter(id) != nullptr && range_of(known_.parameter(id)->floats()).magnitude() > mask_magnitude;
+  }
+
+  /// The range that the recipe's method gives a value with statistics.
+  [[nodiscard]] value_range range(value_id id, const scheme& format) const {
+    value_range result =
+        with_context([&] { return "tensor " + in_quotes(graph_.values()[id].name); },
+                     [&] { return found_[id]->range(recipe_.calibration, std::size_t{1} << bits_of(format.type())); });
+    result.root_mean_square = static_cast<float>(found_[id]->root_mean_square());
+    return result;
+  }
+
+ private:
+  static constexpr std::string_view masked = "it carries an attention mask";
+
+  void look_up(const statistics& gathered) {
+    const std::vector<std::string> keys = statistics_keys(graph_);
+    bool any = gathered.tensors.empty();
+    for (value_id id = 0; id < keys.size(); ++id) {
+      const auto entry = gathered.tensors.find(keys[id]);
+      if (entry == gathered.tensors.end()) continue;
+      any = true;
+      found_[id] = &entry->second;
+    }
+    if (!any)
+      fail("the statistics name none of its tensors; their first is ", in_quotes(gathered.tensors.begin()->first));
+  }
+
+  [[nodiscard]] std::optional<value_range> extremes(value_id id) const {
+    const tensor* constant = known_.find(id);
+    if (constant == nullptr)
+      return found_[id] != nullptr && !found_[id]->empty() ? std::optional(found_[id]->extremes()) : std::nullopt;
+    if (!is_quantizable(constant->type)) return std::nullopt;
+    value_range range;
+    constant->as_stored().for_each_tile(
+        [&](std::size_t, std::span<const float> values) { range.merge(range_of(values)); });
+    return range;
+  }
+
+  /// Whether some input would be left with fewer than 16 codes beside the largest.
+  [[nodiscard]] bool is_uneven(const graph::node& node, const static_form& form) const {
+    value_range sizes;
+    for (const int slot : form.inputs) {
+      const auto range = node.input(slot) != none ? extremes(node.input(slot)) : std::nullopt;
+      if (range && range->magnitude() > 0) sizes.merge({range->magnitude(), range->magnitude()});
+    }
+    return sizes.max > sizes.min * (is_byte(recipe_.activations.type()) ? 16.0F : 4096.0F);
+  }
+
+  /// Scores with a mask are found by their place, since the samples may happen to mask nothing.
+  void trace(const graph::node& node, const std::optional<static_form>& form) {
+    const value_id output = node.output(0);
+    if (output == none || known_.find(output) != nullptr) return;
+    const auto is_bias = [&](value_id id) { return known_.find(id) != nullptr && known_.find(id)->rank() <= 1; };
+    const auto is_masked = [&](value_id id) { return id != none && flaws_[id] == masked; };
+    std::string_view flaw;
+    if (feeds_softmax_[output] && (is_op(*node.proto, "Where") || std::ranges::any_of(node.inputs, is_masked) ||
+                                   (is_op(*node.proto, "Add") && std::ranges::none_of(node.inputs, is_bias)))) {
+      flaw = masked;
+    } else if (form && form->joins && is_uneven(node, *form)) {
+      flaw = "it joins values of very different sizes";
+    } else if (form && form->shares_parameters && node.input(0) != none) {
+      flaw = flaws_[node.input(0)];
+    }
+    for (const value_id each : node.outputs) {
+      if (each != none) flaws_[each] = flaw;
+    }
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const recipe& recipe_;
+  bool calibrated_;
+  std::vector<const tensor_statistics*> found_;
+  std::vector<std::string_view> flaws_;
+  std::vector<bool> feeds_softmax_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/prepare/clamp.hpp
+// Relu and Clip, which a QuantizeLinear can do by saturating.
+
+#include <limits>
+#include <optional>
+
+
+namespace onnxq::detail {
+
+/// The bounds of a Relu, or of a Clip with constant ones. Nothing for any other node.
+inline std::optional<value_range> clamp_bounds(const graph::node& node, const constants& known) {
+  constexpr float open = std::numeric_limits<float>::infinity();
+  if (node.output(0) == none) return std::nullopt;
+  if (is_op(*node.proto, "Relu")) return value_range{0, open};
+  if (!is_op(*node.proto, "Clip")) return std::nullopt;
+  value_range bounds{float_attribute(*node.proto, "min", -open), float_attribute(*node.proto, "max", open)};
+  for (const int slot : {1, 2}) {
+    if (node.input(slot) == none) continue;
+    const tensor* given = known.find(node.input(slot));
+    if (given == nullptr || !is_quantizable(given->type) || given->size() != 1) return std::nullopt;
+    (slot == 1 ? bounds.min : bounds.max) = given->floats().front();
+  }
+  return bounds.min <= bounds.max ? std::optional(bounds) : std::nullopt;
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/rules/table.hpp
+// The operator table.
+
+#include <array>
+#include <optional>
+#include <string_view>
+
 // ---- onnxq/rules/recurrent.hpp
 // Rules for LSTM, GRU and RNN. Their weights W and R are inputs 1 and 2, shaped [directions, gates x hidden, inputs].
 
@@ -7255,1106 +10827,20 @@ inline std::optional<lowering> lstm(const site& at) {
 }
 
 }  // namespace onnxq::detail::rules
-// ---- onnxq/rules/transformer.hpp
-// Rules for embedding tables, and for ONNX Runtime's fused Attention and EmbedLayerNormalization.
+// ---- onnxq/rules/static_rules.hpp
+// Rules for static quantization. Nothing means that the node, as it is, has no static form.
 
-#include <algorithm>
-#include <optional>
-
-
-namespace onnxq::detail::rules {
-
-/// A Gather from a table, with a scale for each row.
-inline std::optional<lowering> gather(const site& at) {
-  constexpr std::size_t least_width = 16;
-  const tensor* table = at.weight(0);
-  if (table == nullptr || table->rank() < 2 || !at.has_input(1)) return std::nullopt;
-  const std::size_t axis = axis_index(at.attribute("axis", 0), table->rank());
-  const channel_layout layout = channel_layout::along(table->dims, axis);
-  if (table->size() < least_width * element_count(layout.channels)) {
-    return lowering{.reason = "its rows are too short to be embeddings"};
-  }
-  using enum argument::part;
-  return lowering{.type = table->type,
-                  .weights = {{.slot = 0, .layout = layout, .per_channel_shape = layout.channels}},
-                  .integer = integer_form{.op_type = "Gather",
-                                          .arguments = {{codes, 0}, {as_is, 1}},
-                                          .output = integer_form::result::codes,
-                                          .attributes = {"axis"}}};
-}
-
-inline std::optional<lowering> attention(const site& at) {
-  if (!at.has_rank(1, 2)) return at.without_weights({1});
-  const shape& dims = at.weight(1)->dims;
-  lowering result{
-      .type = at.weight(1)->type,
-      .weights = {
-          {.slot = 1, .layout = channel_layout::along(dims, 1), .paired = true, .per_channel_shape = {dims[1]}}}};
-  const shape sizes = ints_attribute(*at.node.proto, "qkv_hidden_sizes");
-  const bool uneven = !sizes.empty() && std::ranges::count(sizes, sizes.front()) != std::ssize(sizes);
-  if (uneven || !at.has_input(2) || at.has_input(5) || at.has_input(6) || at.attribute("do_rotary", 0) != 0 ||
-      at.attribute("past_present_share_buffer", 0) != 0) {
-    result.reason = "QAttention lacks a feature that it uses";
-  } else if (at.options.signed_activations) {
-    result.reason = "QAttention needs uint8 activations";
-  } else if (dims[0] > at.options.longest_sum) {
-    result.reason = too_long;
-  } else {
-    using enum argument::part;
-    result.integer = {.domain = "com.microsoft",
-                      .op_type = "QAttention",
-                      .arguments = {{codes, 0},
-                                    {codes, 1},
-                                    {real, 2},
-                                    {scale, 0},
-                                    {scale, 1},
-                                    {as_is, 3},
-                                    {nonzero_point, 0},
-                                    {nonzero_point, 1},
-                                    {real, 4}},
-                      .output = integer_form::result::real,
-                      .attributes = {"mask_filter_value", "num_heads", "scale", "unidirectional"},
-                      .activations = {0},
-                      .real_outputs = 2};
-  }
-  return result;
-}
-
-/// The word, position and segment tables are inputs 2 to 4; gamma and beta are 5 and 6.
-inline std::optional<lowering> embed_layer_norm(const site& at) {
-  if (!at.has_rank(2, 2) || !at.has_rank(3, 2) || (at.has_input(4) && !at.has_rank(4, 2)))
-    return at.without_weights({2, 3, 4});
-  const bool expressible = !at.has_input(8) && at.has_output(1) && !at.has_output(2) &&
-                           at.attribute("mask_index_type", 1) == 1 && at.has_rank(5, 1) && at.has_rank(6, 1);
-  lowering result{.type = at.weight(2)->type};
-  for (int slot = 2; slot <= (expressible ? 6 : 4); ++slot) {
-    if (!at.has_input(slot)) continue;
-    result.weights.push_back({.slot = slot,
-                              .layout = channel_layout::along(at.weight(slot)->dims, 0),
-                              .demand = weight_demand::unsigned_per_tensor});
-  }
-  if (!expressible) {
-    result.reason = "QEmbedLayerNormalization lacks a feature that it uses";
-    return result;
-  }
-  using enum argument::part;
-  integer_form& form = result.integer.emplace(integer_form{
-      .domain = "com.microsoft",
-      .op_type = "QEmbedLayerNormalization",
-      .arguments = {{as_is, 0}, {as_is, 1}, {codes, 2}, {codes, 3}, {codes, 4}, {codes, 5}, {codes, 6}, {as_is, 7}},
-      .output = integer_form::result::real,
-      .attributes = {"epsilon"}});
-  for (const argument::part kind : {scale, zero_point}) {
-    for (int slot = 2; slot <= 6; ++slot) form.arguments.push_back({kind, slot});
-  }
-  return result;
-}
-
-}  // namespace onnxq::detail::rules
-
-namespace onnxq::detail {
-
-struct operator_rule {
-  std::string_view domain;
-  std::string_view op_type;
-  rule lower;
-};
-
-inline constexpr auto operator_rules = std::to_array<operator_rule>({
-    {"", "MatMul", rules::matmul},
-    {"", "Gemm", rules::matmul},
-    {"", "Conv", rules::conv},
-    {"", "ConvTranspose", rules::conv},
-    {"", "Gather", rules::gather},
-    {"", "LSTM", rules::lstm},
-    {"", "GRU", rules::recurrent},
-    {"", "RNN", rules::recurrent},
-    {"com.microsoft", "Attention", rules::attention},
-    {"com.microsoft", "EmbedLayerNormalization", rules::embed_layer_norm},
-});
-
-/// Null if the table has no row for the node.
-inline rule rule_for(const proto::NodeProto& node) {
-  const std::string_view domain = is_standard(node.domain()) ? std::string_view() : node.domain();
-  for (const operator_rule& row : operator_rules) {
-    if (row.op_type == node.op_type() && row.domain == domain) return row.lower;
-  }
-  return nullptr;
-}
-
-/// The pairs of types that dynamic quantization runs with.
-constexpr bool is_dynamic_pair(element_type activations, element_type weights) {
-  const bool known = activations == element_type::uint8 || activations == element_type::int8;
-  return known && (weights == element_type::int8 || (weights == element_type::uint8 && activations == weights));
-}
-
-/// An activation is at most 255 steps from its zero point, and a weight 128 from a fixed one or else 255.
-inline std::int64_t longest_sum(const scheme& weights) { return weights.fixed_zero_point() ? 65536 : 32768; }
-
-/// The demand that is left once `chosen` is taken into account: `any` if that meets it.
-inline weight_demand unmet(weight_demand demand, const scheme& chosen) {
-  const bool fixed = chosen.fixed_zero_point().has_value();
-  const bool met = (demand == weight_demand::one_zero_point && fixed) ||
-                   (demand == weight_demand::one_unsigned_point && fixed && chosen.type() == element_type::uint8);
-  return met ? weight_demand::any : demand;
-}
-
-/// The scheme nearest to `chosen` that meets an unmet demand.
-inline scheme scheme_for(weight_demand demand, const scheme& chosen) {
-  if (demand == weight_demand::any) return chosen;
-  if (demand == weight_demand::unsigned_per_tensor) return asymmetric<uint8>{};
-  if (demand == weight_demand::one_zero_point && chosen.type() == element_type::int8) return symmetric<int8>{};
-  return symmetric<uint8>{};
-}
-
-}  // namespace onnxq::detail
-
-namespace onnxq {
-
-enum class granularity : std::uint8_t { per_channel, per_tensor };
-inline constexpr granularity per_channel = granularity::per_channel;
-inline constexpr granularity per_tensor = granularity::per_tensor;
-
-struct recipe {
-  /// uint8 is asymmetric and int8 symmetric. Their ranges are measured at run time.
-  element_type activations = element_type::uint8;
-  scheme weights = symmetric<int8>{};
-  granularity weight_granularity = per_channel;
-  /// Also quantize MatMul and Gemm nodes that have no weight.
-  bool activation_products = false;
-  /// Compute Conv nodes in integers, which ONNX Runtime does more slowly than in float.
-  bool integer_conv = false;
-  /// Patterns of the nodes to quantize; with none, all.
-  std::vector<std::string> included = {};
-  /// Patterns of the nodes to leave as they are. They win over `included`.
-  std::vector<std::string> excluded = {};
-
-  class selection {
-   public:
-    selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
-
-    void keep_float() const { owner_->excluded.push_back(pattern_); }
-    /// Quantizes only these nodes and others that are included.
-    void include() const { owner_->included.push_back(pattern_); }
-
-   private:
-    recipe* owner_;
-    std::string pattern_;
-  };
-
-  /// The nodes whose name or operator matches `pattern`, with the wildcards `*` and `?`. The prefix "name:" or "op:"
-  /// limits it to one of the two. A node without a name goes by that of its first output.
-  [[nodiscard]] selection nodes(std::string pattern) & { return {*this, std::move(pattern)}; }
-};
-
-/// uint8 activations, and pair-safe int8 weights with a scale for each channel.
-inline recipe dynamic_recipe() { return {}; }
-
-/// The activation policy only names a formula, which the model then applies at run time; its members are not used.
-template <policy Activations, policy Weights>
-recipe dynamic_recipe(const Activations& /*activations*/, const Weights& weights, granularity scales = per_channel) {
-  static_assert(std::same_as<Activations, asymmetric<uint8>> || std::same_as<Activations, symmetric<int8>>,
-                "onnxq: dynamic activations are asymmetric<uint8> or symmetric<int8>");
-  static_assert(detail::is_dynamic_pair(Activations::type::type, Weights::type::type),
-                "onnxq: dynamic weights are int8, or uint8 with uint8 activations");
-  return {.activations = Activations::type::type, .weights = weights, .weight_granularity = scales};
-}
-
-/// Throws if the recipe's types do not go together.
-inline void validate(const recipe& wanted) {
-  if (!detail::is_dynamic_pair(wanted.activations, wanted.weights.type())) {
-    detail::fail(name_of(wanted.activations), " activations do not go with ", name_of(wanted.weights.type()),
-                 " weights: dynamic quantization takes uint8 with int8 or uint8, and int8 with int8");
-  }
-  if (wanted.integer_conv && wanted.activations != element_type::uint8)
-    detail::fail("integer Conv needs uint8 activations");
-}
-
-}  // namespace onnxq
-
-namespace onnxq::detail {
-
-/// Runs `work` on the weight `name`. If that is not finite, the error names it, after `prefix`.
-template <class Work>
-void on_weight(std::string_view prefix, std::string_view name, const Work& work) {
-  try {
-    work();
-  } catch (const non_finite_error& cause) {
-    fail(prefix, "the weight ", in_quotes(name), " ", cause.what(), "; repair it, or exclude the nodes that read it");
-  }
-}
-
-/// The longest row that may be transposed as it is written. It bounds the memory that this takes.
-inline constexpr std::size_t longest_flipped_row = 65536;
-
-class weight_planner {
- public:
-  weight_planner(const graph& input, const constants& known, const recipe& wanted)
-      : graph_(input), known_(known), recipe_(wanted) {}
-
-  /// Fills in `weights`, and the `uses` of each node.
-  void assign(plan& result) const {
-    std::map<std::tuple<const source*, shape, weight_demand>, std::size_t> index;
-    std::vector<std::vector<request>> tied;
-    for (planned_node& node : result.nodes) {
-      node.uses.resize(node.how.weights.size());
-      for (std::size_t at = 0; at < node.uses.size(); ++at) {
-        request use = request_of(node, at);
-        const auto [entry, is_new] =
-            index.try_emplace({use.values.data.get(), use.values.dims, use.demand}, tied.size());
-        if (is_new) tied.emplace_back();
-        tied[entry->second].push_back(std::move(use));
-      }
-    }
-    for (std::vector<request>& uses : tied) store(uses, result.weights);
-  }
-
- private:
-  /// One use of a weight, in terms of the tensor as it is stored.
-  struct request {
-    weight_use* use;
-    std::string_view name;
-    scope_id scope;
-    tensor values;
-    shape channels;
-    bool paired;
-    weight_demand demand;
-
-    [[nodiscard]] grouping groups() const {
-      grouping result = grouping::broadcast(values.dims, channels);
-      result.paired = paired;
-      return result;
-    }
-  };
-
-  [[nodiscard]] request request_of(planned_node& node, std::size_t at) const {
-    const weight_input& input = node.how.weights[at];
-    const value_id id = graph_.nodes()[node.node].input(input.slot);
-    const tensor viewed = reshaped(*known_.parameter(id), input.layout.view);
-    const bool integer = node.how.integer.has_value();
-    node.uses[at] = {none, viewed.flipped != (integer && input.flipped), known_.parameter(id)->dims};
-    return {.use = &node.uses[at],
-            .name = known_.origin(id),
-            .scope = graph_.nodes()[node.node].scope,
-            .values = viewed.as_stored(),
-            .channels = viewed.flipped ? swap_last_two(input.layout.channels) : input.layout.channels,
-            .paired = integer && input.paired,
-            .demand = integer ? unmet(input.demand, recipe_.weights) : weight_demand::any};
-  }
-
-  /// Uses with the same channels share a copy. Those that disagree share one scale for the whole weight if that
-  /// costs them little; only otherwise does each choice of channels get a copy of its own.
-  void store(std::vector<request>& uses, std::vector<planned_weight>& weights) const {
-    std::ranges::stable_sort(uses, {}, &request::channels);
-    std::vector<std::span<const request>> parties;
-    for (auto first = uses.begin(); first != uses.end();) {
-      const auto last = std::ranges::upper_bound(uses, first->channels, {}, &request::channels);
-      parties.emplace_back(std::exchange(first, last), last);
-    }
-    const bool per_tensor = recipe_.weight_granularity == granularity::per_tensor ||
-                            uses.front().demand == weight_demand::unsigned_per_tensor ||
-                            (parties.size() > 1 &&
-                             std::ranges::all_of(parties, [](auto party) { return has_even_channels(party.front()); }));
-    if (per_tensor) parties.assign(1, uses);
-    for (const auto party : parties) {
-      for (const request& each : party) each.use->weight = weights.size();
-      weights.push_back(copy_for(party, per_tensor));
-    }
-  }
-
-  /// True if one scale for all would cost nine channels in ten no more than two bits.
-  static bool has_even_channels(const request& use) {
-    std::vector<float> magnitudes;
-    on_weight("", use.name, [&] {
-      measure_stream(use.values.reader(), use.groups(), 1, [&](const value_range& range) {
-        if (range.magnitude() > 0) magnitudes.push_back(range.magnitude());
-      });
-    });
-    std::ranges::sort(magnitudes);
-    return magnitudes.empty() || 4 * magnitudes[magnitudes.size() / 10] >= magnitudes.back();
-  }
-
-  [[nodiscard]] planned_weight copy_for(std::span<const request> uses, bool per_tensor) const {
-    const request& first = uses.front();
-    planned_weight copy{.name = std::string(first.name),
-                        .values = first.values,
-                        .format = scheme_for(first.demand, recipe_.weights),
-                        .per_tensor = per_tensor,
-                        .scope = first.scope};
-    const shape* channels = nullptr;
-    for (const request& each : uses) {
-      copy.scope = graph_.common_scope(copy.scope, each.scope);
-      if (channels == nullptr || *channels != each.channels) copy.groupings.push_back(each.groups());
-      channels = &each.channels;
-      copy.groupings.back().paired |= each.paired;
-    }
-    // If the uses disagree, or the channels are not the rows, a Transpose node serves; runtimes fold it as they load.
-    const bool all_flipped = std::ranges::all_of(uses, [](const request& each) { return each.use->flipped; });
-    copy.flipped =
-        all_flipped && std::cmp_less_equal(first.values.dims.back(), longest_flipped_row) &&
-        (per_tensor || first.channels == channel_layout::across(first.values.dims, first.values.rank() - 1).channels);
-    return copy;
-  }
-
-  const graph& graph_;
-  const constants& known_;
-  const recipe& recipe_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-class weight_job final : public job {
- public:
-  enum output : std::uint8_t { codes, scales, zero_points };
-
-  /// Errors begin with `origin`.
-  weight_job(planned_weight weight, std::string origin) : weight_(std::move(weight)), origin_(std::move(origin)) {}
-
-  [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
-
-  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
-    const quantized_sinks sinks{outputs[codes], outputs[scales],
-                                outputs.size() > zero_points ? outputs[zero_points] : nullptr};
-    on_weight(origin_, weight_.name, [&] {
-      const auto params = weight_.per_tensor ? std::optional(solve_whole(sinks, threads)) : std::nullopt;
-      if (weight_.flipped) return write_flipped(params, sinks, threads);
-      encode(weight_.values.reader(), weight_.groupings.front(), params, sinks, threads);
-    });
-  }
-
- private:
-  /// The codes that one thread gathers before it writes them transposed. More make for fewer and longer writes.
-  static constexpr std::size_t band_bytes = std::size_t{4} << 20U;
-
-  [[nodiscard]] quant_params solve_whole(const quantized_sinks& sinks, std::size_t threads) const {
-    value_range whole;
-    for (const grouping& groups : weight_.groupings) {
-      measure_stream(weight_.values.reader(), groups, threads, [&](const value_range& range) { whole.merge(range); });
-    }
-    const quant_params params = weight_.format(whole);
-    sinks.scales(0, std::as_bytes(std::span(&params.scale, 1)));
-    if (sinks.zero_points)
-      sinks.zero_points(0, std::as_bytes(std::span(&params.zero_point, 1)).first(weight_.format.code_size()));
-    return params;
-  }
-
-  void encode(const float_reader& read, const grouping& groups, const std::optional<quant_params>& params,
-              const quantized_sinks& sinks, std::size_t threads) const {
-    if (params) return encode_stream(read, groups.size(), weight_.format, *params, sinks.codes, threads);
-    quantize_stream(read, groups, weight_.format, sinks, threads);
-  }
-
-  static byte_sink shifted(const byte_sink& sink, std::size_t by) {
-    if (!sink) return nullptr;
-    return [&sink, by](std::size_t offset, std::span<const std::byte> bytes) { sink(by + offset, bytes); };
-  }
-
-  /// Quantizes a band of rows in the order of the file, and transposes its codes, a quarter of the bytes.
-  void write_flipped(const std::optional<quant_params>& params, const quantized_sinks& sinks,
-                     std::size_t threads) const {
-    const tensor& values = weight_.values;
-    const auto width = static_cast<std::size_t>(values.dims.back());
-    const auto height = static_cast<std::size_t>(values.dims[values.rank() - 2]);
-    const std::size_t bands = divide_up(height * width, band_bytes);
-    const std::size_t band_height = divide_up(height, bands);
-    const float_reader read = values.reader();
-    std::vector<buffer<std::uint8_t>> straight(threads);
-    std::vector<buffer<std::uint8_t>> turned(threads);
-    parallel_for(values.size() / (height * width) * bands, threads, [&](std::size_t index, std::size_t worker) {
-      const std::size_t top = index % bands * band_height;
-      if (top >= height) return;
-      const std::size_t rows = std::min(band_height, height - top);
-      const std::size_t first_row = (index / bands * height) + top;
-      std::uint8_t* band = straight[worker].reserve(rows * width);
-      const auto read_band = [&](std::size_t first, std::size_t count, float* scratch) {
-        return read((first_row * width) + first, count, scratch);
-      };
-      encode(
-          read_band, {.outer = rows, .length = width, .block = width, .paired = weight_.groupings.front().paired},
-          params,
-          {memory_sink(band), shifted(sinks.scales, first_row * sizeof(float)), shifted(sinks.zero_points, first_row)},
-          1);
-      write_band(band, rows, width, height, shifted(sinks.codes, (index / bands * height * width) + top),
-                 turned[worker]);
-    });
-  }
-
-  /// Writes each column of a band as part of a row of `height` codes.
-  static void write_band(const std::uint8_t* band, std::size_t rows, std::size_t width, std::size_t height,
-                         const byte_sink& sink, buffer<std::uint8_t>& scratch) {
-    const std::size_t step = std::max<std::size_t>(default_tile / rows / 64, 1) * 64;
-    for (std::size_t left = 0; left < width; left += step) {
-      const std::size_t columns = std::min(step, width - left);
-      std::uint8_t* turned = scratch.reserve(columns * rows);
-      dispatch([&](auto kernels) { kernels.transpose(band + left, rows, columns, width, turned); });
-      const auto bytes = std::as_bytes(std::span(turned, columns * rows));
-      const std::size_t piece = rows == height ? bytes.size() : rows;
-      for (std::size_t at = 0; at < bytes.size(); at += piece)
-        sink((left + (at / rows)) * height, bytes.subspan(at, piece));
-    }
-  }
-
-  planned_weight weight_;
-  std::string origin_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// Every part is made on first use and once only. Views are nodes on constants, which runtimes fold as they load.
-template <class Format>
-class stored_weight {
- public:
-  stored_weight(const planned_weight& weight, builder& edit, const std::string& origin)
-      : weight_(&weight),
-        edit_(&edit),
-        at_(edit, {weight.scope}, weight.name),
-        job_(std::make_shared<const weight_job>(weight, origin + ": ")) {
-    const shape dims = weight.flipped ? swap_last_two(weight.values.dims) : weight.values.dims;
-    codes_ = store("codes", weight.format.type(), dims, weight_job::codes);
-  }
-
-  [[nodiscard]] element_type type() const { return weight_->format.type(); }
-  [[nodiscard]] bool per_tensor() const { return weight_->per_tensor; }
-  [[nodiscard]] bool zero_point_varies() const { return !per_tensor() && !weight_->format.fixed_zero_point(); }
-
-  std::string codes(const weight_use& use) {
-    if (use.flipped == weight_->flipped) return codes_;
-    if (flipped_codes_.empty()) {
-      shape perm(weight_->values.rank());
-      std::iota(perm.begin(), perm.end(), 0);
-      flipped_codes_ = at_.transpose(codes_, swap_last_two(perm));
-    }
-    return flipped_codes_;
-  }
-
-  std::string scale(const shape& dims) {
-    return parameter(scales_, "scale", element_type::float32, weight_job::scales, dims);
-  }
-
-  std::string zero_point(const shape& dims) {
-    return parameter(zero_points_, "zero_point", type(), weight_job::zero_points, dims);
-  }
-
-  /// The zero point in its shortest form: nothing if it is always 0, and a scalar if it does not vary.
-  std::string nonzero_point(const shape& dims) {
-    const auto fixed = weight_->format.fixed_zero_point();
-    if (!fixed) return zero_point(per_tensor() ? shape() : dims);
-    if (*fixed != 0 && fixed_point_.empty()) {
-      fixed_point_ = visit<Format>(type(), [&](auto emitter) { return emitter.zero_point(at_, *fixed); });
-    }
-    return fixed_point_;
-  }
-
-  /// The weight as a float node reads it.
-  std::string decoded(const weight_use& use, const channel_layout& layout, element_type float_type) {
-    std::string& name = decoded_[{use.flipped, use.dims, float_type}];
-    if (!name.empty()) return name;
-    const shape dims = per_tensor() ? shape() : layout.channels;
-    const quantized_names parts{codes(use), scale(dims), nonzero_point(dims)};
-    name = visit<Format>(type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
-    if (layout.view != use.dims) name = at_.reshape(name, use.dims);
-    return name = at_.cast(name, element_type::float32, float_type);
-  }
-
- private:
-  /// Scales or zero points: stored in the shape first asked for, with a view for each other shape.
-  struct parameter_views {
-    std::string stored;
-    std::map<shape, std::string> by_shape;
-  };
-
-  std::string store(std::string_view role, element_type stored_type, const shape& dims, weight_job::output part) {
-    return edit_->constant(weight_->scope, at_.fresh(role), stored_type, dims, job_output{job_, part});
-  }
-
-  std::string parameter(parameter_views& views, std::string_view role, element_type stored_type,
-                        weight_job::output part, const shape& dims) {
-    const bool repeated = per_tensor() && element_count(dims) > 1;
-    if (views.stored.empty()) {
-      const shape stored_dims = repeated ? shape() : dims;
-      views.by_shape[stored_dims] = views.stored = store(role, stored_type, stored_dims, part);
-    }
-    std::string& name = views.by_shape[dims];
-    if (!name.empty()) return name;
-    if (!repeated) return name = at_.reshape(views.stored, dims);
-    return name = at_.op(
-               "Tile",
-               {at_.reshape(views.stored, shape(dims.size(), 1)), at_.constant("repeats", tensor::of_ints(dims))},
-               role);
-  }
-
-  const planned_weight* weight_;
-  builder* edit_;
-  site_writer at_;
-  std::shared_ptr<const job> job_;
-  std::string codes_, flipped_codes_, fixed_point_;
-  parameter_views scales_, zero_points_;
-  std::map<std::tuple<bool, shape, element_type>, std::string> decoded_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// What the nodes of a plan share: stored weights, and activations that are already encoded in some scope.
-template <class Format>
-struct shared_parts {
-  element_type activation_type;
-  std::vector<stored_weight<Format>> weights = {};
-  std::map<std::tuple<scope_id, value_id, shape>, quantized_names> activations = {};
-};
-
-/// Replaces one node by its integer form.
-template <class Format>
-class integer_node {
- public:
-  integer_node(const planned_node& planned, const integer_form& form, const graph& input, builder& edit,
-               shared_parts<Format>& shared)
-      : planned_(planned),
-        form_(form),
-        node_(input.nodes()[planned.node]),
-        shared_(shared),
-        at_(edit, edit.remove(planned.node), std::string(stem_of(*node_.proto))) {}
-
-  void write() {
-    proto::NodeProto node = *node_.proto;
-    node.set_domain(form_.domain);
-    node.set_op_type(form_.op_type);
-    erase_where(*node.mutable_attribute(),
-                [&](const auto& each) { return std::ranges::count(form_.attributes, each.name()) == 0; });
-    node.clear_input();
-    for (int slot = 0; const argument& each : form_.arguments) {
-      if (const std::string name = input_for(each); !name.empty()) set_input(node, slot, name);
-      ++slot;
-    }
-    proto::NodeProto& added = at_.add(std::move(node));
-    if (form_.output == integer_form::result::real) return restore_outputs(added);
-    added.set_output(0, at_.fresh("integer"));
-    finish(form_.output == integer_form::result::product ? rescale_product(added.output(0)) : decode_rows(added), 0);
-  }
-
- private:
-  static std::string_view stem_of(const proto::NodeProto& node) {
-    return node.output(0).empty() ? label_of(node) : node.output(0);
-  }
-
-  static shape perm_at(const std::vector<shape>& perms, int slot) {
-    return std::cmp_less(slot, perms.size()) ? perms[static_cast<std::size_t>(slot)] : shape();
-  }
-
-  /// An input of the float node, transposed if need be, as float32.
-  std::string real_input(int slot) {
-    return at_.cast(at_.transpose(node_.proto->input(slot), perm_at(form_.input_perms, slot)), planned_.how.type,
-                    element_type::float32);
-  }
-
-  const quantized_names& activation(int slot) {
-    quantized_names& parts = shared_.activations[{node_.scope, node_.input(slot), perm_at(form_.input_perms, slot)}];
-    if (parts.codes.empty()) {
-      parts = visit<Format>(shared_.activation_type,
-                            [&](auto emitter) { return emitter.activation(at_, real_input(slot)); });
-    }
-    return parts;
-  }
-
-  std::string input_for(const argument& wanted) {
-    using enum argument::part;
-    if (node_.input(wanted.slot) == none) return {};
-    if (wanted.kind == as_is) return node_.proto->input(wanted.slot);
-    if (wanted.kind == real) return real_input(wanted.slot);
-    const auto found = std::ranges::find(planned_.how.weights, wanted.slot, &weight_input::slot);
-    if (found == planned_.how.weights.end()) {
-      const quantized_names& parts = activation(wanted.slot);
-      if (wanted.kind == codes) return parts.codes;
-      return wanted.kind == scale ? parts.scale : parts.zero_point;
-    }
-    const weight_use& use = planned_.uses[static_cast<std::size_t>(found - planned_.how.weights.begin())];
-    stored_weight<Format>& weight = shared_.weights[use.weight];
-    const shape& dims = weight.per_tensor() ? found->per_tensor_shape : found->per_channel_shape;
-    if (wanted.kind == codes) return weight.codes(use);
-    if (wanted.kind == scale) return weight.scale(dims);
-    return wanted.kind == zero_point ? weight.zero_point(dims) : weight.nonzero_point(dims);
-  }
-
-  /// Cast, Mul by the product of the scales, Add: the order that ONNX Runtime fuses into the integer operator.
-  std::string rescale_product(const std::string& product) {
-    const std::string left = input_for({argument::part::scale, 0});
-    const std::string right = input_for({argument::part::scale, 1});
-    std::string result = at_.cast(product, element_type::int32, element_type::float32);
-    if (form_.scales_apart) {
-      result = at_.op("Mul", {at_.op("Mul", {result, right}, "half_scaled"), left}, "scaled");
-    } else {
-      result = at_.op("Mul", {result, at_.op("Mul", {left, right}, "scales")}, "scaled");
-    }
-    result = at_.multiply(result, form_.gain);
-    if (form_.bias < 0) return result;
-    std::string bias = at_.multiply(real_input(form_.bias), form_.bias_gain);
-    if (!form_.bias_shape.empty()) bias = at_.reshape(bias, form_.bias_shape);
-    return at_.op("Add", {result, bias}, "biased");
-  }
-
-  std::string decode_rows(const proto::NodeProto& lookup) {
-    const stored_weight<Format>& weight = shared_.weights[planned_.uses.front().weight];
-    const auto of_rows = [&](argument::part kind, bool varies, std::string_view role) {
-      std::string name = input_for({kind, planned_.how.weights.front().slot});
-      if (!varies) return name;
-      proto::NodeProto& again = at_.add(lookup);
-      again.clear_name();
-      again.set_input(0, name);
-      again.set_output(0, at_.fresh(role));
-      return again.output(0);
-    };
-    const quantized_names parts{lookup.output(0), of_rows(argument::part::scale, !weight.per_tensor(), "scale"),
-                                of_rows(argument::part::nonzero_point, weight.zero_point_varies(), "zero_point")};
-    return visit<Format>(weight.type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
-  }
-
-  void restore_outputs(proto::NodeProto& added) {
-    for (int slot = 0; slot < form_.real_outputs; ++slot) {
-      const bool differs = planned_.how.type != element_type::float32 || !perm_at(form_.output_perms, slot).empty();
-      if (node_.output(slot) == none || !differs) continue;
-      added.set_output(slot, at_.fresh("real"));
-      finish(added.output(slot), slot);
-    }
-  }
-
-  /// Turns a float32 result into output `slot` of the float node.
-  void finish(const std::string& result, int slot) {
-    at_.cast(at_.transpose(result, perm_at(form_.output_perms, slot)), element_type::float32, planned_.how.type);
-    at_.last().set_output(0, node_.proto->output(slot));
-  }
-
-  const planned_node& planned_;
-  const integer_form& form_;
-  const graph::node& node_;
-  shared_parts<Format>& shared_;
-  site_writer at_;
-};
-
-/// The oldest opset in which `chosen` can be written.
-template <class Format>
-std::int64_t least_opset(const plan& chosen) {
-  const bool encodes = std::ranges::any_of(chosen.nodes, [](const planned_node& node) {
-    return node.how.integer && !node.how.integer->activations.empty();
-  });
-  return encodes ? visit<Format>(chosen.activations, [](auto emitter) { return emitter.least_opset; }) : 0;
-}
-
-template <class Format>
-model emit(graph input, const plan& chosen) {
-  builder edit(input);
-  shared_parts<Format> shared{chosen.activations};
-  shared.weights.reserve(chosen.weights.size());
-  for (const planned_weight& weight : chosen.weights) shared.weights.emplace_back(weight, edit, input.model().origin);
-  for (const planned_node& planned : chosen.nodes) {
-    if (planned.how.integer) {
-      integer_node<Format>(planned, *planned.how.integer, input, edit, shared).write();
-      continue;
-    }
-    proto::NodeProto& node = edit.add(edit.remove(planned.node), *input.nodes()[planned.node].proto);
-    for (std::size_t at = 0; at < planned.uses.size(); ++at) {
-      const weight_use& use = planned.uses[at];
-      const weight_input& weight = planned.how.weights[at];
-      node.set_input(weight.slot, shared.weights[use.weight].decoded(use, weight.layout, planned.how.type));
-    }
-  }
-  return std::move(edit).apply();
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/plan/planner.hpp
-// Makes a plan from a prepared graph and a recipe.
-
-#include <algorithm>
-#include <cstddef>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/safeguards.hpp
-// The defaults that hold a node back from what its rule allows. Each gives its reason to the node.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstddef>
-#include <functional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// A node that a rule can quantize.
-struct candidate {
-  node_id node;
-  lowering how;
-  std::size_t elements;  ///< Of all its weights.
-  bool named;            ///< The user asked for this very node.
-  std::string kept_because = {};
-
-  [[nodiscard]] bool is_open() const { return !named && kept_because.empty() && !how.weights.empty(); }
-  [[nodiscard]] bool is_lookup() const { return how.integer && how.integer->output == integer_form::result::codes; }
-};
-
-/// Below this, the nodes and scales that quantizing adds outweigh what it saves.
-inline void keep_tiny(std::span<candidate> candidates) {
-  constexpr std::size_t least_elements = 256;
-  for (candidate& each : candidates) {
-    if (each.is_open() && each.elements < least_elements) each.kept_because = "its weight is tiny";
-  }
-}
-
-/// A Fourier basis or a mel filter bank is followed by a magnitude or a logarithm, after which faint values count as
-/// much as loud ones. 8 bits leave them nothing.
-inline void keep_filter_banks(std::span<candidate> candidates, const graph& input, const constants& known) {
-  constexpr auto transparent =
-      std::to_array<std::string_view>({"Abs", "Add", "Cast", "Clip", "Gather", "Max", "Mul", "Pow", "Reshape", "Slice",
-                                       "Split", "Squeeze", "Transpose", "Unsqueeze"});
-  constexpr int reach = 8;
-  std::vector<int> distance(input.values().size(), reach + 1);  // in nodes, to a Log or Sqrt
-  for (node_id id = input.nodes().size(); id-- > 0;) {
-    const auto& node = input.nodes()[id];
-    int nearest = is_op(*node.proto, "Log") || is_op(*node.proto, "Sqrt") ? 0 : reach + 1;
-    for (const value_id output : node.outputs) {
-      if (output != none && distance[output] < reach && std::ranges::count(transparent, node.proto->op_type()) > 0) {
-        nearest = std::min(nearest, distance[output] + 1);
-      }
-    }
-    for (const value_id read : node.inputs) {
-      if (read != none && known.find(read) == nullptr) distance[read] = std::min(distance[read], nearest);
-    }
-  }
-  for (candidate& each : candidates) {
-    const value_id output = input.nodes()[each.node].output(0);
-    if (each.is_open() && output != none && distance[output] <= reach)
-      each.kept_because = "it feeds a magnitude or a logarithm";
-  }
-}
-
-/// The elements of all stored tensors, of any type, so that quantizing does not change it.
-inline std::size_t stored_elements(const graph& input) {
-  std::size_t count = 0;
-  for (const auto& value : input.values()) {
-    if (value.initializer != nullptr) count += element_count(dims_of(*value.initializer));
-  }
-  for (const auto& node : input.nodes()) {
-    const auto* stored = is_op(*node.proto, "Constant") ? find_attribute(*node.proto, "value") : nullptr;
-    if (stored != nullptr) count += element_count(dims_of(stored->t()));
-  }
-  return count;
-}
-
-/// The smallest of the open candidates that `wanted` accepts, as many as fit in `budget` elements.
-template <class Predicate>
-std::vector<candidate*> smallest_within(std::size_t budget, std::span<candidate> candidates, const Predicate& wanted) {
-  std::vector<candidate*> chosen;
-  for (candidate& each : candidates) {
-    if (each.is_open() && wanted(each)) chosen.push_back(&each);
-  }
-  std::ranges::stable_sort(chosen, {}, &candidate::elements);
-  std::size_t count = 0;
-  for (; count < chosen.size() && chosen[count]->elements <= budget; ++count) budget -= chosen[count]->elements;
-  chosen.resize(count);
-  return chosen;
-}
-
-/// First layers and depthwise convolutions sum few terms, so rounding errors do not average out. They stay float as
-/// long as together they are a small part of the model.
-inline void keep_sensitive(std::span<candidate> candidates, std::size_t model_elements) {
-  const auto is_sensitive = [](const candidate& each) {
-    const std::int64_t channels = each.how.weights.front().input_channels;
-    return channels > 0 && channels <= 4;
-  };
-  for (candidate* each : smallest_within(model_elements / 8, candidates, is_sensitive)) {
-    each->kept_because = "its weight is small and sensitive";
-  }
-}
-
-/// Decoding rows takes three more nodes at each inference. A table that costs little memory is decoded once instead.
-inline void decode_small_tables(std::span<candidate> candidates, std::size_t model_elements) {
-  for (candidate* each : smallest_within(model_elements / 64, candidates, std::mem_fn(&candidate::is_lookup))) {
-    each->how.integer.reset();
-    each->how.reason = "a small table is faster decoded once";
-  }
-}
-
-/// A table with infinities or near-infinite values is a mask, not an embedding. Its start is enough to tell.
-inline void keep_masks(std::span<candidate> candidates, const graph& input, const constants& known) {
-  for (candidate& each : candidates) {
-    if (!each.is_open() || !each.is_lookup()) continue;
-    const tensor table = known.parameter(input.nodes()[each.node].input(each.how.weights.front().slot))->as_stored();
-    std::vector<float> start(std::min<std::size_t>(table.size(), 1U << 15U));
-    table.reader()(0, start.size(), start.data());
-    if (range_of(start).magnitude() > 1e30F) each.kept_because = "its table is a mask";
-  }
-}
-
-/// Storing codes beside a float weight that another node needs would make the file larger for no gain in speed.
-inline void keep_shared_with_float(std::span<candidate> candidates, const graph& input, const constants& known) {
-  std::vector<std::vector<int>> quantized_slots(input.nodes().size());
-  for (const candidate& each : candidates) {
-    for (const weight_input& weight : each.how.weights) {
-      if (each.kept_because.empty()) quantized_slots[each.node].push_back(weight.slot);
-    }
-  }
-  const auto is_large = [&](value_id id) { return known.parameter(id) != nullptr && !known.parameter(id)->is_small(); };
-  const auto rearranges = [&](node_id id) { return known.find(input.nodes()[id].output(0)) != nullptr; };
-
-  // Backward: which constants stay in the file. Forward: which are made from those.
-  std::vector<bool> stays(input.values().size());
-  for (value_id id = 0; id < stays.size(); ++id) {
-    stays[id] = is_large(id) && std::ranges::any_of(input.values()[id].uses, [&](const graph::use& use) {
-                  return use.node == none ||
-                         (!rearranges(use.node) && std::ranges::count(quantized_slots[use.node], use.slot) == 0);
-                });
-  }
-  const auto spread = [&](const std::vector<value_id>& from, const std::vector<value_id>& to) {
-    if (std::ranges::none_of(from, [&](value_id id) { return id != none && stays[id]; })) return;
-    for (const value_id id : to) {
-      if (is_large(id)) stays[id] = true;
-    }
-  };
-  for (node_id id = input.nodes().size(); id-- > 0;) {
-    if (rearranges(id)) spread(input.nodes()[id].outputs, input.nodes()[id].inputs);
-  }
-  for (node_id id = 0; id < input.nodes().size(); ++id) {
-    if (rearranges(id)) spread(input.nodes()[id].inputs, input.nodes()[id].outputs);
-  }
-  for (candidate& each : candidates) {
-    const auto weight_stays = [&](const weight_input& weight) {
-      return stays[input.nodes()[each.node].input(weight.slot)];
-    };
-    if (each.is_open() && (!each.how.integer || each.is_lookup()) &&
-        std::ranges::all_of(each.how.weights, weight_stays)) {
-      each.kept_because = "a float node shares its weight";
-    }
-  }
-}
-
-inline void apply_safeguards(std::span<candidate> candidates, const graph& input, const constants& known) {
-  keep_tiny(candidates);
-  keep_filter_banks(candidates, input, known);
-  keep_masks(candidates, input, known);
-  const std::size_t model_elements = stored_elements(input);
-  keep_sensitive(candidates, model_elements);
-  decode_small_tables(candidates, model_elements);
-  keep_shared_with_float(candidates, input, known);
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/plan/selection.hpp
-// Applies a recipe's patterns to nodes.
-
-#include <algorithm>
-#include <string>
-#include <string_view>
-#include <vector>
-
-// ---- onnxq/core/pattern.hpp
-// Name patterns.
-
-#include <cstddef>
-#include <string_view>
-
-namespace onnxq {
-
-/// True if `pattern` matches all of `name`. `*` stands for any text, slashes included, and `?` for one byte.
-/// Brackets and backslashes are plain text, since node names contain them.
-constexpr bool matches(std::string_view pattern, std::string_view name) {
-  constexpr auto none = std::string_view::npos;
-  std::size_t at = 0;
-  std::size_t after_star = none;
-  std::size_t resume = 0;
-  for (std::size_t next = 0; next < name.size();) {
-    if (at < pattern.size() && pattern[at] == '*') {
-      after_star = ++at;
-      resume = next;
-    } else if (at < pattern.size() && (pattern[at] == '?' || pattern[at] == name[next])) {
-      ++at;
-      ++next;
-    } else if (after_star != none) {
-      at = after_star;
-      next = ++resume;
-    } else {
-      return false;
-    }
-  }
-  return pattern.find_first_not_of('*', at) == none;
-}
-
-}  // namespace onnxq
-
-namespace onnxq::detail {
-
-inline bool selects(std::string_view pattern, const proto::NodeProto& node) {
-  if (pattern.starts_with("name:")) return matches(pattern.substr(5), label_of(node));
-  if (pattern.starts_with("op:")) return matches(pattern.substr(3), node.op_type());
-  return matches(pattern, label_of(node)) || matches(pattern, node.op_type());
-}
-
-inline bool any_selects(const std::vector<std::string>& patterns, const proto::NodeProto& node) {
-  return std::ranges::any_of(patterns, [&](const std::string& pattern) { return selects(pattern, node); });
-}
-
-/// Why the recipe leaves `node` alone; empty if it does not.
-inline std::string_view reason_to_pass_over(const recipe& wanted, const proto::NodeProto& node) {
-  if (any_selects(wanted.excluded, node)) return "excluded";
-  return wanted.included.empty() || any_selects(wanted.included, node) ? "" : "not included";
-}
-
-/// True if the recipe includes `node` by its very name, which overrules the defaults that would keep it float.
-inline bool is_named(const recipe& wanted, const proto::NodeProto& node) {
-  return std::ranges::any_of(wanted.included, [&](std::string_view pattern) {
-    return pattern.starts_with("name:") ? pattern.substr(5) == label_of(node) : pattern == label_of(node);
-  });
-}
-
-/// Throws if a pattern matches no node.
-inline void check_patterns(const recipe& wanted, const graph& input) {
-  for (const auto* patterns : {&wanted.included, &wanted.excluded}) {
-    for (const std::string& pattern : *patterns) {
-      if (std::ranges::none_of(input.nodes(), [&](const graph::node& node) { return selects(pattern, *node.proto); })) {
-        fail("the pattern ", in_quotes(pattern), " matches no node's name or operator");
-      }
-    }
-  }
-}
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-class planner {
- public:
-  /// `opset_obstacle`, if not empty, says why the model cannot have nodes that quantize activations.
-  planner(const graph& input, const recipe& wanted, std::string opset_obstacle = {})
-      : graph_(input), recipe_(wanted), known_(input), obstacle_(std::move(opset_obstacle)) {}
-
-  [[nodiscard]] plan make() const {
-    plan result{.activations = recipe_.activations};
-    std::vector<candidate> candidates = find_candidates();
-    apply_safeguards(candidates, graph_, known_);
-    check_inclusions(candidates);
-    for (candidate& each : candidates) {
-      result.report.push_back(report_on(each));
-      if (each.kept_because.empty()) {
-        result.nodes.push_back({each.node, std::move(each.how)});
-      } else if (reason_to_pass_over(recipe_, *graph_.nodes()[each.node].proto).empty()) {
-        check_numbers(each);
-      }
-    }
-    weight_planner(graph_, known_, recipe_).assign(result);
-    return result;
-  }
-
- private:
-  [[nodiscard]] const tensor& values_of(node_id node, const weight_input& weight) const {
-    return *known_.parameter(graph_.nodes()[node].input(weight.slot));
-  }
-
-  /// Every node that a rule speaks of, with a reason already given to those that cannot or may not be quantized.
-  [[nodiscard]] std::vector<candidate> find_candidates() const {
-    const value_types types(graph_);
-    const rule_options options{.signed_activations = recipe_.activations == element_type::int8,
-                               .activation_products = recipe_.activation_products,
-                               .integer_conv = recipe_.integer_conv,
-                               .longest_sum = longest_sum(recipe_.weights)};
-    std::vector<candidate> candidates;
-    for (node_id id = 0; id < graph_.nodes().size(); ++id) {
-      const auto& node = graph_.nodes()[id];
-      const rule lower = rule_for(*node.proto);
-      if (lower == nullptr || node.input(0) == none || known_.find(node.output(0)) != nullptr) continue;
-      if (std::ranges::count(node.outputs, none) == std::ssize(node.outputs))
-        fail(describe(*node.proto), " has no output");
-      auto how =
-          with_context([&] { return describe(*node.proto); }, [&] { return lower({node, known_, types, options}); });
-      if (!how) continue;
-      if (!obstacle_.empty() && how->integer && !how->integer->activations.empty()) {
-        how->integer.reset();
-        how->reason = obstacle_;
-      }
-      candidate found{id, std::move(*how), 0, is_named(recipe_, *node.proto)};
-      for (const weight_input& weight : found.how.weights) found.elements += values_of(id, weight).size();
-      found.kept_because = reason_to_pass_over(recipe_, *node.proto);
-      if (found.kept_because.empty() && !found.how.applies()) found.kept_because = found.how.reason;
-      candidates.push_back(std::move(found));
-    }
-    return candidates;
-  }
-
-  /// Throws if a pattern to include led to nothing.
-  void check_inclusions(const std::vector<candidate>& candidates) const {
-    for (const std::string& pattern : recipe_.included) {
-      std::string why = "onnxq has no dynamic form of those operators";
-      const auto is_served = [&](const candidate& each) {
-        const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
-        if (!selects(pattern, node)) return false;
-        why = join(describe(node), " stays as it is (", each.kept_because, ")");
-        return each.kept_because.empty();
-      };
-      if (std::ranges::none_of(candidates, is_served))
-        fail("no node that ", in_quotes(pattern), " matches can be quantized: ", why);
-    }
-  }
-
-  /// Weights that get quantized are checked as they stream. A NaN in one that stays float is as much a fault.
-  void check_numbers(const candidate& kept) const {
-    std::vector<float> tile;
-    for (const weight_input& weight : kept.how.weights) {
-      const tensor values = values_of(kept.node, weight).as_stored();
-      on_weight("", known_.origin(graph_.nodes()[kept.node].input(weight.slot)), [&] {
-        for (std::size_t first = 0; first < values.size(); first += default_tile) {
-          tile.resize(std::min(default_tile, values.size() - first));
-          values.reader()(first, tile.size(), tile.data());
-          if (range_of(tile).has_nan()) throw non_finite_error(tile);
-        }
-      });
-    }
-  }
-
-  [[nodiscard]] node_report report_on(const candidate& each) const {
-    const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
-    node_report line{label_of(node), node.op_type(), outcome::kept, each.kept_because,
-                     byte_size(each.how.type, each.elements)};
-    if (each.kept_because.empty()) {
-      line.result = each.how.integer ? outcome::integer : outcome::stored;
-      line.reason = each.how.reason;
-    }
-    return line;
-  }
-
-  const graph& graph_;
-  const recipe& recipe_;
-  constants known_;
-  std::string obstacle_;
-};
-
-}  // namespace onnxq::detail
-// ---- onnxq/prepare/prepare.hpp
-// The float-to-float rewrites that come before planning.
-
-#include <utility>
-
-// ---- onnxq/prepare/fold_affine.hpp
-// Folds into the weight and bias of a Conv, ConvTranspose, Gemm or MatMul: Gemm's alpha and beta, and the
-// BatchNormalization, Mul, Div, Add and Sub nodes that follow it with one constant for each channel.
-//
-// Steps before a node are left alone. Moving an offset from its input to its bias would multiply the weights'
-// rounding error by that offset.
-
-#include <cstddef>
-#include <functional>
+#include <numeric>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
+
+// ---- onnxq/prepare/split_gemm.hpp
+// Moves out of a Gemm with a weight what a static integer kernel cannot do: an alpha or beta that did not fold, and
+// a bias that is not one constant for each output.
+
+#include <string>
 
 // ---- onnxq/prepare/affine.hpp
 // A gain and an offset for each channel, and the nodes that are such a map.
@@ -8425,12 +10911,12 @@ struct affine {
   }
 };
 
-inline std::optional<affine> batch_norm_step(const graph::node& node, const constants& known,
+inline std::optional<affine> batch_norm_step(const graph::node& node, value_id weight, const constants& known,
                                              const channel_axis& axis) {
-  const auto scale = axis.listed(known.parameter(node.input(1)));
-  const auto bias = axis.listed(known.parameter(node.input(2)));
-  const auto mean = axis.listed(known.parameter(node.input(3)));
-  const auto variance = axis.listed(known.parameter(node.input(4)));
+  const auto scale = axis.listed(known.beside(weight, node.input(1)));
+  const auto bias = axis.listed(known.beside(weight, node.input(2)));
+  const auto mean = axis.listed(known.beside(weight, node.input(3)));
+  const auto variance = axis.listed(known.beside(weight, node.input(4)));
   const bool inference = node.outputs.size() == 1 && int_attribute(*node.proto, "training_mode", 0) == 0;
   if (!scale || !bias || !mean || !variance || !inference) return std::nullopt;
   const double epsilon = float_attribute(*node.proto, "epsilon", 1e-5F);
@@ -8461,12 +10947,1283 @@ inline std::optional<affine> arithmetic_step(const graph::node& node, int slot, 
   return step;
 }
 
+/// A node that gives gain * input + offset, with float32 scalars.
+struct scalar_step {
+  node_id node;
+  value_id input;
+  double gain, offset;
+};
+
+inline std::optional<scalar_step> scalar_step_of(const graph& input, const constants& known, node_id id) {
+  const auto& node = input.nodes()[id];
+  const int slot = known.find(node.input(0)) != nullptr ? 1 : 0;
+  const tensor* operand = known.find(node.input(1 - slot));
+  if (operand == nullptr || operand->type != element_type::float32 || node.input(slot) == none ||
+      node.output(0) == none)
+    return std::nullopt;
+  const auto map = arithmetic_step(node, slot, known, {.count = 1, .trailing = 0, .least_rank = 1});
+  return map ? std::optional(scalar_step{id, node.input(slot), map->gain.front(), map->offset.front()}) : std::nullopt;
+}
+
+/// The step that gives `value`, if one node alone reads that.
+inline std::optional<scalar_step> scalar_step_before(const graph& input, const constants& known, value_id value) {
+  const bool is_inner = value != none && input.values()[value].producer != none && input.sole_consumer(value) != none;
+  return is_inner ? scalar_step_of(input, known, input.values()[value].producer) : std::nullopt;
+}
+
 }  // namespace onnxq::detail
 
 namespace onnxq::detail {
 
-/// Which nodes a pass may change.
-using node_filter = std::function<bool(const proto::NodeProto&)>;
+/// True if a Gemm is just a product, or that of a weight on the right plus a plain bias.
+inline bool is_plain_gemm(const graph::node& node, const constants& known) {
+  if (float_attribute(*node.proto, "alpha", 1) != 1) return false;
+  if (node.input(2) == none) return true;
+  const tensor* weight = known.find(node.input(1));
+  const auto layout = weight != nullptr ? output_channels(*node.proto, weight->dims) : std::nullopt;
+  return layout && float_attribute(*node.proto, "beta", 1) == 1 &&
+         channel_axis{element_count(layout->channels), 0, 2}.spread(known.beside(node.input(1), node.input(2)));
+}
+
+inline void split_gemms(const graph& input, const constants& known, const node_filter& /*allowed*/, builder& edit) {
+  for (node_id id = 0; id < input.nodes().size(); ++id) {
+    const auto& node = input.nodes()[id];
+    const tensor* weight = known.find(node.input(known.find(node.input(1)) != nullptr ? 1 : 0));
+    if (!is_op(*node.proto, "Gemm") || weight == nullptr || !is_quantizable(weight->type) || node.output(0) == none ||
+        is_plain_gemm(node, known)) {
+      continue;
+    }
+    const place where = edit.remove(id);
+    const std::string& output = node.proto->output(0);
+    proto::NodeProto* last = &edit.add(where, *node.proto);
+    last->mutable_input()->DeleteSubrange(2, last->input_size() - 2);
+    last->set_output(0, edit.fresh(output, "product"));
+    remove_attribute(*last, "alpha");
+    remove_attribute(*last, "beta");
+    const auto times = [&](const std::string& value, std::string_view attribute) {
+      const float factor = float_attribute(*node.proto, attribute, 1);
+      if (factor == 1) return value;
+      const std::string constant =
+          edit.constant(edit.fresh(output, attribute), float_tensor(weight->type, {}, {factor}));
+      last = &edit.add(where, "Mul", {value, constant}, edit.fresh(constant, "applied"));
+      return last->output(0);
+    };
+    const std::string product = times(last->output(0), "alpha");
+    if (node.input(2) != none) last = &edit.add(where, "Add", {product, times(node.proto->input(2), "beta")}, output);
+    last->set_output(0, output);
+  }
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail::static_rules {
+
+using role = static_form::role;
+using enum argument::part;
+
+inline constexpr const char* contrib = "com.microsoft";
+
+/// Codes, scale and zero point of each slot, in the order of most QLinear operators.
+inline std::vector<argument> triples(const std::vector<int>& slots, std::vector<argument> before = {}) {
+  for (const int slot : slots) {
+    if (slot != output_slot) before.push_back({codes, slot});
+    before.insert(before.end(), {{scale, slot}, {zero_point, slot}});
+  }
+  return before;
+}
+
+inline std::vector<argument> then(std::vector<argument> first, const std::vector<argument>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+inline std::vector<int> all_slots(std::size_t count) {
+  std::vector<int> slots(count);
+  std::iota(slots.begin(), slots.end(), 0);
+  return slots;
+}
+
+/// Input 1 as the weight, with channels along `axis`.
+inline void set_weight(static_form& form, const shape& dims, std::size_t axis) {
+  form.weight = {.slot = 1, .layout = channel_layout::along(dims, axis), .per_channel_shape = {dims[axis]}};
+  form.axis = axis;
+}
+
+/// A stack of matrices has one scale: ONNX Runtime's kernels take one for each column only with a single matrix.
+inline std::optional<static_form> product(const site& at) {
+  const bool is_gemm = is_op(*at.node.proto, "Gemm");
+  if (is_gemm && !is_plain_gemm(at.node, at.known)) return std::nullopt;
+  const int slot = rules::weight_slot(at);
+  const tensor* values = at.weight(slot);
+  static_form form{.when = values != nullptr || at.options.activation_products ? role::product : role::on_request,
+                   .inputs = {0, 1}};
+  if (values != nullptr) {
+    if (values->rank() < 2 || at.weight(1 - slot) != nullptr) return std::nullopt;
+    const std::size_t summed = rules::summed_axis(at, slot);
+    if (values->dims[summed] > rules::longest_uncentred_sum) return std::nullopt;
+    if (slot == 1) {
+      form.inputs = {0};
+      form.weight = {.slot = 1, .layout = channel_layout::across(values->dims, summed), .paired = true};
+      if (values->rank() == 2) set_weight(form, values->dims, 1 - summed);
+      form.weight->paired = true;
+    }
+  }
+  if (is_gemm) {
+    form.bias = at.has_input(2) ? 2 : -1;
+    form.fused_to_float = {contrib, "QGemm", then(triples({0, 1}), {{codes, 2}}), {"transA", "transB"}};
+    form.fused = form.fused_to_float;
+    form.fused->arguments = triples({output_slot}, form.fused->arguments);
+  } else {
+    form.bias_follows = form.weight.has_value();
+    form.fused = {"", "QLinearMatMul", triples({0, 1, output_slot})};
+    form.fused_to_float = {contrib,
+                           "MatMulIntegerToFloat",
+                           {{codes, 0}, {codes, 1}, {scale, 0}, {scale, 1}, {zero_point, 0}, {zero_point, 1}}};
+  }
+  return form;
+}
+
+inline std::optional<static_form> conv(const site& at) {
+  const tensor* values = at.weight(1);
+  if (values == nullptr || values->rank() < 3) return std::nullopt;
+  if (at.has_input(2) && at.known.beside(at.node.input(1), at.node.input(2)) == nullptr) return std::nullopt;
+  static_form form{.when = role::on_request, .bias = at.has_input(2) ? 2 : -1};
+  if (is_op(*at.node.proto, "ConvTranspose")) {
+    set_weight(form, values->dims, 1);
+    return form;
+  }
+  if (std::cmp_greater(extent(values->dims, 1, values->rank()), rules::longest_uncentred_sum)) return std::nullopt;
+  form.when = role::product;
+  set_weight(form, values->dims, 0);
+  form.weight->demand = weight_demand::one_zero_point;
+  // The kernel puts the input channels last. A depthwise one multiplies in 16 bits and adds in 32.
+  if (values->dims[1] != 1 || values->dims[0] != at.attribute("group", 1)) {
+    form.pair_order.resize(values->rank());
+    std::iota(form.pair_order.begin(), form.pair_order.end(), 0);
+    std::rotate(form.pair_order.begin() + 1, form.pair_order.begin() + 2, form.pair_order.end());
+  }
+  form.fused = {"",
+                "QLinearConv",
+                then(triples({0, 1, output_slot}), {{codes, 2}}),
+                {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}};
+  return form;
+}
+
+/// The operator of the same name after "QLinear", on the first `count` inputs.
+inline static_form qlinear(const site& at, std::size_t count, std::vector<std::string> attributes = {}) {
+  return {.when = role::follower,
+          .inputs = all_slots(count),
+          .fused = fused_operator{contrib, "QLinear" + at.node.proto->op_type(),
+                                  triples({output_slot}, triples(all_slots(count))), std::move(attributes)}};
+}
+
+inline std::optional<static_form> binary(const site& at) { return qlinear(at, 2); }
+inline std::optional<static_form> unary(const site& at) { return qlinear(at, 1, {"alpha"}); }
+
+inline std::optional<static_form> sigmoid(const site& at) {
+  static_form form = qlinear(at, 1);
+  form.unit_output = at.options.nnapi_sigmoid;
+  return form;
+}
+
+inline std::optional<static_form> softmax(const site& at) {
+  static_form form = qlinear(at, 1, {"axis"});
+  form.when = role::on_request;
+  form.unit_output = true;
+  if (form.fused) form.fused->takes_opset = true;
+  return form;
+}
+
+/// The integer kernel has no dilations, and would count the overhang of `ceil_mode` as padding.
+inline std::optional<static_form> average_pool(const site& at) {
+  if (at.has_attribute("dilations") || (at.attribute("ceil_mode", 0) != 0 && at.attribute("count_include_pad", 0) != 0))
+    return std::nullopt;
+  return qlinear(at, 1, {"auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"});
+}
+
+inline std::optional<static_form> concat(const site& at) {
+  const std::vector<int> slots = all_slots(at.node.inputs.size());
+  return static_form{
+      .when = role::follower,
+      .inputs = slots,
+      .fused = fused_operator{contrib, "QLinearConcat", triples(slots, triples({output_slot})), {"axis"}},
+      .joins = true};
+}
+
+inline std::optional<static_form> where(const site& /*at*/) {
+  return static_form{.when = role::on_request,
+                     .inputs = {1, 2},
+                     .fused = fused_operator{contrib, "QLinearWhere", triples({1, 2, output_slot}, {{as_is, 0}})},
+                     .joins = true};
+}
+
+/// An operator whose outputs are values of its first input.
+inline std::optional<static_form> mover(const site& at) {
+  if (at.weight(0) != nullptr) return std::nullopt;
+  return static_form{.when = role::follower,
+                     .outputs = all_slots(is_op(*at.node.proto, "Split") ? at.node.outputs.size() : 1),
+                     .shares_parameters = true,
+                     .runs_on_codes = true};
+}
+
+/// Only the modes that stay within the input's range.
+inline std::optional<static_form> resize(const site& at) {
+  const bool overshoots =
+      at.text("mode") == "cubic" || at.text("coordinate_transformation_mode") == "tf_crop_and_resize";
+  return overshoots || at.attribute("antialias", 0) != 0 ? std::nullopt : mover(at);
+}
+
+inline std::optional<static_form> pad(const site& at) {
+  auto form = mover(at);
+  if (!form || (!at.text("mode").empty() && at.text("mode") != "constant"))
+    return at.has_input(2) ? std::nullopt : form;
+  const tensor* given = at.known.find(at.node.input(2));
+  if (at.has_input(2) && (given == nullptr || !is_quantizable(given->type) || given->size() != 1)) return std::nullopt;
+  form->fill = given != nullptr ? given->floats().front() : float_attribute(*at.node.proto, "value", 0);
+  return form;
+}
+
+/// Rounding makes ties, which change the indices that these give.
+inline std::optional<static_form> selector(const site& at) {
+  const bool arg_max = is_op(*at.node.proto, "ArgMax");
+  return static_form{.when = role::on_request,
+                     .outputs = all_slots(arg_max ? 0 : 1),
+                     .shares_parameters = true,
+                     .runs_on_codes = arg_max};
+}
+
+/// The normalizations, whose gain is input 1 and whose bias is input 2.
+inline std::optional<static_form> norm(const site& at) {
+  if (at.weight(1) == nullptr || at.has_output(1) || (at.has_input(2) && at.weight(2) == nullptr)) return std::nullopt;
+  const shape& dims = at.weight(1)->dims;
+  return static_form{.when = role::on_request,
+                     .weight = weight_input{.slot = 1, .layout = {dims, shape(dims.size(), 1)}},
+                     .bias = at.has_input(2) ? 2 : -1,
+                     .reals = {3, 4}};
+}
+
+inline std::optional<static_form> cumulative(const site& /*at*/) { return static_form{.when = role::on_request}; }
+
+}  // namespace onnxq::detail::static_rules
+// ---- onnxq/rules/transformer.hpp
+// Rules for embedding tables, and for ONNX Runtime's fused Attention and EmbedLayerNormalization.
+
+#include <algorithm>
+#include <optional>
+
+
+namespace onnxq::detail::rules {
+
+/// A Gather from a table, with a scale for each row.
+inline std::optional<lowering> gather(const site& at) {
+  constexpr std::size_t least_width = 16;
+  const tensor* table = at.weight(0);
+  if (table == nullptr || table->rank() < 2 || !at.has_input(1)) return std::nullopt;
+  const std::size_t axis = axis_index(at.attribute("axis", 0), table->rank());
+  const channel_layout layout = channel_layout::along(table->dims, axis);
+  if (table->size() < least_width * element_count(layout.channels)) {
+    return lowering{.reason = "its rows are too short to be embeddings"};
+  }
+  using enum argument::part;
+  return lowering{.type = table->type,
+                  .weights = {{.slot = 0, .layout = layout, .per_channel_shape = layout.channels}},
+                  .integer = integer_form{.op_type = "Gather",
+                                          .arguments = {{codes, 0}, {as_is, 1}},
+                                          .output = integer_form::result::codes,
+                                          .attributes = {"axis"},
+                                          .is_static = true}};
+}
+
+inline std::optional<lowering> attention(const site& at) {
+  if (!at.has_rank(1, 2)) return at.without_weights({1});
+  const shape& dims = at.weight(1)->dims;
+  lowering result{
+      .type = at.weight(1)->type,
+      .weights = {
+          {.slot = 1, .layout = channel_layout::along(dims, 1), .paired = true, .per_channel_shape = {dims[1]}}}};
+  const shape sizes = ints_attribute(*at.node.proto, "qkv_hidden_sizes");
+  const bool uneven = !sizes.empty() && std::ranges::count(sizes, sizes.front()) != std::ssize(sizes);
+  if (uneven || !at.has_input(2) || at.has_input(5) || at.has_input(6) || at.attribute("do_rotary", 0) != 0 ||
+      at.attribute("past_present_share_buffer", 0) != 0) {
+    result.reason = "QAttention lacks a feature that it uses";
+  } else if (at.options.signed_activations) {
+    result.reason = "QAttention needs uint8 activations";
+  } else if (dims[0] > at.options.longest_sum) {
+    result.reason = too_long;
+  } else {
+    using enum argument::part;
+    result.integer = {.domain = "com.microsoft",
+                      .op_type = "QAttention",
+                      .arguments = {{codes, 0},
+                                    {codes, 1},
+                                    {real, 2},
+                                    {scale, 0},
+                                    {scale, 1},
+                                    {as_is, 3},
+                                    {nonzero_point, 0},
+                                    {nonzero_point, 1},
+                                    {real, 4}},
+                      .output = integer_form::result::real,
+                      .attributes = {"mask_filter_value", "num_heads", "scale", "unidirectional"},
+                      .activations = {0},
+                      .real_outputs = 2};
+  }
+  return result;
+}
+
+/// The word, position and segment tables are inputs 2 to 4; gamma and beta are 5 and 6.
+inline std::optional<lowering> embed_layer_norm(const site& at) {
+  if (!at.has_rank(2, 2) || !at.has_rank(3, 2) || (at.has_input(4) && !at.has_rank(4, 2)))
+    return at.without_weights({2, 3, 4});
+  const bool expressible = !at.has_input(8) && at.has_output(1) && !at.has_output(2) &&
+                           at.attribute("mask_index_type", 1) == 1 && at.has_rank(5, 1) && at.has_rank(6, 1) &&
+                           !at.known.is_shared(at.node.input(2));
+  lowering result{.type = at.weight(2)->type};
+  for (int slot = 2; slot <= (expressible ? 6 : 4); ++slot) {
+    if (!at.has_input(slot)) continue;
+    result.weights.push_back({.slot = slot,
+                              .layout = channel_layout::along(at.weight(slot)->dims, 0),
+                              .demand = weight_demand::unsigned_per_tensor});
+  }
+  if (!expressible) {
+    result.reason = "QEmbedLayerNormalization cannot express it, or share its table";
+    return result;
+  }
+  using enum argument::part;
+  integer_form& form = result.integer.emplace(integer_form{
+      .domain = "com.microsoft",
+      .op_type = "QEmbedLayerNormalization",
+      .arguments = {{as_is, 0}, {as_is, 1}, {codes, 2}, {codes, 3}, {codes, 4}, {codes, 5}, {codes, 6}, {as_is, 7}},
+      .output = integer_form::result::real,
+      .attributes = {"epsilon"},
+      .is_static = true});
+  for (const argument::part kind : {scale, zero_point}) {
+    for (int slot = 2; slot <= 6; ++slot) form.arguments.push_back({kind, slot});
+  }
+  return result;
+}
+
+}  // namespace onnxq::detail::rules
+
+namespace onnxq::detail {
+
+struct operator_rule {
+  std::string_view op_type;
+  /// Its weights, and its form with activations that are measured at run time. Null if it has no weights.
+  std::optional<lowering> (*dynamic)(const site&);
+  /// Its form with calibrated activations. Null if it has none.
+  std::optional<static_form> (*calibrated)(const site&);
+  std::string_view domain = {};
+};
+
+inline constexpr auto operator_rules = std::to_array<operator_rule>({
+    {"MatMul", rules::matmul, static_rules::product},
+    {"Gemm", rules::matmul, static_rules::product},
+    {"Conv", rules::conv, static_rules::conv},
+    {"ConvTranspose", rules::conv, static_rules::conv},
+    {"Gather", rules::gather, static_rules::mover},
+    {"LSTM", rules::lstm, nullptr},
+    {"GRU", rules::recurrent, nullptr},
+    {"RNN", rules::recurrent, nullptr},
+    {"Attention", rules::attention, nullptr, "com.microsoft"},
+    {"EmbedLayerNormalization", rules::embed_layer_norm, nullptr, "com.microsoft"},
+    {"Add", nullptr, static_rules::binary},
+    {"Mul", nullptr, static_rules::binary},
+    {"LeakyRelu", nullptr, static_rules::unary},
+    {"Sigmoid", nullptr, static_rules::sigmoid},
+    {"Softmax", nullptr, static_rules::softmax},
+    {"AveragePool", nullptr, static_rules::average_pool},
+    {"GlobalAveragePool", nullptr, static_rules::unary},
+    {"Concat", nullptr, static_rules::concat},
+    {"Where", nullptr, static_rules::where},
+    {"Expand", nullptr, static_rules::mover},
+    {"Flatten", nullptr, static_rules::mover},
+    {"GatherElements", nullptr, static_rules::mover},
+    {"MaxPool", nullptr, static_rules::mover},
+    {"Reshape", nullptr, static_rules::mover},
+    {"Slice", nullptr, static_rules::mover},
+    {"Split", nullptr, static_rules::mover},
+    {"Squeeze", nullptr, static_rules::mover},
+    {"Tile", nullptr, static_rules::mover},
+    {"Transpose", nullptr, static_rules::mover},
+    {"Unsqueeze", nullptr, static_rules::mover},
+    {"Resize", nullptr, static_rules::resize},
+    {"Pad", nullptr, static_rules::pad},
+    {"ArgMax", nullptr, static_rules::selector},
+    {"TopK", nullptr, static_rules::selector},
+    {"BatchNormalization", nullptr, static_rules::norm},
+    {"InstanceNormalization", nullptr, static_rules::norm},
+    {"LayerNormalization", nullptr, static_rules::norm},
+    {"CumSum", nullptr, static_rules::cumulative},
+});
+
+/// A row of nulls if the table has none for the node.
+inline operator_rule rule_for(const proto::NodeProto& node) {
+  const std::string_view domain = is_standard(node.domain()) ? std::string_view() : node.domain();
+  for (const operator_rule& row : operator_rules) {
+    if (row.op_type == node.op_type() && row.domain == domain) return row;
+  }
+  return {};
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+struct placed_node {
+  node_id node;
+  static_form form;
+  element_type type;
+  /// The recipe asks for this node, beyond the defaults.
+  bool requested;
+  /// The Relu or Clip that alone reads its output, whose range it therefore takes.
+  node_id clamp = none;
+  bool float_output = false;
+  /// Why it is not quantized after all.
+  std::string objection = {};
+};
+
+/// The static form of each node that has one and computes something.
+inline std::vector<std::optional<static_form>> static_forms(const graph& input, const constants& known,
+                                                            const value_types& types, const rule_options& options) {
+  std::vector<std::optional<static_form>> forms(input.nodes().size());
+  for (node_id id = 0; id < forms.size(); ++id) {
+    const auto& node = input.nodes()[id];
+    const auto rule = rule_for(*node.proto).calibrated;
+    if (rule == nullptr || node.output(0) == none || known.find(node.output(0)) != nullptr) continue;
+    std::optional<static_form> form = rule({input, node, known, types, options});
+    if (!form || form->inputs.empty() ||
+        std::ranges::any_of(form->inputs, [&](int slot) { return node.input(slot) == none; }))
+      continue;
+    std::erase_if(form->outputs, [&](int slot) { return node.output(slot) == none; });
+    const element_type type = types.type(node.input(form->inputs.front()));
+    if (type == element_type::undefined || is_quantizable(type)) forms[id] = std::move(form);
+  }
+  return forms;
+}
+
+class placement {
+ public:
+  /// `held_back` marks the nodes that a safeguard keeps float.
+  placement(const graph& input, const constants& known, const value_types& types, const recipe& wanted,
+            const evidence& seen, std::span<const std::optional<static_form>> forms, const std::vector<bool>& held_back)
+      : graph_(input), known_(known), recipe_(wanted), seen_(seen), entry_(input.nodes().size(), none), types_(types) {
+    for (node_id id = 0; id < forms.size(); ++id) {
+      const std::optional<static_form>& form = forms[id];
+      if (!form || held_back[id] || !reason_to_pass_over(wanted, *input.nodes()[id].proto).empty()) continue;
+      entry_[id] = nodes_.size();
+      nodes_.push_back(consider(id, *form));
+    }
+    keep_followers_that_pay();
+    for (placed_node& each : nodes_) {
+      if (each.objection.empty()) settle_output(each);
+    }
+  }
+
+  /// Every node that was considered. Those without an objection are quantized.
+  [[nodiscard]] const std::vector<placed_node>& nodes() const { return nodes_; }
+
+  /// The value whose range the output `slot` of a node gets.
+  [[nodiscard]] value_id ranged_by(const placed_node& each, int slot) const {
+    return each.clamp != none ? graph_.nodes()[each.clamp].output(0) : graph_.nodes()[each.node].output(slot);
+  }
+
+  /// The Add that gives a MatMul with a float output its bias, or `none`.
+  [[nodiscard]] node_id bias_node(const placed_node& each) const {
+    const value_id output = graph_.nodes()[each.node].output(0);
+    const node_id next = each.form.bias_follows ? graph_.sole_consumer(output) : none;
+    if (next == none || is_placed(next) || !is_op(*graph_.nodes()[next].proto, "Add")) return none;
+    const value_id added = graph_.nodes()[next].input(graph_.nodes()[next].input(0) == output ? 1 : 0);
+    const tensor* bias = known_.find(added);
+    const tensor& weight = *known_.parameter(graph_.nodes()[each.node].input(1));
+    return bias != nullptr && bias->dims == shape{weight.dims.back()} && !seen_.is_masking_bias(added) ? next : none;
+  }
+
+  /// ONNX Runtime carries a DequantizeLinear on through float nodes that only move values, and fuses it with what it
+  /// meets. It aborts if that is a subgraph, and is wrong for a Softmax or an AveragePool that is float here for a
+  /// reason.
+  [[nodiscard]] bool needs_shield(value_id id) const {
+    constexpr auto carriers = std::to_array<std::string_view>(
+        {"Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"});
+    std::vector<value_id> pending{id};
+    while (!pending.empty()) {
+      const auto& value = graph_.values()[pending.back()];
+      const bool moved = pending.back() != id;
+      pending.pop_back();
+      for (const graph::use& use : value.uses) {
+        if (moved && use.scope != value.scope) return true;
+        if (use.node == none || use.slot != 0 || is_placed(use.node)) continue;
+        const auto& reader = graph_.nodes()[use.node];
+        if (is_op(*reader.proto, "Softmax") || is_op(*reader.proto, "AveragePool")) return true;
+        if (reader.output(0) != none && std::ranges::count(carriers, reader.proto->op_type()) > 0)
+          pending.push_back(reader.output(0));
+      }
+    }
+    return false;
+  }
+
+ private:
+  using role = static_form::role;
+
+  [[nodiscard]] bool is_placed(node_id id) const {
+    return id != none && entry_[id] != none && nodes_[entry_[id]].objection.empty();
+  }
+
+  [[nodiscard]] bool is_encoded_for(const graph::use& use) const {
+    return is_placed(use.node) && std::ranges::count(nodes_[entry_[use.node]].form.inputs, use.slot) > 0;
+  }
+
+  [[nodiscard]] placed_node consider(node_id id, const static_form& form) const {
+    const auto& node = graph_.nodes()[id];
+    const bool requested = any_selects(recipe_.forced, *node.proto) || any_selects(recipe_.included, *node.proto);
+    placed_node each{id, form, types_.float_type(node.input(form.inputs.front())), requested};
+    each.float_output = settings_for(recipe_, *node.proto).float_output;
+    if (!form.shares_parameters && !each.float_output && !has_override(node.output(0))) {
+      const node_id next = graph_.sole_consumer(node.output(0));
+      if (next != none && graph_.nodes()[next].input(0) == node.output(0) && clamp_bounds(graph_.nodes()[next], known_))
+        each.clamp = next;
+    }
+    each.objection = objection_to(each);
+    return each;
+  }
+
+  [[nodiscard]] bool has_override(value_id id) const { return override_for(recipe_, graph_.values()[id].name).matched; }
+
+  /// Why `each` cannot have `id` as codes; empty if it can.
+  [[nodiscard]] std::string_view flaw_of(value_id id, const placed_node& each) const {
+    if (const auto flaw = seen_.objection(id); !flaw.empty()) return flaw;
+    const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
+    if (is_demanded(recipe_, node)) return {};
+    if (seen_.is_blank(id)) return "an activation was zero in every sample";
+    const bool coarse = seen_.is_coarse(id, settings_for(recipe_, node).activations);
+    return coarse ? "outliers would leave its activations too few codes" : "";
+  }
+
+  [[nodiscard]] std::string objection_to(const placed_node& each) const {
+    const auto& node = graph_.nodes()[each.node];
+    const static_form& form = each.form;
+    if (form.when == role::on_request && !each.requested) return "it gains nothing from integers";
+    if (recipe_.format == model_format::qoperator && !form.fused && !form.runs_on_codes)
+      return "it has no integer operator";
+    if (!is_quantizable(each.type)) return "the type of its input is unknown";
+    for (const int slot : form.inputs) {
+      if (known_.is_quantized(node.input(slot))) return "already quantized";
+      if (const auto flaw = flaw_of(node.input(slot), each); !flaw.empty()) return std::string(flaw);
+    }
+    if (form.fill && seen_.is_dwarfed(node.input(0), *form.fill)) return "it pads with a far larger value";
+    if (form.bias >= 0 && seen_.is_masking_bias(node.input(form.bias))) return "its bias holds a mask";
+    for (const int slot : form.outputs) {
+      if (form.shares_parameters && has_override(node.output(slot))) return "its output has parameters of its own";
+      if (form.shares_parameters || form.unit_output || form.fused_to_float || each.float_output) continue;
+      if (const auto flaw = flaw_of(ranged_by(each, slot), each); !flaw.empty()) return std::string(flaw);
+    }
+    return {};
+  }
+
+  void keep_followers_that_pay() {
+    // Forward: which values are at hand as codes. Backward: which are wanted so.
+    std::vector<bool> at_hand(graph_.values().size());
+    for (const placed_node& each : nodes_) {
+      const bool convolves = each.objection.empty() && each.form.when == role::product && !each.form.fused_to_float;
+      if (convolves) at_hand[graph_.nodes()[each.node].input(0)] = true;
+    }
+    const auto by_default = [](const placed_node& each) {
+      return each.objection.empty() && each.form.when == role::follower && !each.requested;
+    };
+    for (placed_node& each : nodes_) {
+      const auto is_at_hand = [&](int slot) { return at_hand[graph_.nodes()[each.node].input(slot)]; };
+      if (by_default(each) && !std::ranges::all_of(each.form.inputs, is_at_hand))
+        each.objection = "its inputs are floats";
+      if (!each.objection.empty() || each.form.fused_to_float || each.float_output) continue;
+      for (const int slot : each.form.outputs) at_hand[ranged_by(each, slot)] = true;
+    }
+    for (std::size_t at = nodes_.size(); at-- > 0;) {
+      placed_node& each = nodes_[at];
+      const auto is_wanted = [&](int slot) {
+        return std::ranges::any_of(graph_.values()[ranged_by(each, slot)].uses,
+                                   [&](const graph::use& use) { return is_encoded_for(use); });
+      };
+      if (by_default(each) && std::ranges::none_of(each.form.outputs, is_wanted))
+        each.objection = "its readers take floats";
+    }
+  }
+
+  /// A product that can give floats does, unless all its readers want codes.
+  void settle_output(placed_node& each) const {
+    if (each.float_output && recipe_.format == model_format::qoperator && !each.form.fused_to_float) {
+      fail(describe(*graph_.nodes()[each.node].proto), " cannot have a float output in the QOperator format");
+    }
+    if (each.float_output || !each.form.fused_to_float) return;
+    const value_id result = ranged_by(each, 0);
+    const auto& uses = graph_.values()[result].uses;
+    const bool wanted = any_selects(recipe_.forced, *graph_.nodes()[each.node].proto) || has_override(result) ||
+                        would_become_gemm(each) ||
+                        std::ranges::all_of(uses, [&](const graph::use& use) { return is_encoded_for(use); });
+    each.float_output = !wanted || !flaw_of(result, each).empty();
+    if (each.float_output) each.clamp = none;
+  }
+
+  /// ONNX Runtime turns a MatMul and an Add into a Gemm, which is then a float one unless the addend is an int32 bias.
+  [[nodiscard]] bool would_become_gemm(const placed_node& each) const {
+    const auto& node = graph_.nodes()[each.node];
+    const node_id next = graph_.sole_consumer(node.output(0));
+    return recipe_.format == model_format::qdq && is_op(*node.proto, "MatMul") && next != none &&
+           is_op(*graph_.nodes()[next].proto, "Add") && bias_node(each) == none && types_.rank(node.output(0)) == 2;
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const recipe& recipe_;
+  const evidence& seen_;
+  std::vector<placed_node> nodes_;
+  std::vector<std::size_t> entry_;
+  const value_types& types_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// A value that only moves through nodes has the range of its root, the value that it was before the first of them.
+/// There is one encoding for each root and scheme, so the two ends of an edge differ only if their schemes do.
+class activation_solver {
+ public:
+  activation_solver(const graph& input, const constants& known, const recipe& wanted, const evidence& seen,
+                    const placement& placed, std::vector<encoding>& encodings)
+      : graph_(input),
+        known_(known),
+        recipe_(wanted),
+        seen_(seen),
+        placed_(placed),
+        encodings_(encodings),
+        roots_(input.values().size()) {
+    for (value_id id = 0; id < roots_.size(); ++id) roots_[id].value = id;
+    for (const placed_node& each : placed.nodes()) {
+      if (!each.objection.empty() || each.float_output) continue;
+      const auto& node = input.nodes()[each.node];
+      const value_id from = roots_[node.input(each.form.inputs.front())].value;
+      if (each.form.fill) roots_[from].fills.merge({*each.form.fill, *each.form.fill});
+      if (each.form.unit_output) roots_[placed.ranged_by(each, 0)].unit = true;
+      for (const int slot : each.form.outputs) {
+        if (each.form.shares_parameters) roots_[node.output(slot)].value = from;
+      }
+    }
+  }
+
+  /// All of a node's static plan but its bias.
+  static_node solve(const placed_node& each) {
+    const auto& node = graph_.nodes()[each.node];
+    const scheme usual = settings_for(recipe_, *node.proto).activations;
+    static_node result{each.form};
+    for (const int slot : each.form.inputs) {
+      result.inputs.push_back(known_.find(node.input(slot)) != nullptr ? none : encoding_of(node.input(slot), usual));
+    }
+    for (const int slot : each.form.outputs) {
+      std::size_t chosen = none;
+      if (!each.float_output)
+        chosen =
+            each.form.shares_parameters ? result.inputs.front() : encoding_of(placed_.ranged_by(each, slot), usual);
+      result.outputs.push_back({node.output(slot), chosen});
+    }
+    if (each.clamp != none && !recipe_.keep_activations &&
+        !any_selects(recipe_.excluded, *graph_.nodes()[each.clamp].proto) &&
+        saturates_alike(graph_.nodes()[each.clamp], encodings_[result.outputs.front().encoding])) {
+      result.dropped = each.clamp;
+      result.outputs.front().value = placed_.ranged_by(each, 0);
+    }
+    for (static_node::result& output : result.outputs) output.shielded = placed_.needs_shield(output.value);
+    return result;
+  }
+
+ private:
+  struct root {
+    value_id value = none;
+    /// The values that it gets padded with.
+    value_range fills;
+    bool unit = false;
+  };
+
+  std::size_t encoding_of(value_id id, const scheme& usual) {
+    const value_id from = roots_[id].value;
+    const scheme format = override_for(recipe_, graph_.values()[id].name).format.value_or(usual);
+    const auto [entry, is_new] = index_.try_emplace({from, format.identity()}, encodings_.size());
+    if (is_new) encodings_.push_back({std::string(graph_.values()[from].name), format, params_of(from, format)});
+    return entry->second;
+  }
+
+  [[nodiscard]] quant_params params_of(value_id id, const scheme& format) const {
+    const std::string_view name = graph_.values()[id].name;
+    const tensor_settings given = override_for(recipe_, name);
+    given.check(name, format, 1);
+    if (!given.params.empty()) return given.params.front();
+    if (!given.ranges.empty()) return format(given.ranges.front());
+    const std::size_t levels = std::size_t{1} << bits_of(format.type());
+    if (roots_[id].unit) return format({0, 1 - (1 / static_cast<float>(levels))});
+    if (!seen_.has_statistics(id)) return {};  // this plan only tells calibration what to watch
+    value_range range = seen_.range(id, format);
+    range.merge(roots_[id].fills);
+    return format(range);
+  }
+
+  /// True if encoding gives the same codes with and without the clamp.
+  [[nodiscard]] bool saturates_alike(const graph::node& clamp, const encoding& chosen) const {
+    const auto bounds = clamp_bounds(clamp, known_);
+    const auto codes = chosen.format.integer_codes();
+    if (!bounds || !codes) return false;
+    const auto code_of = [&](float value) {
+      return std::nearbyint(value / chosen.params.scale) + static_cast<float>(chosen.params.zero_point);
+    };
+    return code_of(bounds->min) <= static_cast<float>(codes->lowest) &&
+           code_of(bounds->max) >= static_cast<float>(codes->highest);
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const recipe& recipe_;
+  const evidence& seen_;
+  const placement& placed_;
+  std::vector<encoding>& encodings_;
+  std::vector<root> roots_;
+  std::map<std::pair<value_id, const void*>, std::size_t> index_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/plan/solve_weights.hpp
+// Chooses the parameters of the weights of static nodes, widens them until the biases fit int32, and derives those.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// A float bias, and the input that it is read from.
+struct float_bias {
+  node_id node;
+  int slot;
+  shape dims;
+  std::vector<float> values;
+};
+
+/// A static node's use of a stored weight.
+struct weight_reader {
+  static_node* node;
+  /// The weight in the order in which the kernel pairs its codes, if the planned groupings do not cover that.
+  std::optional<tensor> paired = {};
+  std::optional<float_bias> bias = {};
+  float input_scale = 1;
+};
+
+class weight_solver {
+ public:
+  weight_solver(planned_weight& weight, std::span<const weight_reader> readers, const recipe& wanted)
+      : weight_(weight),
+        readers_(readers),
+        given_(override_for(wanted, weight.name)),
+        count_(weight.per_tensor ? 1 : weight.groupings.front().groups()) {}
+
+  void solve() {
+    given_.check(weight_.name, weight_.format, count_);
+    std::vector<value_range> ranges(count_);
+    on_weight("", weight_.name, [&] { measure(ranges); });
+    weight_.params.resize(count_);
+    for (std::size_t at = 0; at < count_; ++at) {
+      if (!given_.ranges.empty()) {
+        const value_range& fixed = given_.ranges[at % given_.ranges.size()];
+        ranges[at] = {fixed.min, fixed.max, ranges[at].pair_sum};
+      }
+      weight_.params[at] =
+          given_.params.empty() ? weight_.format(ranges[at]) : given_.params[at % given_.params.size()];
+    }
+    if (given_.params.empty()) widen(ranges);
+    for (const weight_reader& reader : readers_) {
+      if (reader.bias) reader.node->bias = encode(*reader.bias, reader.input_scale);
+    }
+  }
+
+ private:
+  /// The largest bias code. The other half of int32 is for the sum of products that it is added to.
+  static constexpr double bias_limit = 0x1p30;
+
+  void measure(std::vector<value_range>& ranges) const {
+    const auto merge = [&](std::size_t group, const value_range& range) { ranges[group % count_].merge(range); };
+    for (const grouping& groups : weight_.groupings) measure_stream(weight_.values.reader(), groups, 1, merge);
+    for (const weight_reader& reader : readers_) {
+      if (!reader.paired || weight_.format.type() != element_type::int8) continue;
+      grouping rows = grouping::per_channel(reader.paired->dims, 0);
+      rows.paired = true;
+      measure_stream(reader.paired->reader(), rows, 1, merge);
+    }
+    if (weight_.format.integer_codes()) return;
+    std::vector<double> squares(count_);
+    weight_.values.for_each_tile([&](std::size_t first, std::span<const float> values) {
+      for (const double value : values) squares[weight_.groupings.front().group_of(first++) % count_] += value * value;
+    });
+    const std::size_t each = weight_.values.size() / count_;
+    for (std::size_t at = 0; at < count_; ++at)
+      ranges[at].root_mean_square = static_cast<float>(std::sqrt(squares[at] / static_cast<double>(each)));
+  }
+
+  /// A channel of zeros is content with any scale, so it gets the finest that its bias allows.
+  void widen(const std::vector<value_range>& ranges) const {
+    std::vector<double> least(count_);
+    for (const weight_reader& reader : readers_) {
+      for (std::size_t at = 0; reader.bias && at < reader.bias->values.size(); ++at) {
+        const double step = std::abs(reader.bias->values[at]) / bias_limit;
+        if (step > 0)
+          least[at % count_] = std::max(
+              least[at % count_], std::max<double>(step, 2 * std::numeric_limits<float>::min()) / reader.input_scale);
+      }
+    }
+    for (std::size_t at = 0; at < count_; ++at) {
+      float& scale = weight_.params[at].scale;
+      const bool free = ranges[at].magnitude() == 0 && least[at] > std::numeric_limits<float>::min();
+      if (free || least[at] > scale) scale = static_cast<float>(least[at]);
+    }
+  }
+
+  [[nodiscard]] planned_bias encode(const float_bias& bias, float input_scale) const {
+    std::vector<float> scales(count_);
+    for (std::size_t at = 0; at < count_; ++at) scales[at] = input_scale * weight_.params[at].scale;
+    std::vector<std::int32_t> codes(bias.values.size());
+    for (std::size_t at = 0; at < codes.size(); ++at) {
+      const double code = bias.values[at] == 0 ? 0 : std::nearbyint(double{bias.values[at]} / scales[at % count_]);
+      if (!(std::abs(code) <= std::numeric_limits<std::int32_t>::max())) {
+        fail("the bias that goes with ", in_quotes(weight_.name),
+             std::isfinite(bias.values[at]) ? " does not fit int32 at the scales given" : " is not finite");
+      }
+      codes[at] = static_cast<std::int32_t>(code);
+    }
+    const shape scale_dims = weight_.per_tensor ? shape() : shape{std::ssize(scales)};
+    return {bias.node, bias.slot, tensor::of(element_type::int32, bias.dims, std::move(codes)),
+            float_tensor(element_type::float32, scale_dims, std::move(scales))};
+  }
+
+  planned_weight& weight_;
+  std::span<const weight_reader> readers_;
+  tensor_settings given_;
+  std::size_t count_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/plan/validate.hpp
+// The checks of a recipe that need no model.
+
+#include <cmath>
+#include <string_view>
+
+
+namespace onnxq {
+namespace detail {
+
+inline void check_types(model_format format, element_type activations, element_type weights) {
+  if (const auto objection = objection_to(format, activations, weights); !objection.empty()) {
+    fail(name_of(activations), " activations do not go with ", name_of(weights), " weights: ", objection);
+  }
+}
+
+inline void check_override(const tensor_override& choice) {
+  for (const value_range& range : choice.ranges) {
+    if (!std::isfinite(range.min) || !std::isfinite(range.max) || range.min > range.max) {
+      fail("the ranges for ", in_quotes(choice.pattern), " need finite ends with the least first");
+    }
+  }
+  for (const quant_params& params : choice.params) {
+    if (!std::isnormal(params.scale) || params.scale < 0)
+      fail("the scales for ", in_quotes(choice.pattern), " must be positive");
+  }
+}
+
+}  // namespace detail
+
+/// Throws if the recipe's choices do not go together.
+inline void validate(const recipe& wanted) {
+  const auto needs = [](bool chosen, bool possible, std::string_view message) {
+    if (chosen && !possible) detail::fail(message);
+  };
+  const bool is_qdq = wanted.format == model_format::qdq;
+  detail::check_types(wanted.format, wanted.activations.type(), wanted.weights.type());
+  validate(wanted.calibration);
+  needs(wanted.integer_conv, !wanted.is_static(),
+        "integer Conv is an option of dynamic quantization; static Conv is always integer");
+  needs(wanted.integer_conv, wanted.activations.type() == element_type::uint8, "integer Conv needs uint8 activations");
+  needs(wanted.dedicated_pairs || wanted.float_weights || wanted.float_bias, is_qdq,
+        "dedicated pairs, float weights and float bias need the QDQ format");
+  needs(wanted.keep_activations || wanted.nnapi_sigmoid || !wanted.tensor_overrides.empty(), wanted.is_static(),
+        "keeping activations, the NNAPI Sigmoid and choices for tensors need static quantization");
+  needs(wanted.nnapi_sigmoid, detail::is_byte(wanted.activations.type()) && !wanted.activations.fixed_zero_point(),
+        "the NNAPI Sigmoid needs asymmetric 8-bit activations");
+  for (const node_override& choice : wanted.node_overrides) {
+    needs(choice.activations || choice.float_output, wanted.is_static(),
+          "choices for a node's activations need static quantization");
+  }
+  for (const tensor_override& choice : wanted.tensor_overrides) detail::check_override(choice);
+}
+
+}  // namespace onnxq
+
+namespace onnxq::detail {
+
+class static_planner {
+ public:
+  static_planner(const graph& input, const constants& known, const value_types& types, const rule_options& options,
+                 const recipe& wanted, const statistics* gathered, const std::vector<bool>& held_back)
+      : graph_(input),
+        known_(known),
+        recipe_(wanted),
+        forms_(static_forms(input, known, types, options)),
+        seen_(input, known, wanted, gathered, forms_),
+        placed_(input, known, types, wanted, seen_, forms_, held_back) {}
+
+  [[nodiscard]] const std::vector<placed_node>& considered() const { return placed_.nodes(); }
+
+  /// Adds the static nodes and their encodings to `result`. Throws if a choice of the recipe cannot apply.
+  void add_nodes(plan& result) const {
+    activation_solver solver(graph_, known_, recipe_, seen_, placed_, result.encodings);
+    std::vector<std::string_view> quantized;
+    for (const placed_node& each : placed_.nodes()) {
+      if (!each.objection.empty()) continue;
+      const auto& node = graph_.nodes()[each.node];
+      planned_node planned{each.node, {.type = each.type}};
+      const static_node& solved = planned.calibrated.emplace(solver.solve(each));
+      add_weights(planned, each.form);
+      with_context([&] { return describe(*node.proto); }, [&] { check_node(planned, solved, result); });
+      for (const weight_input& weight : planned.how.weights)
+        quantized.push_back(known_.origin(node.input(weight.slot)));
+      result.nodes.push_back(std::move(planned));
+    }
+    for (const encoding& each : result.encodings) quantized.push_back(each.name);
+    for (const tensor_override& choice : recipe_.tensor_overrides) {
+      if (std::ranges::none_of(quantized, [&](std::string_view name) { return matches(choice.pattern, name); })) {
+        fail("the pattern ", in_quotes(choice.pattern), " matches no tensor that gets static parameters");
+      }
+    }
+  }
+
+  /// Runs once `result.weights` says which uses share a copy.
+  void solve_weights(plan& result, std::size_t threads) const {
+    std::vector<std::vector<weight_reader>> readers(result.weights.size());
+    auto next = result.nodes.begin();
+    for (const placed_node& each : placed_.nodes()) {
+      if (!each.objection.empty()) continue;
+      next = std::ranges::find(next, result.nodes.end(), each.node, &planned_node::node);
+      for (std::size_t at = 0; next->calibrated && at < next->uses.size(); ++at) {
+        weight_reader reader{&*next->calibrated};
+        if (at == 0 && each.form.weight) describe_use(reader, each, result, result.weights[next->uses[at].weight]);
+        readers[next->uses[at].weight].push_back(std::move(reader));
+      }
+    }
+    parallel_for(readers.size(), threads, [&](std::size_t index, std::size_t) {
+      if (!readers[index].empty()) weight_solver(result.weights[index], readers[index], recipe_).solve();
+    });
+  }
+
+  /// The activations that this plan reads the statistics of or, with `any_recipe`, that some plan might.
+  [[nodiscard]] std::vector<value_id> watched(bool any_recipe) const {
+    std::vector<value_id> ids;
+    const auto add_inputs = [&](node_id id, const static_form& form) {
+      for (const int slot : form.inputs) ids.push_back(graph_.nodes()[id].input(slot));
+    };
+    for (node_id id = 0; id < forms_.size(); ++id) {
+      const std::optional<static_form>& form = forms_[id];
+      const auto& node = graph_.nodes()[id];
+      if (form && (any_recipe || form->joins)) add_inputs(id, *form);
+      if (any_recipe && form)
+        std::ranges::transform(form->outputs, std::back_inserter(ids), [&](int slot) { return node.output(slot); });
+      if (any_recipe && clamp_bounds(node, known_)) ids.push_back(node.output(0));
+    }
+    for (const placed_node& each : placed_.nodes()) {
+      if (!each.objection.empty()) continue;
+      add_inputs(each.node, each.form);
+      for (const int slot : each.float_output ? std::vector<int>() : each.form.outputs)
+        ids.push_back(placed_.ranged_by(each, slot));
+    }
+    std::erase_if(ids, [&](value_id id) { return known_.parameter(id) != nullptr; });
+    std::ranges::sort(ids);
+    ids.erase(std::ranges::unique(ids).begin(), ids.end());
+    return ids;
+  }
+
+ private:
+  /// The weight comes first. Other constant inputs are stored as the node's activations are encoded.
+  void add_weights(planned_node& planned, const static_form& form) const {
+    const auto& node = graph_.nodes()[planned.node];
+    const node_settings usual = settings_for(recipe_, *node.proto);
+    if (form.weight) {
+      const tensor_settings given = override_for(recipe_, known_.origin(node.input(form.weight->slot)));
+      const bool whole =
+          !form.axis || given.weight_granularity.value_or(usual.weight_granularity) == granularity::per_tensor;
+      const weight_use& use = planned.uses.emplace_back(given.format.value_or(usual.weights), whole);
+      given.check(known_.origin(node.input(form.weight->slot)), use.format,
+                  whole ? 1 : element_count(form.weight->layout.channels));
+      weight_input& weight = planned.how.weights.emplace_back(*form.weight);
+      // Only 8-bit kernels exist to make demands.
+      if (whole || !is_byte(use.format.type()) || !is_byte(usual.activations.type()))
+        weight.demand = weight_demand::any;
+      const auto differs = [&](const quant_params& each) { return each.zero_point != given.params.front().zero_point; };
+      if (weight.demand != weight_demand::any && std::ranges::any_of(given.params, differs)) {
+        fail(describe(*node.proto), " needs one zero point for all channels of its weight");
+      }
+    }
+    for (const int slot : form.inputs) {
+      const tensor* constant = known_.find(node.input(slot));
+      if (constant == nullptr) continue;
+      planned.how.weights.push_back({.slot = slot, .layout = {constant->dims, shape(constant->rank(), 1)}});
+      planned.uses.push_back(
+          {override_for(recipe_, known_.origin(node.input(slot))).format.value_or(usual.activations), true});
+    }
+  }
+
+  void check_node(const planned_node& planned, const static_node& solved, const plan& result) const {
+    std::vector<element_type> types;
+    for (const std::size_t index : solved.inputs) {
+      if (index != none) types.push_back(result.encodings[index].format.type());
+    }
+    const std::size_t inputs = types.size();
+    for (const auto& output : solved.outputs) {
+      if (output.encoding != none) types.push_back(result.encodings[output.encoding].format.type());
+    }
+    for (std::size_t at = solved.form.weight ? 1 : 0; at < planned.uses.size(); ++at)
+      types.push_back(planned.uses[at].format.type());
+    for (std::size_t at = 0; at < types.size(); ++at) {
+      if (at < inputs && solved.form.weight) check_types(recipe_.format, types[at], planned.uses.front().format.type());
+      if (const auto objection = objection_to(recipe_.format, types[at], types[at]); !objection.empty())
+        fail("it cannot take or give ", name_of(types[at]), ": ", objection);
+      if (recipe_.format == model_format::qoperator && types[at] != types.front())
+        fail("a QOperator's inputs and outputs must have one type");
+    }
+  }
+
+  void describe_use(weight_reader& reader, const placed_node& each, const plan& result,
+                    const planned_weight& weight) const {
+    const auto& node = graph_.nodes()[each.node];
+    const tensor& values = *known_.parameter(node.input(1));
+    if (!each.form.pair_order.empty()) reader.paired = transposed(values, each.form.pair_order);
+    const std::size_t input = reader.node->inputs.front();
+    if (recipe_.float_bias || !weight.format.integer_codes() || input == none) return;
+    reader.input_scale = result.encodings[input].params.scale;
+
+    float_bias bias{each.node, each.form.bias, {}, {}};
+    if (each.float_output && recipe_.format == model_format::qdq && placed_.bias_node(each) != none) {
+      bias.node = placed_.bias_node(each);
+      bias.slot = graph_.nodes()[bias.node].input(0) == node.output(0) ? 1 : 0;
+    }
+    if (bias.slot < 0) return;
+    const tensor& stored = *known_.parameter(graph_.nodes()[bias.node].input(bias.slot));
+    bias.values = stored.floats();
+    bias.dims = stored.dims;
+    if (each.form.axis) {
+      const auto channels = static_cast<std::size_t>(values.dims[static_cast<std::size_t>(*each.form.axis)]);
+      if (bias.values.size() == 1) bias.values.resize(channels, bias.values.front());
+      if (bias.values.size() != channels && !weight.per_tensor) return;  // groups of a ConvTranspose share its scales
+      bias.dims = {std::ssize(bias.values)};
+    }
+    reader.bias = std::move(bias);
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const recipe& recipe_;
+  std::vector<std::optional<static_form>> forms_;
+  evidence seen_;
+  placement placed_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// Every node with weights is a candidate for dynamic quantization. In static quantization, the nodes that get
+/// calibrated activations leave that list, and the rest store their weights in 8 bits.
+class planner {
+ public:
+  /// Without statistics, a static plan only shows what calibration must watch. `opset_obstacle`, if not empty, says
+  /// why the model cannot have nodes that quantize activations.
+  planner(const graph& input, const recipe& wanted, const statistics* gathered, std::string opset_obstacle = {})
+      : graph_(input),
+        recipe_(wanted),
+        known_(input),
+        types_(input),
+        obstacle_(std::move(opset_obstacle)),
+        options_{.signed_activations = wanted.activations.type() == element_type::int8,
+                 .activation_products = wanted.activation_products,
+                 .integer_conv = wanted.integer_conv,
+                 .nnapi_sigmoid = wanted.nnapi_sigmoid,
+                 .longest_sum = longest_sum(wanted.weights)},
+        result_{wanted.format, wanted.activations.type(), wanted.dedicated_pairs, wanted.float_weights} {
+    std::vector<candidate> candidates = find_candidates();
+    apply_safeguards(candidates, graph_, known_);
+    if (wanted.is_static() && obstacle_.empty()) place_static_nodes(candidates, gathered);
+    for (candidate& each : candidates) add_candidate(each);
+    check_choices();
+    std::ranges::sort(result_.nodes, {}, &planned_node::node);
+  }
+
+  [[nodiscard]] std::vector<value_id> watched(bool any_recipe) const {
+    return static_ ? static_->watched(any_recipe) : std::vector<value_id>();
+  }
+
+  /// What is decided so far: all but the weights.
+  [[nodiscard]] const plan& outline() const { return result_; }
+
+  plan finish(std::size_t threads) && {
+    weight_planner(graph_, known_).assign(result_);
+    if (static_) static_->solve_weights(result_, threads);
+    for (auto& [node, line] : lines_) result_.report.push_back(std::move(line));
+    return std::move(result_);
+  }
+
+ private:
+  [[nodiscard]] const tensor& values_of(node_id node, const weight_input& weight) const {
+    return *known_.parameter(graph_.nodes()[node].input(weight.slot));
+  }
+
+  /// Every node that a rule speaks of, with a reason already given to those that cannot or may not be quantized.
+  [[nodiscard]] std::vector<candidate> find_candidates() const {
+    std::vector<candidate> candidates;
+    for (node_id id = 0; id < graph_.nodes().size(); ++id) {
+      const auto& node = graph_.nodes()[id];
+      const auto lower = rule_for(*node.proto).dynamic;
+      if (lower == nullptr || node.input(0) == none || known_.find(node.output(0)) != nullptr) continue;
+      if (std::ranges::count(node.outputs, none) == std::ssize(node.outputs))
+        fail(describe(*node.proto), " has no output");
+      auto how = with_context([&] { return describe(*node.proto); },
+                              [&] { return lower({graph_, node, known_, types_, options_}); });
+      if (!how) continue;
+      restrict(*how);
+      candidate found{id, std::move(*how), 0, is_demanded(recipe_, *node.proto)};
+      for (const weight_input& weight : found.how.weights) found.elements += values_of(id, weight).size();
+      found.kept_because = reason_to_pass_over(recipe_, *node.proto);
+      if (found.kept_because.empty() && !found.how.applies()) found.kept_because = found.how.reason;
+      candidates.push_back(std::move(found));
+    }
+    return candidates;
+  }
+
+  /// Takes away an integer form that the opset or the format does not allow. A static model encodes no activation at
+  /// run time, and in QDQ it has no fused operator.
+  void restrict(lowering& how) const {
+    const bool encodes = how.integer && !how.integer->activations.empty();
+    const bool fits_static = how.integer && !encodes && how.integer->is_static &&
+                             (how.integer->domain.empty() || recipe_.format == model_format::qoperator);
+    if (recipe_.is_static() ? fits_static || !how.applies() : !encodes || obstacle_.empty()) return;
+    how.integer.reset();
+    how.reason = obstacle_.empty() ? "it has no static integer form" : obstacle_;
+  }
+
+  void place_static_nodes(std::vector<candidate>& candidates, const statistics* gathered) {
+    std::vector<bool> held_back(graph_.nodes().size());
+    for (const candidate& each : candidates)
+      held_back[each.node] = !each.kept_because.empty() && !each.how.weights.empty();
+    const static_planner& calibrated = static_.emplace(graph_, known_, types_, options_, recipe_, gathered, held_back);
+    calibrated.add_nodes(result_);
+    for (const planned_node& each : result_.nodes) note(each.node, outcome::integer, "", each.how);
+    for (const placed_node& each : calibrated.considered()) {
+      if (each.objection.empty() || (each.form.when != static_form::role::product && !each.requested)) continue;
+      const auto found = std::ranges::lower_bound(candidates, each.node, {}, &candidate::node);
+      if (found != candidates.end() && found->node == each.node && found->how.applies()) {
+        found->how.reason = each.objection;
+      } else {
+        note(each.node, outcome::kept, each.objection, {});
+      }
+    }
+  }
+
+  void add_candidate(candidate& each) {
+    if (lines_.contains(each.node)) return;
+    const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
+    if (!each.kept_because.empty()) {
+      note(each.node, outcome::kept, each.kept_because, each.how);
+      if (reason_to_pass_over(recipe_, node).empty()) check_numbers(each);
+      return;
+    }
+    note(each.node, each.how.integer ? outcome::integer : outcome::stored, each.how.reason, each.how);
+    const node_settings chosen = settings_for(recipe_, node);
+    if (!recipe_.is_static())
+      with_context([&] { return describe(node); },
+                   [&] { check_types(recipe_.format, result_.activations, chosen.weights.type()); });
+    const std::vector uses(each.how.weights.size(), weight_use{scheme_for_storage(chosen.weights),
+                                                               chosen.weight_granularity == granularity::per_tensor});
+    result_.nodes.push_back({each.node, std::move(each.how), uses});
+  }
+
+  void note(node_id id, outcome result, const std::string& reason, const lowering& how) {
+    const proto::NodeProto& node = *graph_.nodes()[id].proto;
+    node_report& line = lines_[id] = {label_of(node), node.op_type(), result, reason};
+    for (const weight_input& weight : how.weights) line.weight_bytes += values_of(id, weight).bytes();
+  }
+
+  /// Throws if a pattern that asks for something led to nothing.
+  void check_choices() const {
+    std::vector<std::string> patterns = recipe_.included;
+    patterns.insert(patterns.end(), recipe_.forced.begin(), recipe_.forced.end());
+    const std::size_t requests = patterns.size();  // dropping a Relu or Clip serves these, but gives it no types
+    for (const node_override& choice : recipe_.node_overrides) patterns.push_back(choice.pattern);
+    for (std::size_t at = 0; at < patterns.size(); ++at) {
+      const std::string& pattern = patterns[at];
+      std::string why = join("they have no ", recipe_.is_static() ? "static form that pays" : "dynamic form");
+      const auto is_served = [&](const auto& entry) {
+        const proto::NodeProto& node = *graph_.nodes()[entry.first].proto;
+        if (!selects(pattern, node)) return false;
+        why = join(describe(node), " stays as it is (", entry.second.reason, ")");
+        return entry.second.result != outcome::kept;
+      };
+      const auto drops_one = [&](const planned_node& each) {
+        return at < requests && each.calibrated && each.calibrated->dropped != none &&
+               selects(pattern, *graph_.nodes()[each.calibrated->dropped].proto);
+      };
+      if (std::ranges::none_of(lines_, is_served) && std::ranges::none_of(result_.nodes, drops_one)) {
+        fail("no node that ", in_quotes(pattern), " matches can be quantized: ", why);
+      }
+    }
+  }
+
+  /// Weights that get quantized are checked as they stream. A NaN in one that stays float is as much a fault.
+  void check_numbers(const candidate& kept) const {
+    for (const weight_input& weight : kept.how.weights) {
+      on_weight("", known_.origin(graph_.nodes()[kept.node].input(weight.slot)), [&] {
+        values_of(kept.node, weight).as_stored().for_each_tile([](std::size_t, std::span<const float> values) {
+          if (range_of(values).has_nan()) throw non_finite_error(values);
+        });
+      });
+    }
+  }
+
+  const graph& graph_;
+  const recipe& recipe_;
+  constants known_;
+  value_types types_;
+  std::string obstacle_;
+  rule_options options_;
+  plan result_;
+  std::map<node_id, node_report> lines_;
+  std::optional<static_planner> static_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/prepare/prepare.hpp
+// The float-to-float rewrites that come before planning.
+
+#include <optional>
+#include <utility>
+
+// ---- onnxq/prepare/fold_affine.hpp
+// Folds into the weight and bias of a Conv, ConvTranspose, Gemm or MatMul: Gemm's alpha and beta, and the
+// BatchNormalization, Mul, Div, Add and Sub nodes that follow it with one constant for each channel.
+
+#include <cstddef>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+
+namespace onnxq::detail {
 
 class affine_folder {
  public:
@@ -8477,19 +12234,21 @@ class affine_folder {
     const auto& node = graph_.nodes()[id];
     const tensor* weight = known_.find(node.input(1));
     if (weight == nullptr || !is_quantizable(weight->type) || node.output(0) == none) return;
+    if (known_.find(node.input(0)) != nullptr) return;  // then that may be the weight
     const auto layout = output_channels(*node.proto, weight->dims);
-    if (!layout || !allowed_(*node.proto)) return;
+    if (!layout || element_count(layout->channels) > most_channels || !allowed_(*node.proto)) return;
     const bool is_matmul = is_op(*node.proto, "MatMul");
     const channel_axis axis{element_count(layout->channels), weight->rank() - 2, is_matmul ? 1 : weight->rank()};
     // Rescaling one use of a tied weight would make two weights of it.
     const auto acceptable = [&](const affine& map) {
-      return map.fits(weight->type) && !(map.has_gain() && known_.is_shared(node.input(1)));
+      return map.fits(weight->type) &&
+             (!map.has_gain() || (!known_.is_shared(node.input(1)) && stays_finite(*weight, map)));
     };
 
     // A bias that is not one constant for each channel stays as it is, and then nothing after the node can fold.
     affine map = affine::identity(axis.count);
     map.gain.assign(axis.count, float_attribute(*node.proto, "alpha", 1));
-    const tensor* stored_bias = known_.parameter(node.input(2));
+    const tensor* stored_bias = known_.beside(node.input(1), node.input(2));
     const auto bias =
         node.input(2) == none ? std::optional(map.offset) : channel_axis{axis.count, 0, 2}.spread(stored_bias);
     const float beta = float_attribute(*node.proto, "beta", 1);
@@ -8512,6 +12271,9 @@ class affine_folder {
   }
 
  private:
+  /// Folding holds a few numbers for each channel in memory.
+  static constexpr std::size_t most_channels = std::size_t{1} << 19U;
+
   [[nodiscard]] std::optional<affine> step_after(value_id value, const graph::node& head,
                                                  const channel_axis& axis) const {
     const node_id id = graph_.sole_consumer(value);
@@ -8522,7 +12284,15 @@ class affine_folder {
     if (!is_op(*node.proto, "BatchNormalization")) return arithmetic_step(node, slot, known_, axis);
     // It normalizes axis 1, which is a MatMul's channel axis only in a matrix.
     if (slot != 0 || (is_op(*head.proto, "MatMul") && types_.rank(value) != 2)) return std::nullopt;
-    return batch_norm_step(node, known_, axis);
+    return batch_norm_step(node, head.input(1), known_, axis);
+  }
+
+  static bool stays_finite(const tensor& weight, const affine& map) {
+    if (weight.type != element_type::float16) return true;
+    value_range range;
+    weight.as_stored().for_each_tile(
+        [&](std::size_t, std::span<const float> values) { range.merge(range_of(values)); });
+    return std::ranges::all_of(map.gain, [&](double gain) { return std::abs(gain) * range.magnitude() < 0x1p15; });
   }
 
   /// The form in which runtimes fuse a bias into a MatMul, and which `rewrite` would only write again.
@@ -8542,13 +12312,14 @@ class affine_folder {
     if (map.has_gain()) {
       const tensor rescaled =
           scaled(reshaped(weight, layout.view), layout.channels, {map.gain.begin(), map.gain.end()});
-      folded.set_input(1, edit_.constant(node.scope, edit_.fresh(stem, "folded"), reshaped(rescaled, weight.dims)));
+      folded.set_input(1, edit_.constant(edit_.fresh(stem, "folded"), reshaped(rescaled, weight.dims)));
+      edit_.derive(folded.input(1), stem);
     }
     if (!sets_bias) return;
     remove_attribute(folded, "beta");
     if (!map.has_offset() && node.input(2) == none) return;
     const tensor offsets = float_tensor(weight.type, {std::ssize(map.offset)}, {map.offset.begin(), map.offset.end()});
-    const std::string bias = edit_.constant(node.scope, edit_.fresh(stem, "bias"), offsets);
+    const std::string bias = edit_.constant(edit_.fresh(stem, "bias"), offsets);
     if (is_op(folded, "MatMul")) {
       folded.set_output(0, edit_.fresh(output, "product"));
       edit_.add(where, "Add", {folded.output(0), bias}, output);
@@ -8570,53 +12341,330 @@ inline void fold_affine(const graph& input, const constants& known, const node_f
 }
 
 }  // namespace onnxq::detail
-// ---- onnxq/prepare/fold_shapes.hpp
-// Replaces the Shape of a weight by its value. The node would otherwise keep the float weight in the file.
+// ---- onnxq/prepare/fold_input_affine.hpp
+// Folds the scalar Mul, Div, Add and Sub nodes between an activation function and a Conv into that Conv.
+//
+// Only after an activation function, whose results lie around zero: on other inputs, such as raw pixels, moving the
+// offset into the bias would multiply the weights' rounding error by it.
 
+#include <algorithm>
+#include <cstddef>
+#include <numeric>
+#include <span>
+#include <string>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// Relu and its kin, or a product with a gate as in HardSwish and SiLU.
+inline bool is_activated(const graph& input, value_id id) {
+  const auto made_by = [&](value_id value, std::initializer_list<std::string_view> op_types) {
+    const node_id producer = value != none ? input.values()[value].producer : none;
+    return producer != none &&
+           std::ranges::any_of(op_types, [&](auto op_type) { return is_op(*input.nodes()[producer].proto, op_type); });
+  };
+  const auto is_gate = [&](value_id value) { return made_by(value, {"HardSigmoid", "Sigmoid"}); };
+  return made_by(id, {"Relu", "LeakyRelu", "PRelu", "HardSwish"}) ||
+         (made_by(id, {"Mul"}) && std::ranges::any_of(input.nodes()[input.values()[id].producer].inputs, is_gate));
+}
+
+inline bool is_padded(const proto::NodeProto& conv) {
+  const auto* automatic = find_attribute(conv, "auto_pad");
+  return (automatic != nullptr && automatic->s().starts_with("SAME")) ||
+         std::ranges::any_of(ints_attribute(conv, "pads"), [](auto pad) { return pad != 0; });
+}
+
+/// bias + offset * the sum of each filter
+inline std::vector<float> shifted_bias(const tensor& weight, const tensor* bias, double offset) {
+  std::vector<double> sums(static_cast<std::size_t>(weight.dims.front()));
+  const std::size_t terms = weight.size() / sums.size();
+  weight.for_each_tile([&](std::size_t first, std::span<const float> values) {
+    for (std::size_t at = 0, count = 0; at < values.size(); at += count) {
+      count = std::min(terms - ((first + at) % terms), values.size() - at);
+      sums[(first + at) / terms] += std::reduce(&values[at], &values[at] + count, 0.0);
+    }
+  });
+  std::vector<float> result = bias != nullptr ? bias->floats() : std::vector<float>(sums.size());
+  for (std::size_t at = 0; at < sums.size(); ++at) result[at] = static_cast<float>(result[at] + (offset * sums[at]));
+  return result;
+}
+
+inline void fold_input_affine(node_id id, const graph& input, const constants& known, const node_filter& allowed,
+                              builder& edit) {
+  const auto& node = input.nodes()[id];
+  const tensor* weight = is_op(*node.proto, "Conv") ? known.find(node.input(1)) : nullptr;
+  if (weight == nullptr || weight->type != element_type::float32 || weight->rank() < 3 ||
+      known.is_shared(node.input(1)))
+    return;
+  const tensor* bias = known.beside(node.input(1), node.input(2));
+  if ((node.input(2) != none && (bias == nullptr || bias->dims != shape{weight->dims.front()})) ||
+      !allowed(*node.proto))
+    return;
+
+  affine map = affine::identity(1);
+  value_id start = node.input(0);
+  std::size_t steps = 0;
+  for (; const auto step = scalar_step_before(input, known, start); ++steps) {
+    if (!allowed(*input.nodes()[step->node].proto)) break;
+    map = affine{{step->gain}, {step->offset}}.then(map);
+    start = step->input;
+  }
+  // Padding is not shifted, so there the offset stays a node: gain * x + offset = gain * (x + offset / gain).
+  const bool keeps_offset = map.has_offset() && is_padded(*node.proto);
+  if (steps <= (keeps_offset ? 1 : 0) || !map.fits(weight->type) || map.gain.front() == 0 ||
+      !is_activated(input, start))
+    return;
+
+  const std::string_view stem = known.origin(node.input(1));
+  const place where = edit.remove(id);
+  proto::NodeProto folded = *node.proto;
+  folded.set_input(0, std::string(input.values()[start].name));
+  const tensor rescaled = scaled(*weight, shape(weight->rank(), 1), {static_cast<float>(map.gain.front())});
+  folded.set_input(1, edit.constant(edit.fresh(stem, "folded"), rescaled));
+  edit.derive(folded.input(1), stem);
+  if (keeps_offset) {
+    const tensor shift = float_tensor(weight->type, {}, {static_cast<float>(map.offset.front() / map.gain.front())});
+    const std::string constant = edit.constant(edit.fresh(stem, "shift"), shift);
+    folded.set_input(
+        0, edit.add(where, "Add", {folded.input(0), constant}, edit.fresh(node.proto->input(0), "unscaled")).output(0));
+  } else if (map.has_offset()) {
+    const tensor shifted =
+        float_tensor(weight->type, {weight->dims.front()}, shifted_bias(*weight, bias, map.offset.front()));
+    set_input(folded, 2, edit.constant(edit.fresh(stem, "bias"), shifted));
+  }
+  edit.add(where, std::move(folded));
+}
+
+inline void fold_input_affines(const graph& input, const constants& known, const node_filter& allowed, builder& edit) {
+  for (node_id id = 0; id < input.nodes().size(); ++id) fold_input_affine(id, input, known, allowed, edit);
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/prepare/fold_shapes.hpp
+// Rewrites the nodes that read only the shape or type of a weight. They would otherwise keep it in the file as floats.
+
+#include <cstdint>
+#include <string>
+
+
+namespace onnxq::detail {
+
+inline void fold_shapes(const graph& input, const constants& known, const node_filter& /*allowed*/, builder& edit) {
+  const auto is_large = [&](value_id id) { return known.find(id) != nullptr && !known.find(id)->is_small(); };
+  for (node_id id = 0; id < input.nodes().size(); ++id) {
+    const auto& node = input.nodes()[id];
+    const tensor* result = known.find(node.output(0));
+    if (result != nullptr && (is_op(*node.proto, "Shape") || is_op(*node.proto, "Size")) && is_large(node.input(0))) {
+      const std::string& output = node.proto->output(0);
+      edit.add(edit.remove(id), "Identity", {edit.constant(edit.fresh(output, "value"), *result)}, output);
+    } else if (is_op(*node.proto, "CastLike") && node.inputs.size() == 2 && is_large(node.input(1))) {
+      proto::NodeProto& cast = edit.add(edit.remove(id), *node.proto);
+      cast.set_op_type("Cast");
+      cast.mutable_input()->RemoveLast();
+      set_attribute(cast, "to", static_cast<std::int32_t>(known.find(node.input(1))->type));
+    }
+  }
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/prepare/fuse_hard_sigmoid.hpp
+// Replaces Clip(x + 3, 0, 6) / 6 by HardSigmoid(x), also with a factor in between, as in a spelled-out HardSwish.
+// That halves the passes over the tensor, and needs no newer opset.
+
+#include <cmath>
+#include <optional>
+#include <string>
 #include <utility>
 
 
 namespace onnxq::detail {
 
-inline void fold_shapes(const graph& input, const constants& known, builder& edit) {
-  for (node_id id = 0; id < input.nodes().size(); ++id) {
-    const auto& node = input.nodes()[id];
-    const tensor* dims = is_op(*node.proto, "Shape") ? known.find(node.output(0)) : nullptr;
-    if (dims == nullptr || known.find(node.input(0))->is_small()) continue;
-    const place where = edit.remove(id);
-    const std::string& output = node.proto->output(0);
-    edit.add(where, "Identity", {edit.constant(node.scope, edit.fresh(output, "value"), *dims)}, output);
+class hard_sigmoid_fuser {
+ public:
+  hard_sigmoid_fuser(const graph& input, const constants& known, const node_filter& allowed, builder& edit)
+      : graph_(input), known_(known), allowed_(allowed), edit_(edit) {}
+
+  void fuse(node_id clip) const {
+    const auto& node = graph_.nodes()[clip];
+    if (!is_op(*node.proto, "Clip") || clamp_bounds(node, known_) != value_range{0, 6} || !allowed_(*node.proto))
+      return;
+    const auto shift = scalar_step_before(graph_, known_, node.input(0));
+    if (!shift || shift->gain != 1 || shift->offset != 3 || !allowed_(*graph_.nodes()[shift->node].proto)) return;
+
+    node_id product = none;
+    node_id last = next_after(clip);
+    if (last != none && !divides_by_six(last) && is_op(*graph_.nodes()[last].proto, "Mul"))
+      last = next_after(product = last);
+    if (last == none || !divides_by_six(last)) return;
+
+    const std::string& output = graph_.nodes()[last].proto->output(0);
+    edit_.remove(clip);
+    const place where = edit_.remove(last);
+    proto::NodeProto& gate = edit_.add(where, "HardSigmoid", {graph_.values()[shift->input].name}, output);
+    gate.set_name(node.proto->name());
+    set_attribute(gate, "alpha", 1.0F / 6);
+    if (product == none) return;
+    gate.set_output(0, edit_.fresh(output, "gate"));
+    edit_.remove(product);
+    proto::NodeProto& gated = edit_.add(where, *graph_.nodes()[product].proto);
+    gated.set_input(graph_.nodes()[product].input(0) == node.output(0) ? 0 : 1, gate.output(0));
+    gated.set_output(0, output);
   }
+
+ private:
+  [[nodiscard]] node_id next_after(node_id id) const {
+    const value_id output = graph_.nodes()[id].output(0);
+    const node_id next = output != none ? graph_.sole_consumer(output) : none;
+    return next != none && !edit_.is_removed(next) && allowed_(*graph_.nodes()[next].proto) ? next : none;
+  }
+
+  [[nodiscard]] bool divides_by_six(node_id id) const {
+    const auto step = scalar_step_of(graph_, known_, id);
+    return step && step->offset == 0 && std::abs((step->gain * 6) - 1) < 1e-6;
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const node_filter& allowed_;
+  builder& edit_;
+};
+
+inline void fuse_hard_sigmoids(const graph& input, const constants& known, const node_filter& allowed, builder& edit) {
+  const hard_sigmoid_fuser fuser(input, known, allowed, edit);
+  for (node_id id = 0; id < input.nodes().size(); ++id) fuser.fuse(id);
 }
 
 }  // namespace onnxq::detail
 // ---- onnxq/prepare/inline_functions.hpp
 // Replaces calls of model-local functions by their bodies.
+//
+// ONNX's inliner ignores the defaults of a function's attributes and the opsets that only a function imports, so
+// those are put in place first.
 
+#include <onnx/defs/schema.h>
 #include <onnx/inliner/inliner.h>
 
+#include <algorithm>
 #include <exception>
+#include <map>
+#include <string>
+#include <tuple>
 
 
 namespace onnxq::detail {
 
+inline void give_default_attributes(proto::ModelProto& edited) {
+  std::map<std::tuple<std::string, std::string, std::string>, const proto::FunctionProto*> functions;
+  for (const auto& each : edited.functions()) functions[{each.domain(), each.name(), each.overload()}] = &each;
+  const auto complete = [&](proto::NodeProto& node) {
+    const auto called = functions.find({node.domain(), node.op_type(), node.overload()});
+    if (called == functions.end()) return;
+    for (const auto& fallback : called->second->attribute_proto()) {
+      if (find_attribute(node, fallback.name()) == nullptr) *node.add_attribute() = fallback;
+    }
+  };
+  for_each_node(*edited.mutable_graph()->mutable_node(), complete);
+  for (auto& function : *edited.mutable_functions()) for_each_node(*function.mutable_node(), complete);
+}
+
+/// Gives the model the domains that it lacks, and a function the model's standard opset if its nodes are the same
+/// there. A function that still differs is not inlined.
+inline void align_imports(proto::ModelProto& edited, proto::FunctionProto& function) {
+  for (auto& import : *function.mutable_opset_import()) {
+    const bool standard = is_standard(import.domain());
+    const auto same_domain = [&](const auto& each) {
+      return standard ? is_standard(each.domain()) : each.domain() == import.domain();
+    };
+    if (std::ranges::none_of(edited.opset_import(), same_domain)) *edited.add_opset_import() = import;
+    bool compatible = standard && import.version() != opset_of(edited);
+    for_each_node(*function.mutable_node(), [&](const proto::NodeProto& node) {
+      const auto schema = [&](std::int64_t version) {
+        return proto::OpSchemaRegistry::Schema(node.op_type(), static_cast<int>(version), "");
+      };
+      compatible = compatible && (!is_standard(node.domain()) || schema(import.version()) == schema(opset_of(edited)));
+    });
+    if (compatible) import.set_version(opset_of(edited));
+  }
+}
+
 inline model inline_functions(model input) {
   if (input.skeleton.functions().empty()) return input;
+  give_default_attributes(input.skeleton);
+  for (auto& function : *input.skeleton.mutable_functions()) align_imports(input.skeleton, function);
   try {
-    proto::inliner::InlineLocalFunctions(input.skeleton, /*convert_version=*/true);
+    proto::inliner::InlineLocalFunctions(input.skeleton);
   } catch (const std::exception& cause) {
-    fail("cannot inline its functions: ", printable(cause.what()));
+    fail("cannot inline its functions: ", message_of(cause));
   }
   return input;
 }
 
 }  // namespace onnxq::detail
+// ---- onnxq/prepare/list_all_axes.hpp
+// Gives a Pad or Resize that names its axes a value for every axis instead. ONNX Runtime moves channels last around
+// integer convolutions, and gets the short form wrong when it does.
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The axes that the node names, if they can be spelled out; otherwise none.
+inline shape named_axes(const graph::node& node, const constants& known) {
+  if (is_op(*node.proto, "Pad"))
+    return known.find(node.input(3)) != nullptr ? known.find(node.input(3))->ints() : shape();
+  const auto is = [&](std::string_view name, std::string_view text) {
+    const auto* attribute = find_attribute(*node.proto, name);
+    return attribute != nullptr && attribute->s() == text;
+  };
+  const bool ties_axes = is("keep_aspect_ratio_policy", "not_larger") ||
+                         is("keep_aspect_ratio_policy", "not_smaller") ||
+                         is("coordinate_transformation_mode", "tf_crop_and_resize");
+  return is_op(*node.proto, "Resize") && !ties_axes ? ints_attribute(*node.proto, "axes") : shape();
+}
+
+inline void list_all_axes(const graph& input, const constants& known, const node_filter& /*allowed*/, builder& edit) {
+  const value_types types(input);
+  for (node_id id = 0; id < input.nodes().size(); ++id) {
+    const auto& node = input.nodes()[id];
+    shape places = named_axes(node, known);
+    const bool pads = is_op(*node.proto, "Pad");
+    const int slot = pads ? 1 : 2 + (node.input(3) != none ? 1 : 0);  // the pads, the scales or the sizes
+    const auto rank =
+        places.empty() || node.input(0) == none || node.input(slot) == none ? std::nullopt : types.rank(node.input(0));
+    if (!rank) continue;
+    for (auto& axis : places) axis = static_cast<std::int64_t>(axis_index(axis, *rank));
+    for (const auto axis : pads ? places : shape()) places.push_back(axis + static_cast<std::int64_t>(*rank));
+
+    const place where = edit.remove(id);
+    const auto fresh = [&](std::string_view role) { return edit.fresh(label_of(*node.proto), role); };
+    const tensor neutral =
+        pads ? tensor::of_ints(shape(2 * *rank))
+             : float_tensor(element_type::float32, {static_cast<std::int64_t>(*rank)}, std::vector(*rank, 1.0F));
+    const std::string others = slot == 3 ? edit.add(where, "Shape", {node.proto->input(0)}, fresh("others")).output(0)
+                                         : edit.constant(fresh("others"), neutral);
+    const std::string indices = edit.constant(fresh("places"), tensor::of_ints(places));
+    proto::NodeProto whole = *node.proto;
+    whole.set_input(slot,
+                    edit.add(where, "ScatterElements", {others, indices, whole.input(slot)}, fresh("all")).output(0));
+    remove_attribute(whole, "axes");
+    if (pads) whole.mutable_input()->RemoveLast();
+    edit.add(where, std::move(whole));
+  }
+}
+
+}  // namespace onnxq::detail
 // ---- onnxq/prepare/raise_opset.hpp
-// Converts a model to a later opset, up to 11.
+// Converts a model to a later opset, up to 21.
 //
 // ONNX's own converter serves for the opsets before 7. From there on it is not used, because it changes results:
-// it gives Upsample and Resize the half-pixel coordinates of opset 11, and gives float32 bounds to any Clip or Pad.
-// The operators whose form changed in opsets 8 to 11 are few, and are converted here.
+// it gives Upsample and Resize the half-pixel coordinates of opset 11, float32 bounds to any Clip or Pad, and Hardmax
+// the axis of opset 13. The operators whose form changed are few, and are converted here.
 
 #include <onnx/version_converter/convert.h>
 
@@ -8625,6 +12673,7 @@ inline model inline_functions(model input) {
 #include <cstdint>
 #include <exception>
 #include <map>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -8635,46 +12684,73 @@ namespace onnxq::detail {
 /// The oldest opset with today's broadcasting, and the oldest that ONNX Runtime supports.
 inline constexpr std::int64_t oldest_opset = 7;
 
-class opset_11_converter {
+class opset_converter {
  public:
-  opset_11_converter(const graph& input, builder& edit)
-      : graph_(input), known_(input), types_(input), edit_(edit), from_(opset_of(input.model().skeleton)) {}
+  opset_converter(const graph& input, builder& edit, std::int64_t to)
+      : graph_(input), known_(input), types_(input), edit_(edit), from_(opset_of(input.model().skeleton)), to_(to) {}
 
-  /// Throws if the node has no equal in opset 11.
+  /// Throws if the node has no equal in the new opset.
   void convert(node_id id) {
-    using step = void (opset_11_converter::*)(proto::NodeProto&) const;
-    // Each operator with the opset from which its form is that of 11.
-    static const std::map<std::string_view, std::pair<std::int64_t, step>> changes{
-        {"BatchNormalization", {9, &opset_11_converter::batch_norm}},
-        {"Clip", {11, &opset_11_converter::clip}},
-        {"Dropout", {10, &opset_11_converter::dropout}},
-        {"Pad", {11, &opset_11_converter::pad}},
-        {"Resize", {11, &opset_11_converter::resize}},
-        {"Scan", {9, &opset_11_converter::refuse}},
-        {"Scatter", {11, &opset_11_converter::scatter}},
-        {"Slice", {10, &opset_11_converter::slice}},
-        {"TopK", {10, &opset_11_converter::top_k}},
-        {"Upsample", {11, &opset_11_converter::resize}},
+    using self = opset_converter;
+    struct change {
+      std::int64_t opset;
+      void (self::*apply)(proto::NodeProto&) const;
+    };
+    // For each operator, its changes in order. "Reduce" stands for the reductions other than the sum.
+    static const std::multimap<std::string_view, change> changes{
+        {"BatchNormalization", {9, &self::batch_norm}},
+        {"BatchNormalization", {14, &self::refuse_training}},
+        {"Clip", {11, &self::clip}},
+        {"DFT", {20, &self::fourier}},
+        {"Dropout", {10, &self::dropout}},
+        {"Dropout", {12, &self::dropout_ratio}},
+        {"GridSample", {20, &self::grid_sample}},
+        {"GroupNormalization", {21, &self::refuse}},
+        {"Hardmax", {13, &self::softmax}},
+        {"LogSoftmax", {13, &self::softmax}},
+        {"MeanVarianceNormalization", {9, &self::refuse}},
+        {"Pad", {11, &self::pad}},
+        {"Reduce", {18, &self::axes}},
+        {"ReduceSum", {13, &self::axes}},
+        {"Resize", {11, &self::resize}},
+        {"Resize", {13, &self::resize_inputs}},
+        {"RoiAlign", {16, &self::roi_align}},
+        {"Scan", {9, &self::refuse}},
+        {"Scatter", {11, &self::scatter}},
+        {"Slice", {10, &self::slice}},
+        {"Softmax", {13, &self::softmax}},
+        {"Split", {13, &self::split}},
+        {"Split", {18, &self::split_count}},
+        {"Squeeze", {13, &self::axes}},
+        {"TopK", {10, &self::top_k}},
+        {"Unsqueeze", {13, &self::axes}},
+        {"Upsample", {11, &self::resize}},
     };
     constexpr auto withdrawn =
         std::to_array<std::string_view>({"Affine", "Crop", "DynamicSlice", "GivenTensorFill", "GRUUnit", "ImageScaler",
                                          "ParametricSoftplus", "Scale", "ScaledTanh"});
     node_ = &graph_.nodes()[id];
+    where_ = {node_->scope, id};
     const proto::NodeProto& old = *node_->proto;
     if (!is_standard(old.domain())) return;
+    const bool reduces = old.op_type().starts_with("Reduce") && old.op_type() != "ReduceSum";
+    const auto [first, last] = changes.equal_range(reduces ? std::string_view("Reduce") : old.op_type());
     with_context([&] { return describe(old); },
-                 [&] {
+                 [&, range = std::ranges::subrange(first, last)] {
                    if (std::ranges::count(withdrawn, old.op_type()) > 0) fail("later opsets do not have it");
-                   const auto change = changes.find(old.op_type());
-                   if (change == changes.end() || from_ >= change->second.first) return;
-                   if (node_->input(0) == none) fail("it has no input");
-                   (this->*change->second.second)(edit_.add(edit_.remove(id), old));
+                   proto::NodeProto* converted = nullptr;
+                   for (const auto& [op_type, each] : range) {
+                     if (from_ >= each.opset || to_ < each.opset) continue;
+                     if (node_->input(0) == none || node_->output(0) == none) fail("it has no input or no output");
+                     if (converted == nullptr) converted = &edit_.add(edit_.remove(id), old);
+                     (this->*each.apply)(*converted);
+                   }
                  });
   }
 
  private:
   [[nodiscard]] std::string constant(std::string_view role, const tensor& values) const {
-    return edit_.constant(node_->scope, edit_.fresh(label_of(*node_->proto), role), values);
+    return edit_.constant(edit_.fresh(label_of(*node_->proto), role), values);
   }
 
   void list_to_input(proto::NodeProto& node, std::string_view name, int slot) const {
@@ -8695,7 +12771,62 @@ class opset_11_converter {
   void refuse(proto::NodeProto& /*node*/) const { fail("later opsets define it differently"); }
 
   void scatter(proto::NodeProto& node) const { node.set_op_type("ScatterElements"); }
+
+  /// It does nothing at inference.
+  void dropout_ratio(proto::NodeProto& node) const { remove_attribute(node, "ratio"); }
+
+  void roi_align(proto::NodeProto& node) const {
+    set_attribute(node, "coordinate_transformation_mode", std::string_view("output_half_pixel"));
+  }
+
+  void split_count(proto::NodeProto& node) const {
+    if (node.input_size() < 2 || node.input(1).empty()) set_attribute(node, "num_outputs", node.output_size());
+  }
+
+  /// "bilinear" became "linear", and "bicubic" "cubic".
+  void grid_sample(proto::NodeProto& node) const {
+    const auto* mode = find_attribute(node, "mode");
+    if (mode != nullptr && mode->s().starts_with("bi")) set_attribute(node, "mode", mode->s().substr(2));
+  }
   // NOLINTEND(readability-convert-member-functions-to-static)
+
+  void refuse_training(proto::NodeProto& node) const {
+    if (node.output_size() > 1) refuse(node);
+  }
+
+  void axes(proto::NodeProto& node) const { list_to_input(node, "axes", 1); }
+  void split(proto::NodeProto& node) const { list_to_input(node, "split", 1); }
+
+  void fourier(proto::NodeProto& node) const {
+    set_input(node, 2, constant("axis", tensor::of(element_type::int64, {}, shape{int_attribute(node, "axis", 1)})));
+    remove_attribute(node, "axis");
+  }
+
+  /// Scales that were empty, to give way to sizes, are now omitted.
+  void resize_inputs(proto::NodeProto& node) const {
+    const auto* mode = find_attribute(node, "coordinate_transformation_mode");
+    if (mode != nullptr && mode->s() == "tf_half_pixel_for_nn") refuse(node);
+    if (node.input_size() > 3 && !node.input(3).empty()) node.set_input(2, "");
+  }
+
+  /// The old operators work on all axes from `axis` on, as one.
+  void softmax(proto::NodeProto& node) const {
+    const std::int64_t axis = int_attribute(node, "axis", 1);
+    set_attribute(node, "axis", -1);
+    if (axis == -1 || std::cmp_equal(axis + 1, types_.rank(node_->input(0)).value_or(max_elements))) return;
+    proto::NodeProto inner = std::exchange(node, {});
+    const std::string input = inner.input(0);
+    const std::string output = inner.output(0);
+    node.set_op_type("Flatten");
+    node.add_input(input);
+    node.add_output(edit_.fresh(output, "rows"));
+    set_attribute(node, "axis", axis);
+    inner.set_input(0, node.output(0));
+    inner.set_output(0, edit_.fresh(output, "flat"));
+    const std::string flat = edit_.add(where_, std::move(inner)).output(0);
+    edit_.add(where_, "Reshape", {flat, edit_.add(where_, "Shape", {input}, edit_.fresh(output, "shape")).output(0)},
+              output);
+  }
 
   void batch_norm(proto::NodeProto& node) const {
     if (int_attribute(node, "spatial", 1) == 0) refuse(node);
@@ -8760,6 +12891,8 @@ class opset_11_converter {
   value_types types_;
   builder& edit_;
   std::int64_t from_;
+  std::int64_t to_;
+  place where_{};
   const graph::node* node_ = nullptr;
 };
 
@@ -8779,20 +12912,22 @@ inline graph raise_to_oldest_opset(graph input) {
     proto::shape_inference::InferShapes(edited.skeleton);  // the old broadcasting converts only with known shapes
     edited.skeleton = proto::version_conversion::ConvertVersion(edited.skeleton, oldest_opset);
   } catch (const std::exception& cause) {
-    fail("cannot convert it from opset ", from, " to ", oldest_opset, ": ", printable(cause.what()));
+    fail("cannot convert it from opset ", from, " to ", oldest_opset, ": ", message_of(cause));
   }
   return graph(std::move(edited));
 }
 
-/// Brings a sorted model from opset 7, 8, 9 or 10 to 11. If it throws, `input` is unchanged; otherwise it is spent.
-inline graph raise_to_opset_11(graph& input) {
+/// Brings a sorted model from opset 7 or later to one from 11 to 21. If it throws, `input` is unchanged; otherwise it
+/// is spent.
+inline graph raise_opset(graph& input, std::int64_t opset) {
   if (!input.model().skeleton.functions().empty()) fail("it has functions that cannot be inlined");
   builder edit(input);
-  opset_11_converter converter(input, edit);
+  opset_converter converter(input, edit, opset);
   for (node_id id = 0; id < input.nodes().size(); ++id) converter.convert(id);
   model edited = std::move(edit).apply();
-  set_opset(edited.skeleton, 11);
-  raise_ir_version(edited.skeleton, 6);  // the version that came with opset 11
+  set_opset(edited.skeleton, opset);
+  constexpr std::array ir_versions{6, 7, 7, 7, 8, 8, 8, 8, 9, 9, 10};  // those that came with opsets 11 to 21
+  raise_ir_version(edited.skeleton, ir_versions.at(static_cast<std::size_t>(opset - 11)));
   return graph(std::move(edited));
 }
 
@@ -8874,13 +13009,29 @@ inline graph normalize(model input) {
   return raise_to_oldest_opset(sort_nodes(graph(inline_functions(std::move(input)))));
 }
 
-/// Folds what it can into the weights of the nodes that `allowed` accepts.
+using pass = void (*)(const graph&, const constants&, const node_filter&, builder&);
+
+inline graph run_passes(graph input, const node_filter& allowed, std::initializer_list<pass> passes) {
+  std::optional<constants> known(std::in_place, input);
+  for (const pass each : passes) {
+    builder edit(input);
+    each(input, *known, allowed, edit);
+    if (edit.empty()) continue;
+    input = graph(std::move(edit).apply());
+    known.emplace(input);
+  }
+  return input;
+}
+
+/// Fuses what it can, and folds what it can into weights, among the nodes that `allowed` accepts.
 inline graph fold(graph input, const node_filter& allowed) {
-  const constants known(input);
-  builder edit(input);
-  fold_shapes(input, known, edit);
-  fold_affine(input, known, allowed, edit);
-  return std::move(edit).reindex();
+  return run_passes(std::move(input), allowed, {fuse_hard_sigmoids, fold_affine, fold_input_affines, fold_shapes});
+}
+
+/// The graph for static quantization. It depends on no recipe, so that one calibration serves them all.
+inline graph prepare_static(graph input) {
+  const node_filter all = [](const proto::NodeProto&) { return true; };
+  return run_passes(fold(std::move(input), all), all, {split_gemms, list_all_axes});
 }
 
 }  // namespace onnxq::detail
@@ -8891,40 +13042,2897 @@ struct quantized_model : model {
   onnxq::report report;
 };
 
+struct calibrate_options {
+  /// Watch every tensor that any static recipe could need, with histograms. Otherwise only what this recipe needs,
+  /// which is faster.
+  bool for_any_recipe = true;
+  /// Receives the samples done and the samples in all.
+  progress_callback progress = {};
+};
+
 namespace detail {
 
-inline quantized_model quantize_dynamically(model source, const recipe& wanted) {
+inline graph prepare(model source, const recipe& wanted) {
   graph prepared = normalize(std::move(source));
   check_patterns(wanted, prepared);
-  prepared = fold(std::move(prepared), [&](const proto::NodeProto& node) {
+  if (wanted.is_static()) return prepare_static(std::move(prepared));
+  return fold(std::move(prepared), [&](const proto::NodeProto& node) {
     // A node that folds into an included one need not be included itself.
-    return rule_for(node) != nullptr ? reason_to_pass_over(wanted, node).empty() : !any_selects(wanted.excluded, node);
+    return rule_for(node).dynamic != nullptr ? reason_to_pass_over(wanted, node).empty()
+                                             : !any_selects(wanted.excluded, node);
   });
+}
 
-  plan chosen = planner(prepared, wanted).make();
-  if (const std::int64_t opset = least_opset<integer_ops>(chosen); opset > opset_of(prepared.model().skeleton)) {
+inline quantized_model quantize_prepared(graph prepared, const recipe& wanted, const statistics* gathered,
+                                         std::size_t threads) {
+  std::optional<planner> planning(std::in_place, prepared, wanted, gathered);
+  if (const std::int64_t opset = least_opset(planning->outline()); opset > opset_of(prepared.model().skeleton)) {
     std::string obstacle;
     try {
-      prepared = raise_to_opset_11(prepared);
+      prepared = raise_opset(prepared, opset);
     } catch (const error& cause) {
       obstacle = join("the model cannot be converted to opset ", opset, ": ", cause.what());
     }
-    chosen = planner(prepared, wanted, obstacle).make();
+    planning.emplace(prepared, wanted, gathered, obstacle);
   }
-  model result = emit<integer_ops>(std::move(prepared), chosen);
+  plan chosen = std::move(*planning).finish(threads);
+  model result = emit(std::move(prepared), chosen);
   if (opset_of(result.skeleton) == 0 && !chosen.nodes.empty()) set_opset(result.skeleton, oldest_opset);
   return {std::move(result), std::move(chosen.report)};
 }
 
-}  // namespace detail
+inline void check_sample(const sample& inputs) {
+  for (const auto& [name, given] : inputs) {
+    if (given.bytes.size() != byte_size(given.type, element_count(given.dims)))
+      fail("the input ", in_quotes(name), " has the wrong size for its shape");
+    if (!is_quantizable(given.type)) continue;
+    tensor{given.type, given.dims, in_memory(std::span(given.bytes))}.for_each_tile(
+        [&, &input = name](std::size_t, std::span<const float> values) {
+          if (range_of(values).has_nan()) fail("the input ", in_quotes(input), " holds NaN");
+        });
+  }
+}
 
-/// Decides and rewrites the graph, which is quick. The weights are quantized as the result is saved.
-inline quantized_model quantize(model source, const recipe& wanted) {
+inline statistics calibrate_prepared(const graph& prepared, const recipe& wanted, const runner& engine,
+                                     const sample_set& samples, const calibrate_options& options) {
+  const std::vector<std::string> keys = statistics_keys(prepared);
+  const std::vector<value_id> watched = planner(prepared, wanted, nullptr).watched(options.for_any_recipe);
+  std::vector<probe> probes;
+  probes.reserve(watched.size());
+  for (const value_id id : watched)
+    probes.push_back({std::string(prepared.values()[id].name), prepared.values()[id].scope});
+  std::vector gathered(probes.size(),
+                       tensor_statistics(options.for_any_recipe || wanted.calibration.needs_histogram()));
+
+  const auto session = engine.open(prepared.model(), probes);
+  for (std::size_t index = 0; index < samples.count; ++index) {
+    if (options.progress) options.progress(index, samples.count);
+    const sample inputs = samples.get(index);
+    with_context([&] { return samples.name(index); },
+                 [&] {
+                   check_sample(inputs);
+                   session->run(inputs, [&](std::size_t probe, std::span<const float> values) {
+                     gathered.at(probe).observe(values);
+                   });
+                 });
+    for (tensor_statistics& each : gathered) each.end_sample();
+  }
+  if (options.progress) options.progress(samples.count, samples.count);
+
+  statistics result;
+  result.samples = samples.count;
+  for (std::size_t at = 0; at < watched.size(); ++at)
+    result.tensors.emplace(keys[watched[at]], std::move(gathered[at]));
+  return result;
+}
+
+/// Runs `work` with errors that begin with the model's name.
+template <class Work>
+auto on_model(model source, const recipe& wanted, const Work& work) {
   validate(wanted);
   std::string origin = source.origin;
-  return detail::with_context([&] { return origin; },
-                              [&] { return detail::quantize_dynamically(std::move(source), wanted); });
+  return with_context([&] { return origin; }, [&] { return work(prepare(std::move(source), wanted)); });
+}
+
+}  // namespace detail
+
+/// Dynamic quantization. It decides and rewrites the graph, which is quick; the weights are encoded as the result is
+/// saved.
+inline quantized_model quantize(model source, const recipe& wanted) {
+  if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
+  return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
+    return detail::quantize_prepared(std::move(prepared), wanted, nullptr, 1);
+  });
+}
+
+/// Static quantization, with statistics from `calibrate` or ranges of one's own. It reads the weights once to choose
+/// their scales, on `threads` threads or on every core, and they are encoded as the result is saved.
+inline quantized_model quantize(model source, const recipe& wanted, const statistics& gathered,
+                                std::size_t threads = 0) {
+  if (!wanted.is_static()) detail::fail("dynamic quantization takes no statistics");
+  if (!gathered.model.empty() && gathered.model != detail::fingerprint(source)) {
+    detail::fail("the statistics are of another model than ", source.origin,
+                 ", or of other weights; calibrate it again");
+  }
+  return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
+    return detail::quantize_prepared(std::move(prepared), wanted, &gathered, detail::thread_count(threads));
+  });
+}
+
+/// Runs the model on `samples` and gathers statistics of its activations. A recipe that cannot apply is refused first.
+inline statistics calibrate(const model& source, const recipe& wanted, const runner& engine, const sample_set& samples,
+                            const calibrate_options& options = {}) {
+  if (!wanted.is_static()) detail::fail("dynamic quantization needs no calibration");
+  if (samples.count == 0) detail::fail("calibration needs at least one sample");
+  statistics result = detail::on_model(source, wanted, [&](const detail::graph& prepared) {
+    return detail::calibrate_prepared(prepared, wanted, engine, samples, options);
+  });
+  result.model = detail::fingerprint(source);
+  return result;
+}
+
+/// The same for samples in memory.
+inline statistics calibrate(const model& source, const recipe& wanted, const runner& engine,
+                            std::span<const sample> samples, const calibrate_options& options = {}) {
+  return calibrate(source, wanted, engine,
+                   sample_set{samples.size(), [&](std::size_t index) { return samples[index]; }}, options);
 }
 
 }  // namespace onnxq
+#ifdef ONNXQ_WITH_ONNXRUNTIME
+// ---- onnxq/onnxruntime.hpp
+// The calibration runner that uses ONNX Runtime. Programs that include it link onnxruntime.
+
+#if __has_include(<onnxruntime_cxx_api.h>)
+#include <onnxruntime_cxx_api.h>
+#else
+#include <core/session/onnxruntime_cxx_api.h>
+#endif
+
+#include <algorithm>
+#include <cctype>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq {
+namespace detail {
+
+inline constexpr const char* tap_domain = "onnxq";
+
+/// An operator that shows its input to an observer. Unlike an added graph output, it works in any subgraph, sees a
+/// tensor while that is in the cache, and lets the runtime reuse the memory at once.
+class tap_kernel {
+ public:
+  tap_kernel(const observer* const& current, std::size_t probe) : current_(current), probe_(probe) {}
+
+  void Compute(OrtKernelContext* raw) const {
+    const Ort::KernelContext context(raw);
+    context.GetOutput(0, nullptr, 0);
+    if (current_ == nullptr) return;  // the runtime is folding constants
+    const Ort::ConstValue input = context.GetInput(0);
+    const auto info = input.GetTensorTypeAndShapeInfo();
+    const auto show = [&]<class T>(T) {
+      const std::span values(static_cast<const T*>(input.GetTensorRawData()), info.GetElementCount());
+      buffer<float> scratch;
+      (*current_)(probe_, {as_floats(values.data(), values.size(), scratch.reserve(sizeof(T) == 2 ? values.size() : 0)),
+                           values.size()});
+    };
+    const auto type = static_cast<element_type>(info.GetElementType());
+    if (type == element_type::float32) show(float{});
+    if (type == element_type::float16) show(float16{});
+    if (type == element_type::bfloat16) show(bfloat16{});
+  }
+
+ private:
+  const observer* const& current_;
+  std::size_t probe_;
+};
+
+// NOLINTBEGIN(readability-convert-member-functions-to-static,bugprone-derived-method-shadowing-base-method): ONNX
+// Runtime's form
+struct tap_operator : Ort::CustomOpBase<tap_operator, tap_kernel> {
+  const observer* current = nullptr;
+
+  void* CreateKernel(const OrtApi&, const OrtKernelInfo* info) const {
+    return new tap_kernel(current,
+                          static_cast<std::size_t>(Ort::ConstKernelInfo(info).GetAttribute<std::int64_t>("probe")));
+  }
+  [[nodiscard]] const char* GetName() const { return "Tap"; }
+  [[nodiscard]] std::size_t GetInputTypeCount() const { return 1; }
+  [[nodiscard]] ONNXTensorElementDataType GetInputType(std::size_t) const {
+    return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+  }
+  [[nodiscard]] std::size_t GetOutputTypeCount() const { return 1; }
+  [[nodiscard]] ONNXTensorElementDataType GetOutputType(std::size_t) const {
+    return ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL;
+  }
+};
+// NOLINTEND(readability-convert-member-functions-to-static,bugprone-derived-method-shadowing-base-method)
+
+inline model with_taps(const model& source, std::span<const probe> probes) {
+  graph indexed(source);
+  name_allocator names(indexed);
+  // ONNX Runtime starts from the last node that nothing reads, so this order runs each tap right after its tensor.
+  for (std::size_t index = probes.size(); index-- > 0;) {
+    proto::NodeProto& tap = *indexed.scopes().at(probes[index].scope).proto->add_node();
+    tap.set_domain(tap_domain);
+    tap.set_op_type("Tap");
+    tap.add_input(probes[index].tensor);
+    tap.add_output(names.fresh(probes[index].tensor, "tap"));
+    set_attribute(tap, "probe", index);
+  }
+  model tapped = std::move(indexed).release();
+  import_domain(tapped.skeleton, tap_domain);
+  return tapped;
+}
+
+inline void choose_provider(Ort::SessionOptions& options, const std::string& name) {
+  const auto same_letter = [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); };
+  std::string available;
+  for (const std::string& full : Ort::GetAvailableProviders()) {
+    const std::string brief = full.substr(0, full.find("ExecutionProvider"));
+    available += join(available.empty() ? "" : ", ", brief);
+    if (!std::ranges::equal(name, brief, same_letter) && name != full) continue;
+    if (brief == "CUDA") {
+      options.AppendExecutionProvider_CUDA(OrtCUDAProviderOptions{});
+    } else if (brief == "Tensorrt") {
+      options.AppendExecutionProvider_TensorRT_V2(*Ort::TensorRTProviderOptions());
+    } else if (brief != "CPU") {
+      options.AppendExecutionProvider(full);
+    }
+    return;
+  }
+  fail("this ONNX Runtime has no execution provider ", in_quotes(name), "; it has ", available);
+}
+
+class ort_session final : public runner::session {
+ public:
+  ort_session(const model& source, std::span<const probe> probes, const std::string& provider, std::size_t threads) {
+    environment_.DisableTelemetryEvents();
+    domain_.Add(&tap_);
+    Ort::SessionOptions options;
+    options.Add(domain_);
+    options.SetIntraOpNumThreads(static_cast<int>(threads));
+    choose_provider(options, provider);
+    // The runtime takes a model above 2 GiB only from files. It needs them no longer once it has loaded them.
+    const temporary_folder folder;
+    with_taps(source, probes).save(folder.path() / "model.onnx", {.external_data = true, .threads = threads});
+    session_ = Ort::Session(environment_, (folder.path() / "model.onnx").c_str(), options);
+    outputs_ = session_.GetOutputNames();
+  }
+
+  void run(const sample& inputs, const observer& observe) override {
+    const auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+    try {
+      Ort::IoBinding binding(session_);
+      for (const auto& [name, values] : inputs) {
+        // The runtime only reads an input.
+        binding.BindInput(name.c_str(),
+                          Ort::Value::CreateTensor(memory, const_cast<std::byte*>(values.bytes.data()),
+                                                   values.bytes.size(), values.dims.data(), values.dims.size(),
+                                                   static_cast<ONNXTensorElementDataType>(values.type)));
+      }
+      for (const std::string& name : outputs_) binding.BindOutput(name.c_str(), memory);
+      tap_.current = &observe;
+      session_.Run(Ort::RunOptions(), binding);
+    } catch (const Ort::Exception& cause) {
+      fail("ONNX Runtime cannot run it: ", one_line(cause.what()));
+    }
+  }
+
+  static std::string one_line(std::string text) {
+    std::ranges::replace(text, '\n', ' ');
+    return printable(text);
+  }
+
+ private:
+  Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL, "onnxq"};
+  tap_operator tap_;
+  Ort::CustomOpDomain domain_{tap_domain};
+  Ort::Session session_{nullptr};
+  std::vector<std::string> outputs_;
+};
+
+}  // namespace detail
+
+class ort_runner final : public runner {
+ public:
+  /// `provider` is an execution provider that the linked ONNX Runtime has, such as "cpu" or "cuda". 0 threads means
+  /// one per core. The model is copied to the system's temporary folder while it loads.
+  explicit ort_runner(std::string provider = "cpu", std::size_t threads = 0)
+      : provider_(std::move(provider)), threads_(threads) {}
+
+  [[nodiscard]] std::unique_ptr<session> open(const model& source, std::span<const probe> probes) const override {
+    try {
+      return std::make_unique<detail::ort_session>(source, probes, provider_, detail::thread_count(threads_));
+    } catch (const Ort::Exception& cause) {
+      detail::fail("ONNX Runtime cannot load it: ", detail::ort_session::one_line(cause.what()));
+    }
+  }
+
+ private:
+  std::string provider_;
+  std::size_t threads_;
+};
+
+}  // namespace onnxq
+#endif  // ONNXQ_WITH_ONNXRUNTIME
+#ifdef ONNXQ_WITH_SAMPLES
+// ---- onnxq/samples.hpp
+// Reads samples from NumPy files, ONNX test data and images. Opt-in: it needs miniz, libpng and TurboJPEG 3.
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <limits>
+#include <memory>
+#include <string>
+#include <utility>
+
+// ---- onnxq/samples/array_samples.hpp
+// The samples of many array files as one sequence, with one group of files open at a time.
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <iterator>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/samples/array_group.hpp
+// Matches the arrays of a file, or of a few files side by side, with a model's inputs.
+
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/samples/convert.hpp
+// Changes an array's element type. Floats may round; integers must survive exactly.
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <optional>
+#include <span>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+inline constexpr element_type uint32_type{proto::TensorProto::UINT32};
+inline constexpr element_type uint64_type{proto::TensorProto::UINT64};
+
+/// Calls `visit` with a value of the C++ type of `type`. Returns false if there is none.
+template <class Visit>
+bool visit_number(element_type type, const Visit& visit) {
+  const auto as = [&](element_type candidate, auto value) {
+    if (type == candidate) visit(value);
+    return type == candidate;
+  };
+  using enum element_type;
+  return as(float32, float{}) || as(float64, double{}) || as(float16, onnxq::float16{}) ||
+         as(bfloat16, onnxq::bfloat16{}) || as(boolean, bool{}) || as(int8, std::int8_t{}) ||
+         as(uint8, std::uint8_t{}) || as(int16, std::int16_t{}) || as(uint16, std::uint16_t{}) ||
+         as(int32, std::int32_t{}) || as(uint32_type, std::uint32_t{}) || as(int64, std::int64_t{}) ||
+         as(uint64_type, std::uint64_t{});
+}
+
+inline bool can_convert(element_type from, element_type to) {
+  const auto nothing = [](auto) {};
+  return from == to || (visit_number(from, nothing) && visit_number(to, nothing));
+}
+
+/// The element at `bytes` as a double, an int64 or a uint64, whichever holds every T.
+template <class T>
+auto load_wide(const std::byte* bytes) {
+  std::conditional_t<std::same_as<T, bool>, std::uint8_t, T> value{};
+  std::memcpy(&value, bytes, sizeof value);
+  if constexpr (std::same_as<T, bool>) {
+    return std::int64_t{value != 0};
+  } else if constexpr (std::same_as<T, std::uint64_t> || std::same_as<T, double>) {
+    return value;
+  } else if constexpr (std::integral<T>) {
+    return std::int64_t{value};
+  } else {
+    return double{static_cast<float>(value)};
+  }
+}
+
+/// Empty if `value` is a fraction or out of range for an integer T, overflows a float T, or is an integer that rounds.
+template <class T, class Wide>
+std::optional<T> narrowed(Wide value) {
+  if constexpr (std::integral<T>) {
+    using limits = std::numeric_limits<T>;
+    bool fits = false;
+    if constexpr (std::integral<Wide>) {
+      fits = std::cmp_greater_equal(value, +limits::min()) && std::cmp_less_equal(value, +limits::max());
+    } else {
+      fits = value == std::trunc(value) && value >= static_cast<double>(limits::min()) &&
+             value < std::ldexp(1.0, limits::digits);
+    }
+    return fits ? std::optional(static_cast<T>(value)) : std::nullopt;
+  } else {
+    T result{};
+    if constexpr (std::floating_point<T>) {
+      result = static_cast<T>(value);
+    } else {
+      result = T::from(static_cast<float>(value));
+    }
+    const double back = load_wide<T>(reinterpret_cast<const std::byte*>(&result));
+    if constexpr (std::integral<Wide>) {
+      return narrowed<Wide>(back) == value ? std::optional(result) : std::nullopt;
+    } else {
+      return std::isinf(back) && !std::isinf(value) ? std::nullopt : std::optional(result);
+    }
+  }
+}
+
+template <class Wide>
+void store_narrowed(std::span<const Wide> values, element_type type, std::byte* out) {
+  visit_number(type, [&]<class T>(T) {
+    for (const Wide value : values) {
+      const std::optional<T> result = narrowed<T>(value);
+      if (!result) {
+        std::array<char, 32> text{};
+        std::to_chars(text.data(), &text.back(), value);
+        fail(name_of(type), " cannot hold the value ", text.data());
+      }
+      std::memcpy(out, &*result, sizeof(T));
+      out += sizeof(T);
+    }
+  });
+}
+
+/// Needs `can_convert`. Going through a wide type makes the instances add up where pairs of types would multiply.
+inline array converted(array from, element_type type) {
+  if (from.type == type) return from;
+  const std::size_t count = element_count(from.dims);
+  array result{type, from.dims, std::vector<std::byte>(byte_size(type, count))};
+  visit_number(from.type, [&]<class T>(T) {
+    using wide = decltype(load_wide<T>(nullptr));
+    std::array<wide, 1024> chunk{};
+    for (std::size_t first = 0; first < count; first += chunk.size()) {
+      const std::size_t size = std::min(chunk.size(), count - first);
+      for (std::size_t at = 0; at < size; ++at) chunk[at] = load_wide<T>(&from.bytes[(first + at) * sizeof(T)]);
+      store_narrowed<wide>({chunk.data(), size}, type, &result.bytes[byte_size(type, first)]);
+    }
+  });
+  return result;
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/samples/listing.hpp
+// Finds the files that hold samples.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <set>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/samples/inputs.hpp
+// What a model asks of a sample.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+inline constexpr std::int64_t open_dim = -1;
+
+struct declared_input {
+  std::string name;
+  element_type type = element_type::undefined;
+  bool required = true;
+  /// Without a rank, any shape fits.
+  bool has_rank = false;
+  /// Sizes, or `open_dim`.
+  shape dims = {};
+  /// The name of each open axis that has one, and otherwise an empty string.
+  std::vector<std::string> axis_names = {};
+
+  /// As "input 'x', float32[batch, 3, ?]".
+  [[nodiscard]] std::string text() const {
+    std::string axes;
+    for (std::size_t axis = 0; axis < dims.size(); ++axis) {
+      const std::string open = axis_names[axis].empty() ? "?" : printable(axis_names[axis]);
+      axes += join(axis == 0 ? "" : ", ", dims[axis] == open_dim ? open : std::to_string(dims[axis]));
+    }
+    return join("input ", in_quotes(name), ", ", name_of(type), "[", has_rank ? axes : "...", "]");
+  }
+};
+
+using declared_inputs = std::vector<declared_input>;
+
+inline bool dims_fit(std::span<const std::int64_t> declared, std::span<const std::int64_t> found) {
+  return std::ranges::equal(declared, found, [](auto want, auto have) { return want == open_dim || want == have; });
+}
+
+inline const declared_input* find_input(const declared_inputs& inputs, std::string_view name) {
+  const auto found = std::ranges::find(inputs, name, &declared_input::name);
+  return found == inputs.end() ? nullptr : &*found;
+}
+
+inline std::vector<const declared_input*> required_inputs(const declared_inputs& inputs) {
+  std::vector<const declared_input*> required;
+  for (const auto& input : inputs) {
+    if (input.required) required.push_back(&input);
+  }
+  return required;
+}
+
+/// The inputs that a file can feed. Throws if the graph needs any other, such as a sequence.
+inline declared_inputs inputs_of(const proto::GraphProto& graph) {
+  std::set<std::string_view> defaults;
+  for (const auto& tensor : graph.initializer()) defaults.insert(tensor.name());
+  for (const auto& sparse : graph.sparse_initializer()) defaults.insert(sparse.values().name());
+
+  declared_inputs inputs;
+  for (const auto& value : graph.input()) {
+    const bool optional = value.type().has_optional_type();
+    const auto& tensor = (optional ? value.type().optional_type().elem_type() : value.type()).tensor_type();
+    declared_input input{value.name(), static_cast<element_type>(tensor.elem_type()),
+                         !optional && !defaults.contains(value.name()), tensor.has_shape()};
+    if (bits_of(input.type) == 0) {
+      if (!input.required) continue;
+      fail("the input ", in_quotes(input.name), " is not a tensor of numbers, so no file can feed it");
+    }
+    for (const auto& dim : tensor.shape().dim()) {
+      input.dims.push_back(dim.has_dim_value() && dim.dim_value() >= 0 ? dim.dim_value() : open_dim);
+      input.axis_names.push_back(dim.dim_param());
+    }
+    inputs.push_back(std::move(input));
+  }
+  if (inputs.empty()) fail("the model has no input to feed");
+  return inputs;
+}
+
+inline std::string lower_case(std::string text) {
+  for (char& letter : text) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return text;
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+using path_list = std::vector<std::filesystem::path>;
+
+enum class file_kind : std::uint8_t { other, npz, npy, tensor, image };
+
+inline constexpr std::string_view decimal_digits = "0123456789";
+inline constexpr std::string_view tensor_file_prefix = "input_";
+
+inline file_kind kind_of(const std::filesystem::path& path) {
+  const std::string extension = lower_case(path.extension().string());
+  if (extension == ".npz") return file_kind::npz;
+  if (extension == ".npy") return file_kind::npy;
+  if (extension == ".jpg" || extension == ".jpeg" || extension == ".png") return file_kind::image;
+  const std::string stem = path.stem().string();
+  const bool numbered = stem.starts_with(tensor_file_prefix) && stem != tensor_file_prefix &&
+                        stem.find_first_not_of(decimal_digits, tensor_file_prefix.size()) == std::string::npos;
+  return extension == ".pb" && numbered ? file_kind::tensor : file_kind::other;
+}
+
+/// A key that sorts "2" before "10": each number gets its count of digits in front.
+inline std::string natural_key(std::string_view name) {
+  std::string key;
+  while (!name.empty()) {
+    std::string_view number = name.substr(0, name.find_first_not_of(decimal_digits));
+    if (number.empty()) {
+      key += name.front();
+      name.remove_prefix(1);
+    } else {
+      name.remove_prefix(number.size());
+      number.remove_prefix(std::min(number.find_first_not_of('0'), number.size()));
+      key += {'0', static_cast<char>(number.size())};
+      key += number;
+    }
+  }
+  return key;
+}
+
+/// The files of each kind, in natural order, those of a folder before those of its subfolders.
+struct sample_files {
+  path_list arrays;
+  path_list tensors;
+  path_list images;
+
+  /// Takes a file or a folder.
+  explicit sample_files(const std::filesystem::path& path) {
+    std::error_code problem;
+    const auto status = std::filesystem::status(path, problem);
+    if (problem) fail("cannot open ", path_text(path), ": ", problem.message());
+    if (std::filesystem::is_directory(status)) {
+      std::set<std::filesystem::path> above;
+      add_folder(path, above);
+    } else {
+      add_file(path);
+    }
+  }
+
+ private:
+  void add_file(const std::filesystem::path& path) {
+    switch (kind_of(path)) {
+      case file_kind::npz:
+      case file_kind::npy: return arrays.push_back(path);
+      case file_kind::tensor: return tensors.push_back(path);
+      case file_kind::image: return images.push_back(path);
+      case file_kind::other: return;
+    }
+  }
+
+  /// Follows links, except back to a folder `above`.
+  void add_folder(const std::filesystem::path& folder, std::set<std::filesystem::path>& above) {
+    std::error_code problem;
+    const auto [real, is_new] = above.insert(std::filesystem::canonical(folder, problem));
+    if (!is_new) return;
+    std::vector<std::pair<std::string, std::string>> files;
+    std::vector<std::pair<std::string, std::string>> folders;
+    for (std::filesystem::directory_iterator entry(folder, problem), end; entry != end; entry.increment(problem)) {
+      const std::string name = entry->path().filename().string();
+      std::error_code ignored;  // a broken link counts as a file, and is an error only if it is to be read
+      if (!name.starts_with('.'))
+        (entry->is_directory(ignored) ? folders : files).emplace_back(natural_key(name), name);
+    }
+    if (problem) fail("cannot list ", path_text(folder), ": ", problem.message());
+    std::ranges::sort(files);
+    std::ranges::sort(folders);
+    for (const auto& file : files) add_file(folder / file.second);
+    for (const auto& inner : folders) add_folder(folder / inner.second, above);
+    above.erase(real);
+  }
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/samples/npz.hpp
+// NumPy's .npz format: a zip archive of .npy files, which are streamed.
+
+#ifndef MINIZ_NO_ZLIB_COMPATIBLE_NAMES
+#define MINIZ_NO_ZLIB_COMPATIBLE_NAMES  // or miniz takes names such as crc32 from zlib
+#endif
+#include <miniz.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/samples/npy.hpp
+// NumPy's .npy format:
+//
+//     "\x93NUMPY", major and minor version, the header's length (2 bytes in version 1, then 4), header, values
+//
+// The header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+// ---- onnxq/samples/stored_array.hpp
+// An array in a file, read a few rows of its first axis at a time.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The most bytes that one input of one sample may have, as stored or as the model takes it.
+inline constexpr std::size_t max_sample_bytes = std::size_t{1} << 31U;
+
+/// Fills `out` from a position. Going backwards may be slow.
+using byte_reader = std::function<void(std::size_t offset, std::span<std::byte> out)>;
+
+struct array_format {
+  element_type type = element_type::undefined;
+  shape dims = {};
+  bool big_endian = false;
+  bool column_major = false;
+};
+
+class stored_array {
+ public:
+  stored_array(array_format format, byte_reader read) : format_(std::move(format)), read_(std::move(read)) {}
+
+  [[nodiscard]] element_type type() const { return format_.type; }
+  [[nodiscard]] const shape& dims() const { return format_.dims; }
+
+  /// Part `index` of `parts` equal parts along the first axis, row-major and little-endian.
+  std::vector<std::byte> read_part(std::size_t index, std::size_t parts) {
+    std::vector<std::byte> bytes(byte_size(type(), element_count(dims()) / parts));
+    if (bytes.empty()) return bytes;
+    if (format_.column_major && dims().size() > 1) {
+      const std::size_t rows = extent(dims(), 0, 1) / parts;
+      gather(index * rows, rows, bytes);
+    } else {
+      read_(index * bytes.size(), bytes);
+    }
+    if (format_.big_endian) {
+      for (std::size_t at = 0; at < bytes.size(); at += width()) std::ranges::reverse(std::span(&bytes[at], width()));
+    }
+    return bytes;
+  }
+
+ private:
+  static constexpr std::size_t window_bytes = std::size_t{32} << 20U;
+  static constexpr std::size_t block_bytes = std::size_t{1} << 16U;
+
+  [[nodiscard]] std::size_t width() const { return byte_size(type(), 1); }
+
+  /// In column-major order each row is spread over the whole file, so one pass fetches a window of many rows.
+  void load_window(std::size_t first, std::size_t rows) {
+    const std::size_t height = extent(dims(), 0, 1);
+    const std::size_t columns = extent(dims(), 1, dims().size());
+    const std::size_t count = std::min(std::max(rows, window_bytes / (columns * width())), height - first);
+    const std::size_t stride = height * width();
+    const std::size_t run = count * width();
+    const std::size_t step = std::max<std::size_t>(block_bytes / stride, 1);
+    window_rows_ = 0;
+    window_.resize(columns * run);
+    std::vector<std::byte> block;
+    for (std::size_t column = 0; column < columns; column += step) {
+      const std::size_t taken = std::min(step, columns - column);
+      block.resize(((taken - 1) * stride) + run);
+      read_((column * stride) + (first * width()), block);
+      for (std::size_t at = 0; at < taken; ++at) std::copy_n(&block[at * stride], run, &window_[(column + at) * run]);
+    }
+    window_first_ = first;
+    window_rows_ = count;
+  }
+
+  void gather(std::size_t first, std::size_t rows, std::span<std::byte> out) {
+    if (first < window_first_ || first + rows > window_first_ + window_rows_) load_window(first, rows);
+    std::vector<std::size_t> sizes(dims().begin(), dims().end());
+    sizes[0] = rows;
+    std::vector<std::size_t> strides{1, window_rows_};
+    while (strides.size() < sizes.size()) strides.push_back(strides.back() * sizes[strides.size() - 1]);
+
+    std::vector<std::size_t> position(sizes.size());
+    const std::size_t size = width();
+    std::size_t from = first - window_first_;
+    for (std::size_t to = 0; to < out.size(); to += size) {
+      std::copy_n(&window_[from * size], size, &out[to]);
+      for (std::size_t axis = sizes.size(); axis-- > 0;) {
+        from += strides[axis];
+        if (++position[axis] < sizes[axis]) break;
+        from -= strides[axis] * std::exchange(position[axis], 0);
+      }
+    }
+  }
+
+  array_format format_;
+  byte_reader read_;
+  std::vector<std::byte> window_;
+  std::size_t window_first_ = 0;
+  std::size_t window_rows_ = 0;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+inline constexpr std::size_t max_npy_header = 65535;
+
+class npy_header {
+ public:
+  static array_format parse(std::string_view text) { return npy_header(text).dictionary(); }
+
+ private:
+  explicit npy_header(std::string_view text) : rest_(text) {}
+
+  static void require(bool condition) {
+    if (!condition) fail("its .npy header is malformed");
+  }
+
+  bool accept(std::string_view token) {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
+    if (!rest_.starts_with(token)) return false;
+    rest_.remove_prefix(token.size());
+    return true;
+  }
+
+  /// Reads items with commas between them, and perhaps after the last, up to `close`.
+  template <class Item>
+  void items_until(std::string_view close, const Item& item) {
+    while (!accept(close)) {
+      item();
+      if (!accept(",")) return require(accept(close));
+    }
+  }
+
+  std::string_view quoted() {
+    const bool single = accept("'");
+    require(single || accept("\""));
+    const std::string_view text = rest_.substr(0, rest_.find(single ? '\'' : '"'));
+    require(text.size() < rest_.size());
+    rest_.remove_prefix(text.size() + 1);
+    return text;
+  }
+
+  shape tuple() {
+    shape dims;
+    require(accept("("));
+    items_until(")", [&] {
+      const auto [end, problem] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), dims.emplace_back());
+      require(problem == std::errc{});
+      rest_.remove_prefix(static_cast<std::size_t>(end - rest_.data()));
+      accept("L");  // Python 2's long integers
+    });
+    if (std::ssize(dims) > max_rank) fail("its rank is above the limit of ", max_rank);
+    return dims;
+  }
+
+  void descr(array_format& format) {
+    using enum element_type;
+    constexpr auto types = std::to_array<std::pair<std::string_view, element_type>>({{"b1", boolean},
+                                                                                     {"i1", int8},
+                                                                                     {"u1", uint8},
+                                                                                     {"i2", int16},
+                                                                                     {"u2", uint16},
+                                                                                     {"i4", int32},
+                                                                                     {"u4", uint32_type},
+                                                                                     {"i8", int64},
+                                                                                     {"u8", uint64_type},
+                                                                                     {"f2", float16},
+                                                                                     {"f4", float32},
+                                                                                     {"f8", float64}});
+    if (accept("[")) fail("it holds records, not plain numbers");
+    const std::string_view text = quoted();
+    const std::string_view code = text.substr(std::min(text.find_first_not_of("<>|="), text.size()));
+    format.big_endian = text.starts_with('>');
+    for (const auto& [known, type] : types) {
+      if (code == known) format.type = type;
+    }
+    if (code == "O") fail("it holds pickled Python objects; save arrays of differing shapes in a file each");
+    if (format.type == undefined) fail("its dtype ", in_quotes(text), " is not bool, an integer or float16, 32 or 64");
+  }
+
+  array_format dictionary() {
+    array_format format;
+    bool has_order = false;
+    bool has_shape = false;
+    require(accept("{"));
+    items_until("}", [&] {
+      const std::string_view key = quoted();
+      require(accept(":"));
+      if (key == "descr") {
+        descr(format);
+      } else if (key == "fortran_order") {
+        format.column_major = accept("True");
+        has_order = format.column_major || accept("False");
+      } else {
+        require(key == "shape");
+        format.dims = tuple();
+        has_shape = true;
+      }
+    });
+    require(format.type != element_type::undefined && has_order && has_shape);
+    return format;
+  }
+
+  std::string_view rest_;
+};
+
+/// Reads the header from `size` bytes in .npy format, and checks that exactly its values follow.
+inline stored_array open_npy(byte_reader read, std::size_t size) {
+  std::size_t start = 0;
+  const auto next = [&](std::size_t count) {
+    if (count > size - start) fail("it is truncated: it ends after ", size, " bytes, within its .npy header");
+    std::string text(count, '\0');
+    read(std::exchange(start, start + count), std::as_writable_bytes(std::span(text)));
+    return text;
+  };
+  if (next(6) != "\x93NUMPY") fail("it is not in .npy format");
+  const unsigned version = static_cast<unsigned char>(next(2)[0]);
+  if (version < 1 || version > 3) fail("its .npy version is ", version, ", and only 1 to 3 are known");
+  std::uint32_t length = 0;
+  std::ranges::copy(next(version == 1 ? 2 : 4), reinterpret_cast<char*>(&length));
+  if (length > max_npy_header) fail("its .npy header has ", length, " bytes, above the limit of ", max_npy_header);
+
+  array_format format = npy_header::parse(next(length));
+  const std::size_t needed = byte_size(format.type, element_count(format.dims));
+  if (needed != size - start) {
+    fail(needed > size - start ? "it is truncated" : "more than one array is in it", ": it holds ", size - start,
+         " bytes of values, but ", name_of(format.type), to_string(format.dims), " needs ", needed);
+  }
+  return {std::move(format),
+          [read = std::move(read), start](std::size_t offset, std::span<std::byte> out) { read(start + offset, out); }};
+}
+
+inline stored_array open_npy(const std::filesystem::path& path) {
+  const auto file = std::make_shared<const input_file>(path);
+  return open_npy([file](std::size_t offset, std::span<std::byte> out) { file->read(offset, out); }, file->size());
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// Deflate makes nothing smaller than by this factor.
+inline constexpr std::size_t max_deflate_ratio = 1032;
+
+class zip_archive {
+ public:
+  explicit zip_archive(const std::filesystem::path& path) {
+    const input_file checked(path);  // says why a file cannot be opened, and refuses a pipe
+    if (mz_zip_reader_init_file(&zip_, path.c_str(), 0) == MZ_FALSE) refuse("it is truncated, or not a zip archive");
+  }
+  zip_archive(const zip_archive&) = delete;
+  zip_archive& operator=(const zip_archive&) = delete;
+  ~zip_archive() { mz_zip_reader_end(&zip_); }
+
+  mz_zip_archive* get() { return &zip_; }
+
+  [[noreturn]] void refuse(std::string_view what) {
+    fail(what, " (", mz_zip_get_error_string(mz_zip_get_last_error(&zip_)), ")");
+  }
+
+  /// The names of the entries, by index.
+  std::vector<std::string> names() {
+    std::vector<std::string> result;
+    for (mz_uint index = 0; index < mz_zip_reader_get_num_files(&zip_); ++index) {
+      std::string name(mz_zip_reader_get_filename(&zip_, index, nullptr, 0), '\0');
+      mz_zip_reader_get_filename(&zip_, index, name.data(), static_cast<mz_uint>(name.size()));
+      result.push_back(name.substr(0, name.find('\0')));
+    }
+    return result;
+  }
+
+ private:
+  mz_zip_archive zip_{};
+};
+
+/// Reads forwards, and starts again to go back. Reading the last byte checks the checksum.
+class zip_entry {
+ public:
+  zip_entry(std::shared_ptr<zip_archive> archive, mz_uint index) : archive_(std::move(archive)), index_(index) {
+    mz_zip_archive_file_stat facts{};
+    if (mz_zip_reader_file_stat(archive_->get(), index, &facts) == MZ_FALSE) archive_->refuse("it is corrupt");
+    size_ = facts.m_uncomp_size;
+    const std::size_t held = std::min(facts.m_comp_size, mz_zip_get_archive_size(archive_->get()));
+    if (facts.m_is_supported == MZ_FALSE) fail("it is encrypted, or neither stored nor deflated");
+    if (size_ / (facts.m_method == 0 ? 1 : max_deflate_ratio) > held) {
+      fail("it declares ", size_, " bytes, which its ", held, " bytes in the archive cannot hold");
+    }
+  }
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  void read(std::size_t offset, std::span<std::byte> out) {
+    if (!stream_ || offset < position_) {
+      stream_.reset(mz_zip_reader_extract_iter_new(archive_->get(), index_, 0));
+      if (!stream_) archive_->refuse("it is corrupt");
+      position_ = 0;
+    }
+    std::vector<std::byte> skipped(std::min<std::size_t>(offset - position_, 65536));
+    while (position_ < offset) next(std::span(skipped).first(std::min(skipped.size(), offset - position_)));
+    next(out);
+    if (position_ == size_) {
+      std::byte beyond{};
+      const bool ended = mz_zip_reader_extract_iter_read(stream_.get(), &beyond, 1) == 0;
+      if (mz_zip_reader_extract_iter_free(stream_.release()) == MZ_FALSE || !ended) {
+        fail("it is corrupt: its checksum or its size is wrong");
+      }
+    }
+  }
+
+ private:
+  void next(std::span<std::byte> out) {
+    if (!out.empty() && mz_zip_reader_extract_iter_read(stream_.get(), out.data(), out.size()) != out.size()) {
+      stream_.reset();
+      fail("it is corrupt: its data ends early or does not inflate");
+    }
+    position_ += out.size();
+  }
+
+  std::shared_ptr<zip_archive> archive_;
+  mz_uint index_;
+  std::size_t size_ = 0;
+  std::size_t position_ = 0;
+  std::unique_ptr<mz_zip_reader_extract_iter_state, decltype(&mz_zip_reader_extract_iter_free)> stream_{
+      nullptr, mz_zip_reader_extract_iter_free};
+};
+
+inline stored_array open_npy(std::shared_ptr<zip_archive> archive, std::size_t index) {
+  const auto entry = std::make_shared<zip_entry>(std::move(archive), static_cast<mz_uint>(index));
+  return open_npy([entry](std::size_t offset, std::span<std::byte> out) { entry->read(offset, out); }, entry->size());
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/samples/stacking.hpp
+// Decides, from shapes alone, how many samples a set of arrays holds and what shape each has.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// How one array feeds one input.
+struct array_cut {
+  const declared_input* input;
+  shape found;
+  /// The shape in a sample.
+  shape dims = found;
+  /// If set, each sample takes its own part of the first axis. Otherwise every sample gets the whole.
+  bool stacked = false;
+  std::int64_t count = 1;
+
+  [[nodiscard]] std::string text() const { return join(input->text(), ", has an array of shape ", to_string(found)); }
+  [[nodiscard]] bool first_axis_is_open() const { return !input->dims.empty() && input->dims[0] == open_dim; }
+
+  void cut_into(std::int64_t samples) {
+    dims[0] /= samples;
+    stacked = true;
+    count = samples;
+  }
+};
+
+/// Compares one array with its input. Its rank tells the cases apart, so at most one applies.
+inline array_cut fit_array(const declared_input& input, const shape& found) {
+  array_cut cut{&input, found};
+  const std::span want(input.dims);
+  const std::span have(found);
+  if (!input.has_rank || dims_fit(want, have)) return cut;
+  if (!have.empty() && dims_fit(want, have.subspan(1))) {  // an extra axis; [1] for a scalar is no stack
+    return {&input, found, shape(found.begin() + 1, found.end()), found != shape{1}, found[0]};
+  }
+  if (!want.empty() && (want[0] == 1 || want[0] == open_dim) && dims_fit(want.subspan(1), have)) {  // no batch axis
+    cut.dims.insert(cut.dims.begin(), 1);
+    return cut;
+  }
+  if (!want.empty() && !have.empty() && want[0] > 0 && dims_fit(want.subspan(1), have.subspan(1))) {
+    if (have[0] % want[0] != 0) fail(cut.text(), ", whose first axis is no multiple of ", want[0]);
+    cut.dims[0] = want[0];
+    cut.stacked = true;
+    cut.count = have[0] / want[0];
+    return cut;
+  }
+  fail(cut.text(), ", which is neither one sample nor a stack of them");
+}
+
+inline bool names_a_batch(const std::string& axis) {
+  const std::string name = lower_case(axis);
+  return name.find("batch") != std::string::npos || name == "n" || name == "b" || name == "bs";
+}
+
+/// True for no name, and for those that exporters make up, such as unk__12 and s0.
+inline bool names_nothing(const std::string& axis) {
+  return axis.empty() || axis == "?" || axis == "None" || axis.find_first_of("0123456789") != std::string::npos;
+}
+
+/// True if the open first axes are one batch axis, so that its rows are runs of their own. Cutting a time axis, or a
+/// batch that another input has further in, would change what the model computes; leaving it whole only costs memory.
+inline bool share_a_batch(std::span<const array_cut> cuts, std::int64_t rows) {
+  const auto agrees = [&](const array_cut& cut) {
+    const declared_input& input = *cut.input;
+    if (!cut.first_axis_is_open()) return input.has_rank && std::ranges::count(input.dims, open_dim) == 0;
+    const std::string& name = input.axis_names[0];
+    const auto is_the_batch = [&](const std::string& other) {
+      return (!name.empty() && other == name) || (names_a_batch(other) && !names_a_batch(name));
+    };
+    return cut.dims[0] == rows && (names_a_batch(name) || names_nothing(name)) &&
+           std::ranges::none_of(std::span(input.axis_names).subspan(1), is_the_batch);
+  };
+  const auto has_rows = [](const array_cut& cut) {
+    return cut.first_axis_is_open() && cut.dims.size() > 1 && element_count(cut.dims) > 0;
+  };
+  return std::ranges::all_of(cuts, agrees) && std::ranges::any_of(cuts, has_rows);
+}
+
+[[noreturn]] inline void fail_to_agree(const array_cut& one, const array_cut& other) {
+  fail("the arrays disagree on the number of samples: ", one.text(), ", and ", other.text());
+}
+
+/// Makes the other arrays follow `leader`, which can only be a stack.
+inline void follow_stack(std::span<array_cut> cuts, const array_cut& leader) {
+  for (array_cut& cut : cuts) {
+    if (!cut.stacked && cut.first_axis_is_open() && cut.dims[0] != 1) {
+      if (cut.dims[0] == leader.found[0] && leader.count > 0) {
+        cut.cut_into(leader.count);
+      } else if (leader.count > 1) {
+        fail_to_agree(leader, cut);
+      }
+    }
+    if (cut.stacked && cut.count != leader.count) fail_to_agree(leader, cut);
+  }
+  // A vector of twice the declared length is more likely a mistake than two batches.
+  const auto is_plain = [](const array_cut& cut) {
+    return cut.stacked && (cut.found.size() > 1 || element_count(cut.dims) == 1);
+  };
+  if (std::ranges::none_of(cuts, is_plain)) fail(leader.text(), "; stack vectors along a new first axis");
+}
+
+/// Settles the cuts of all arrays of one file, and returns the number of samples.
+inline std::size_t settle_cuts(std::span<array_cut> cuts, bool cut_open_batch) {
+  if (const auto leader = std::ranges::find_if(cuts, &array_cut::stacked); leader != cuts.end()) {
+    follow_stack(cuts, *leader);
+    return static_cast<std::size_t>(leader->count);
+  }
+  const auto is_batch = [](const array_cut& cut) { return cut.first_axis_is_open() && cut.dims[0] > 1; };
+  const auto leader = std::ranges::find_if(cuts, is_batch);
+  if (!cut_open_batch || leader == cuts.end()) return 1;
+  const std::int64_t rows = leader->dims[0];
+  const std::string& axis = leader->input->axis_names[0];
+  for (const array_cut& cut : cuts) {
+    const bool same_axis = is_batch(cut) && names_a_batch(axis) && cut.input->axis_names[0] == axis;
+    if (same_axis && cut.dims[0] != rows) fail_to_agree(*leader, cut);
+  }
+  if (!share_a_batch(cuts, rows)) return 1;
+  for (array_cut& cut : cuts) {
+    if (cut.first_axis_is_open()) cut.cut_into(rows);
+  }
+  return static_cast<std::size_t>(rows);
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/samples/tensor_file.hpp
+// A serialized TensorProto, as in ONNX's test_data_set_N/input_N.pb.
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <utility>
+
+// ---- onnxq/samples/whole_file.hpp
+// Reads a file that holds at most one sample.
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+
+
+namespace onnxq::detail {
+
+inline std::string read_whole(const std::filesystem::path& path) {
+  const input_file file(path);
+  if (file.size() == 0) fail("it is empty");
+  if (file.size() >= max_sample_bytes) fail("it has ", file.size(), " bytes, and the limit is 2 GiB");
+  std::string bytes(file.size(), '\0');
+  file.read(0, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// The tensor's name, which may be empty, and its values.
+inline std::pair<std::string, stored_array> open_tensor_file(const std::filesystem::path& path) {
+  proto::TensorProto tensor;
+  if (!tensor.ParseFromString(read_whole(path))) fail("it is truncated, or not an ONNX tensor");
+  if (bits_of(type_of(tensor)) == 0) fail("it is not an ONNX tensor of numbers");
+  if (tensor.data_location() == proto::TensorProto::EXTERNAL) fail("its values are in another file");
+  if (tensor.dims_size() > max_rank) fail("its rank is above the limit of ", max_rank);
+  std::string bytes = tensor.has_raw_data() ? std::move(*tensor.mutable_raw_data()) : typed_bytes(tensor);
+  if (bytes.size() != byte_size_of(tensor)) {
+    fail("it holds ", bytes.size(), " bytes, but ", name_of(type_of(tensor)), to_string(dims_of(tensor)), " needs ",
+         byte_size_of(tensor));
+  }
+  const auto read = [values = in_memory(std::move(bytes))](std::size_t offset, std::span<std::byte> out) {
+    values->read(offset, out);
+  };
+  return {tensor.name(), stored_array({type_of(tensor), dims_of(tensor)}, read)};
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// The most samples in a stack of empty arrays, which the size of its file does not bound.
+inline constexpr std::size_t max_empty_samples = 65536;
+
+/// An array that is not opened unless an input wants it.
+struct offered_array {
+  std::string name;
+  /// What messages call it; empty if it is the whole of what they already name.
+  std::string label;
+  std::function<stored_array()> open;
+};
+
+/// Runs `work`, naming the array in any error.
+template <class Work>
+auto with_label(const std::string& label, const Work& work) {
+  return label.empty() ? work() : with_context([&] { return label; }, work);
+}
+
+inline std::vector<offered_array> offer_npz(const std::filesystem::path& path) {
+  const auto archive = std::make_shared<zip_archive>(path);
+  const std::vector<std::string> entries = archive->names();
+  std::vector<offered_array> offered;
+  for (std::size_t index = 0; index < entries.size(); ++index) {
+    if (!entries[index].ends_with(".npy")) continue;
+    const std::string name = entries[index].substr(0, entries[index].size() - 4);
+    offered.push_back({name, "array " + in_quotes(name), [archive, index] { return open_npy(archive, index); }});
+  }
+  return offered;
+}
+
+/// A tensor that is not named after an input goes by the number of its file, among the required inputs.
+inline offered_array offer_tensor(const std::filesystem::path& path, std::string label, const declared_inputs& inputs) {
+  auto opened = with_label(label, [&] { return open_tensor_file(path); });
+  if (find_input(inputs, opened.first) == nullptr) {
+    const auto required = required_inputs(inputs);
+    const std::string digits = path.stem().string().substr(tensor_file_prefix.size());
+    std::size_t number = required.size();
+    std::from_chars(digits.data(), digits.data() + digits.size(), number);
+    if (number >= required.size()) {
+      fail(path_text(path.filename()), " is not named after an input, and the model needs only ", required.size());
+    }
+    opened.first = required[number]->name;
+  }
+  return {opened.first, std::move(label), [values = std::move(opened.second)] { return values; }};
+}
+
+inline std::vector<offered_array> offer_arrays(const path_list& files, const declared_inputs& inputs) {
+  if (kind_of(files[0]) == file_kind::npz) return offer_npz(files[0]);
+  std::vector<offered_array> offered;
+  for (const auto& file : files) {
+    std::string label = files.size() == 1 ? "" : path_text(file.filename());
+    if (kind_of(file) == file_kind::tensor) {
+      offered.push_back(offer_tensor(file, std::move(label), inputs));
+    } else {
+      offered.push_back({file.stem().string(), std::move(label), [file] { return open_npy(file); }});
+    }
+  }
+  return offered;
+}
+
+/// The array for `input`; null if there is none and the input can do without.
+inline const offered_array* choose_array(const std::vector<offered_array>& offered, const declared_input& input,
+                                         const declared_inputs& inputs) {
+  const auto named = std::ranges::count(offered, input.name, &offered_array::name);
+  if (named > 1) fail(input.text(), ", has ", named, " arrays");
+  if (named == 1) return &*std::ranges::find(offered, input.name, &offered_array::name);
+  if (!input.required) return nullptr;
+  if (offered.size() == 1 && required_inputs(inputs).size() == 1 && find_input(inputs, offered[0].name) == nullptr) {
+    return offered.data();
+  }
+  std::string names;
+  for (const auto& each : offered) names += join(names.empty() ? "" : ", ", in_quotes(each.name));
+  fail(input.text(), ", has no array of its name; found ", names.empty() ? "no arrays" : names);
+}
+
+/// The samples in one .npz, or in .npy or .pb files that belong together. `inputs` must outlive it.
+class array_group {
+ public:
+  array_group(const path_list& files, const declared_inputs& inputs) {
+    const std::vector<offered_array> offered = offer_arrays(files, inputs);
+    for (const auto& input : inputs) {
+      const offered_array* chosen = choose_array(offered, input, inputs);
+      if (chosen == nullptr) continue;
+      const stored_array& values =
+          feeds_.emplace_back(feed{chosen->label, with_label(chosen->label, chosen->open)}).values;
+      cuts_.push_back(fit_array(input, values.dims()));
+    }
+    if (cuts_.empty()) fail("no array is named after an input, such as ", in_quotes(inputs[0].name));
+    // A test data set is by definition one run.
+    count_ = settle_cuts(cuts_, kind_of(files[0]) != file_kind::tensor);
+    for (std::size_t at = 0; at < cuts_.size(); ++at) check(cuts_[at], feeds_[at].values.type());
+    const auto has_values = [](const array_cut& cut) { return cut.stacked && element_count(cut.dims) > 0; };
+    if (count_ > max_empty_samples && std::ranges::none_of(cuts_, has_values)) {
+      fail("it stacks ", count_, " empty samples, above the limit of ", max_empty_samples);
+    }
+  }
+
+  [[nodiscard]] std::size_t count() const { return count_; }
+
+  sample get(std::size_t index) {
+    sample result;
+    for (std::size_t at = 0; at < cuts_.size(); ++at) {
+      const array_cut& cut = cuts_[at];
+      feed& from = feeds_[at];
+      array stored{from.values.type(), cut.dims, with_label(from.label, [&] {
+                     return cut.stacked ? from.values.read_part(index, count_) : from.values.read_part(0, 1);
+                   })};
+      result[cut.input->name] = with_context([&] { return "input " + in_quotes(cut.input->name); },
+                                             [&] { return converted(std::move(stored), cut.input->type); });
+    }
+    return result;
+  }
+
+ private:
+  struct feed {
+    std::string label;
+    stored_array values;
+  };
+
+  void check(const array_cut& cut, element_type stored) const {
+    if (!can_convert(stored, cut.input->type)) fail(cut.input->text(), ", cannot be made from ", name_of(stored));
+    const std::size_t elements = element_count(cut.dims);
+    if (cut.stacked && count_ > 1 && elements * bits_of(stored) % 8 != 0) {
+      fail(cut.text(), ", whose samples do not start on whole bytes");
+    }
+    if (std::max(byte_size(stored, elements), byte_size(cut.input->type, elements)) > max_sample_bytes) {
+      fail(cut.text(), ", and a sample of shape ", to_string(cut.dims), " is above the limit of 2 GiB");
+    }
+  }
+
+  std::vector<feed> feeds_;
+  std::vector<array_cut> cuts_;
+  std::size_t count_ = 0;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// A folder's .pb files belong together, and so do its .npy files if one is named after an input. Others stand alone.
+inline std::vector<path_list> group_files(const path_list& files, const declared_inputs& inputs) {
+  const auto asks_for_group = [&](const std::filesystem::path& file) {
+    const file_kind kind = kind_of(file);
+    return kind == file_kind::tensor || (kind == file_kind::npy && find_input(inputs, file.stem().string()) != nullptr);
+  };
+  std::vector<path_list> groups;
+  for (auto first = files.begin(); first != files.end();) {
+    const std::filesystem::path folder = first->parent_path();
+    const auto last = std::find_if(first, files.end(), [&](const auto& file) { return file.parent_path() != folder; });
+    const bool grouped = std::any_of(first, last, asks_for_group);
+    path_list together;
+    for (; first != last; ++first) {
+      (grouped && kind_of(*first) != file_kind::npz ? together : groups.emplace_back()).push_back(*first);
+    }
+    if (grouped) groups.push_back(std::move(together));
+  }
+  return groups;
+}
+
+class array_samples {
+ public:
+  /// Checks the headers of as many files as `wanted` samples need.
+  array_samples(const path_list& files, declared_inputs inputs, std::size_t wanted)
+      : inputs_(std::move(inputs)), groups_(group_files(files, inputs_)) {
+    for (std::size_t group = 0; group < groups_.size() && count() < wanted; ++group) {
+      starts_.push_back(count() + in_group(group, [&] { return array_group(groups_[group], inputs_).count(); }));
+    }
+    groups_.resize(starts_.size() - 1);
+  }
+
+  [[nodiscard]] std::size_t count() const { return starts_.back(); }
+
+  [[nodiscard]] std::string name(std::size_t index) const {
+    const std::size_t group = group_of(index);
+    return size_of(group) == 1 ? group_name(group) : join("sample ", index - starts_[group], " of ", group_name(group));
+  }
+
+  sample get(std::size_t index) {
+    const std::scoped_lock lock(mutex_);
+    const std::size_t group = group_of(index);
+    const auto read = [&] {
+      if (!open_ || open_index_ != group) {
+        open_.reset();
+        auto opened = std::make_unique<array_group>(groups_[group], inputs_);
+        if (opened->count() != size_of(group)) fail("it changed after its samples were counted");
+        open_ = std::move(opened);
+        open_index_ = group;
+      }
+      return open_->get(index - starts_[group]);
+    };
+    return with_context([&] { return "cannot read " + name(index); }, read);
+  }
+
+ private:
+  template <class Work>
+  [[nodiscard]] std::size_t in_group(std::size_t group, const Work& work) const {
+    return with_context([&] { return "cannot read " + group_name(group); }, work);
+  }
+
+  [[nodiscard]] std::size_t group_of(std::size_t index) const {
+    return static_cast<std::size_t>(std::ranges::upper_bound(starts_, index) - starts_.begin()) - 1;
+  }
+
+  [[nodiscard]] std::size_t size_of(std::size_t group) const { return starts_[group + 1] - starts_[group]; }
+
+  [[nodiscard]] std::string group_name(std::size_t group) const {
+    const path_list& files = groups_[group];
+    return path_text(files.size() == 1 ? files[0] : files[0].parent_path());
+  }
+
+  declared_inputs inputs_;
+  std::vector<path_list> groups_;
+  /// The index of each group's first sample, and then the total.
+  std::vector<std::size_t> starts_{0};
+  std::mutex mutex_;
+  std::unique_ptr<array_group> open_;
+  std::size_t open_index_ = 0;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/samples/image_samples.hpp
+// Image files as a sequence of samples.
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <utility>
+
+// ---- onnxq/samples/image_input.hpp
+// What a model's input and the image options ask of each image.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/samples/options.hpp
+// How files become samples.
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace onnxq {
+
+/// A float input gets (pixel * scale - mean) / std. A uint8 input gets the pixels as they are.
+struct image_options {
+  /// {height, width}. If empty, the model's input shape gives them, or the image itself where that is open.
+  std::vector<std::int64_t> size = {};
+  /// Above 0, scales the shorter side to this and then crops the centre to `size`. 0 stretches to `size`.
+  std::int64_t resize = 0;
+  /// Without `resize`, scales to cover `size`, keeping the aspect, and then crops the centre.
+  bool crop = false;
+  /// One value, or one for each channel in the model's order.
+  std::vector<float> mean = {};
+  std::vector<float> std = {};
+  float scale = 1.0F / 255;
+  bool bgr = false;
+  /// `automatic` goes by the model's input shape, and is an error if that is ambiguous.
+  enum class layout : std::uint8_t { automatic, nchw, nhwc } layout = layout::automatic;
+
+  bool operator==(const image_options&) const = default;
+};
+
+using image_layout = decltype(image_options::layout);
+
+struct sample_options {
+  image_options images = {};
+  /// Takes only the first so many samples; 0 takes all.
+  std::size_t limit = 0;
+};
+
+}  // namespace onnxq
+// ---- onnxq/samples/resize.hpp
+// Antialiased bilinear resizing, with Pillow's arithmetic: one pass for each axis, in fixed point, rounded to 8 bits.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/samples/image.hpp
+// A decoded image.
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The most pixels in an image, as stored or as the model takes it.
+inline constexpr std::size_t max_pixels = std::size_t{1} << 27U;
+
+/// The densest image is a blank PNG of one bit a pixel, deflated by a factor of 1032.
+inline constexpr std::size_t max_pixels_per_byte = std::size_t{8} * 1032;
+
+/// Rows of pixels, with the channels of each pixel together.
+struct image {
+  std::size_t height = 0;
+  std::size_t width = 0;
+  std::size_t channels = 0;
+  std::vector<std::uint8_t> values = std::vector<std::uint8_t>(height * width * channels);
+};
+
+inline void check_pixels(std::size_t height, std::size_t width) {
+  if (width != 0 && height > max_pixels / width) {
+    fail("a height of ", height, " and a width of ", width, " are above the limit of ", max_pixels, " pixels");
+  }
+}
+
+/// Room for the image that a file of `file_size` bytes declares.
+inline image declared_image(std::size_t height, std::size_t width, std::size_t channels, std::size_t file_size) {
+  check_pixels(height, width);
+  if (height * width > file_size * max_pixels_per_byte) {
+    fail("its ", file_size, " bytes cannot hold a height of ", height, " and a width of ", width);
+  }
+  return {height, width, channels};
+}
+
+/// Rewrites each pixel in place as `channels` values, which are no more than it had.
+template <class Change>
+void reduce_channels(image& picture, std::size_t channels, const Change& change) {
+  const std::size_t pixels = picture.height * picture.width;
+  for (std::size_t at = 0; at < pixels; ++at) {
+    for (std::size_t channel = 0; channel < channels; ++channel) {
+      const auto value = change(&picture.values[at * picture.channels], channel);
+      picture.values[(at * channels) + channel] = static_cast<std::uint8_t>(value);
+    }
+  }
+  picture.channels = channels;
+  picture.values.resize(pixels * channels);
+}
+
+/// RGB to the luma of ITU-R BT.601, 0.299 R + 0.587 G + 0.114 B, rounded as Pillow does.
+inline void make_grey(image& picture) {
+  reduce_channels(picture, 1, [](const std::uint8_t* rgb, std::size_t) {
+    return ((rgb[0] * 19595U) + (rgb[1] * 38470U) + (rgb[2] * 7471U) + 0x8000U) >> 16U;
+  });
+}
+
+/// An unsigned integer of `size` bytes at `at`; 0 if it does not lie within `bytes`.
+inline std::size_t integer_at(std::string_view bytes, std::size_t at, std::size_t size, bool big_endian = true) {
+  if (at + size > bytes.size()) return 0;
+  std::size_t value = 0;
+  for (std::size_t step = 0; step < size; ++step) {
+    value = (value << 8U) | static_cast<unsigned char>(bytes[at + (big_endian ? step : size - 1 - step)]);
+  }
+  return value;
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// An axis is scaled to `scaled` pixels, of which the `kept` in the middle are computed.
+struct axis_scaling {
+  std::size_t scaled;
+  std::size_t kept;
+
+  /// An odd margin is halved to the even side, as torchvision's CenterCrop does.
+  [[nodiscard]] double margin() const { return std::nearbyint(static_cast<double>(scaled - kept) / 2); }
+};
+
+inline constexpr unsigned filter_bits = 22;
+
+/// The weights of the source pixels from `first` on, in units of 2^-filter_bits.
+struct filter_taps {
+  std::size_t first;
+  std::vector<std::uint32_t> weights;
+};
+
+/// A triangle around each result pixel, which reaches one pixel of the source or of the result, whichever is wider.
+inline std::vector<filter_taps> triangle_filter(std::size_t length, axis_scaling axis) {
+  const double step = static_cast<double>(length) / static_cast<double>(axis.scaled);
+  const double reach = std::max(step, 1.0);
+  std::vector<filter_taps> filter;
+  std::vector<double> heights;
+  for (std::size_t at = 0; at < axis.kept; ++at) {
+    const double centre = (axis.margin() + static_cast<double>(at) + 0.5) * step;
+    const auto first = static_cast<std::size_t>(std::max(std::round(centre - reach), 0.0));
+    const auto last = std::min(static_cast<std::size_t>(std::round(centre + reach)), length);
+    heights.clear();
+    for (std::size_t from = first; from < last; ++from) {
+      heights.push_back(std::max(1 - (std::abs(static_cast<double>(from) + 0.5 - centre) / reach), 0.0));
+    }
+    const double total = std::accumulate(heights.begin(), heights.end(), 0.0);
+    filter.push_back({first, {}});
+    for (const double height : heights) {
+      filter.back().weights.push_back(static_cast<std::uint32_t>(std::lround(height / total * (1U << filter_bits))));
+    }
+  }
+  return filter;
+}
+
+inline image resize_axis(image from, bool vertical, axis_scaling axis) {
+  const std::size_t length = vertical ? from.height : from.width;
+  if (axis.scaled == length && axis.kept == length) return from;
+  // Either way the image is [outer, length, inner].
+  const std::size_t outer = vertical ? 1 : from.height;
+  const std::size_t inner = vertical ? from.width * from.channels : from.channels;
+  const std::vector<filter_taps> filter = triangle_filter(length, axis);
+  image result{vertical ? axis.kept : from.height, vertical ? from.width : axis.kept, from.channels};
+  std::uint8_t* out = result.values.data();
+  for (std::size_t line = 0; line < outer; ++line) {
+    for (const filter_taps& taps : filter) {
+      const std::uint8_t* source = &from.values[((line * length) + taps.first) * inner];
+      for (std::size_t at = 0; at < inner; ++at) {
+        std::uint32_t sum = 1U << (filter_bits - 1);
+        for (std::size_t tap = 0; tap < taps.weights.size(); ++tap)
+          sum += taps.weights[tap] * source[(tap * inner) + at];
+        *out++ = static_cast<std::uint8_t>(std::min(sum >> filter_bits, 255U));
+      }
+    }
+  }
+  return result;
+}
+
+inline image resized(image picture, axis_scaling rows, axis_scaling columns) {
+  check_pixels(rows.kept, columns.kept);
+  // Both ends are within the limit, so one of the two orders keeps the image between the passes within it too.
+  if (picture.height * columns.kept > max_pixels) {
+    return resize_axis(resize_axis(std::move(picture), true, rows), false, columns);
+  }
+  return resize_axis(resize_axis(std::move(picture), false, columns), true, rows);
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// The most that `size` and `resize` may ask for.
+inline constexpr std::int64_t max_image_side = 65535;
+
+/// The input that images would feed; null if the model has no such input, or needs another as well.
+inline const declared_input* image_input_of(const declared_inputs& inputs) {
+  const auto required = required_inputs(inputs);
+  if (required.size() != 1) return nullptr;
+  const declared_input& input = *required[0];
+  const bool takes_pixels =
+      is_quantizable(input.type) || input.type == element_type::float64 || input.type == element_type::uint8;
+  return takes_pixels && (!input.has_rank || input.dims.size() == 3 || input.dims.size() == 4) ? &input : nullptr;
+}
+
+class image_format {
+ public:
+  image_format(const declared_input& input, image_options options)
+      : options_(std::move(options)), type_(input.type), has_batch_(input.dims.size() != 3) {
+    shape dims = input.has_rank ? input.dims : shape(4, open_dim);
+    if (std::ranges::count(dims, 0) > 0) fail("it has no room for pixels");
+    if (has_batch_) {
+      batch_ = static_cast<std::size_t>(std::max<std::int64_t>(dims[0], 1));
+      dims.erase(dims.begin());
+    }
+    planar_ = options_.layout == image_layout::automatic ? is_planar(dims) : options_.layout == image_layout::nchw;
+    if (!planar_) std::ranges::rotate(dims, dims.end() - 1);
+    if (!is_channels(dims[0]) && dims[0] != open_dim) fail("it has ", dims[0], " channels, and images give 1 or 3");
+    // In [?, H, W] the open axis is a batch of grey images.
+    channels_ = dims[0] == 1 || (dims[0] == open_dim && planar_ && !has_batch_) ? 1 : 3;
+    set_size({dims[1], dims[2]});
+    check_normalization();
+  }
+
+  /// The number of images in a sample.
+  [[nodiscard]] std::size_t batch() const { return batch_; }
+
+  /// One decoded RGB image as a batch of one.
+  [[nodiscard]] array to_array(image picture) const {
+    if (channels_ == 1) make_grey(picture);
+    const auto [rows, columns] = scaling_of(picture);
+    check_sample_size(rows.kept, columns.kept);
+    picture = resized(std::move(picture), rows, columns);
+
+    shape dims;
+    for (const std::size_t dim : {channels_, picture.height, picture.width})
+      dims.push_back(static_cast<std::int64_t>(dim));
+    if (!planar_) std::ranges::rotate(dims, dims.begin() + 1);
+    if (has_batch_) dims.insert(dims.begin(), 1);
+    return converted(array::of(element_type::float32, std::move(dims), normalized(picture)), type_);
+  }
+
+ private:
+  static bool is_channels(std::int64_t dim) { return dim == 1 || dim == 3; }
+
+  static bool is_planar(const shape& dims) {
+    const std::int64_t first = dims.front();
+    const std::int64_t last = dims.back();
+    if (is_channels(first) != is_channels(last)) return is_channels(first);
+    if ((first == open_dim) != (last == open_dim)) return first == open_dim;
+    if (first != open_dim && !is_channels(first)) fail("it has no axis of 1 or 3 channels");
+    fail("its shape does not tell where the channels are; give the layout, nchw or nhwc");
+  }
+
+  void set_size(const shape& declared) {
+    const auto is_side = [](std::int64_t side) { return side > 0 && side <= max_image_side; };
+    const shape& given = options_.size;
+    if (!given.empty() && (given.size() != 2 || !std::ranges::all_of(given, is_side))) {
+      fail("the image size ", to_string(given), " is not a height and a width from 1 to ", max_image_side);
+    }
+    if (!given.empty() && !dims_fit(declared, given)) fail("the image size ", to_string(given), " does not fit it");
+    if (options_.resize != 0 && !is_side(options_.resize)) {
+      fail("resize is ", options_.resize, ", not from 1 to ", max_image_side);
+    }
+    const shape& size = given.empty() ? declared : given;
+    if (std::ranges::max(size) > max_image_side) fail("its height or width is above the limit of ", max_image_side);
+    height_ = static_cast<std::size_t>(std::max<std::int64_t>(size[0], 0));
+    width_ = static_cast<std::size_t>(std::max<std::int64_t>(size[1], 0));
+    if (options_.crop && (height_ == 0 || width_ == 0))
+      fail("cropping needs a height and a width; give the image size");
+    check_sample_size(std::max<std::size_t>(height_, 1), std::max<std::size_t>(width_, 1));
+  }
+
+  void check_sample_size(std::size_t height, std::size_t width) const {
+    check_pixels(height, width);
+    if (batch_ > max_sample_bytes / byte_size(type_, height * width * channels_)) {
+      fail("a sample of ", batch_, " images of height ", height, " and width ", width, " is above the limit of 2 GiB");
+    }
+  }
+
+  void check_normalization() const {
+    const auto& mean = options_.mean;
+    const auto& deviation = options_.std;
+    if (type_ == element_type::uint8 &&
+        (!mean.empty() || !deviation.empty() || options_.scale != image_options().scale)) {
+      fail("it takes pixels as they are, so a mean, a std or a pixel scale cannot apply");
+    }
+    if (options_.bgr && channels_ == 1) fail("it has one channel, so bgr cannot apply");
+    for (const std::size_t count : {mean.size(), deviation.size()}) {
+      if (count > 1 && count != channels_)
+        fail("the mean or std has ", count, " values, not 1 or one for each channel");
+    }
+    const auto is_factor = [](float value) { return std::isfinite(value) && value != 0; };
+    if (!is_factor(options_.scale) || !std::ranges::all_of(deviation, is_factor) ||
+        !std::ranges::all_of(mean, [](float value) { return std::isfinite(value); })) {
+      fail("the mean, std and pixel scale must be finite, and the last two not 0");
+    }
+    if (options_.scale == image_options().scale && std::ranges::any_of(mean, [](float value) { return value > 10; })) {
+      fail("the mean is for pixels up to 255, but they are scaled to 1 first; give the pixel scale 1");
+    }
+  }
+
+  /// For the rows, then the columns. Where the aspect is kept, the other side rounds down as in torchvision's Resize.
+  [[nodiscard]] std::pair<axis_scaling, axis_scaling> scaling_of(const image& picture) const {
+    std::size_t height = picture.height;
+    std::size_t width = picture.width;
+    const auto scale = [&](std::size_t to, std::size_t from) {
+      height = std::max<std::size_t>(height * to / from, 1);
+      width = std::max<std::size_t>(width * to / from, 1);
+    };
+    if (options_.resize > 0) {
+      scale(static_cast<std::size_t>(options_.resize), std::min(height, width));
+    } else if (height_ > 0 && width_ > 0 && !options_.crop) {
+      height = height_;
+      width = width_;
+    } else if (height_ * width > width_ * height) {
+      scale(height_, height);
+    } else if (width_ > 0) {
+      scale(width_, width);
+    }
+    if (height < height_ || width < width_) {
+      fail("resize gives a height of ", height, " and a width of ", width, ", too small to crop to ", height_, " and ",
+           width_);
+    }
+    return {{height, height_ > 0 ? height_ : height}, {width, width_ > 0 ? width_ : width}};
+  }
+
+  [[nodiscard]] std::vector<float> normalized(const image& picture) const {
+    const std::size_t pixels = picture.height * picture.width;
+    const float scale = type_ == element_type::uint8 ? 1 : options_.scale;
+    std::vector<float> values(pixels * channels_);
+    for (std::size_t channel = 0; channel < channels_; ++channel) {
+      const float mean = options_.mean.empty() ? 0 : options_.mean[channel % options_.mean.size()];
+      const float deviation = options_.std.empty() ? 1 : options_.std[channel % options_.std.size()];
+      const std::size_t source = options_.bgr ? 2 - channel : channel;
+      for (std::size_t at = 0; at < pixels; ++at) {
+        const float scaled = static_cast<float>(picture.values[(at * channels_) + source]) * scale;
+        values[planar_ ? (channel * pixels) + at : (at * channels_) + channel] = (scaled - mean) / deviation;
+      }
+    }
+    return values;
+  }
+
+  image_options options_;
+  element_type type_;
+  bool has_batch_;
+  bool planar_ = true;
+  std::size_t batch_ = 1;
+  std::size_t channels_ = 3;
+  /// 0 where each image decides.
+  std::size_t height_ = 0;
+  std::size_t width_ = 0;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/samples/jpeg.hpp
+// Decodes JPEG to upright RGB.
+
+#include <turbojpeg.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+
+namespace onnxq::detail {
+
+/// Each scan of a progressive JPEG costs a pass over the image. Real files have about ten.
+inline constexpr int max_jpeg_scans = 500;
+
+/// The TIFF structure in the EXIF segment; empty if there is none. A segment is FF, a marker, a length and its data.
+inline std::string_view exif_of(std::string_view jpeg) {
+  constexpr std::string_view signature("Exif\0\0", 6);
+  constexpr std::size_t app1 = 0xFFE1;
+  constexpr std::size_t start_of_scan = 0xFFDA;
+  for (std::size_t at = 2; at + 4 <= jpeg.size() && jpeg[at] == '\xFF';) {
+    const std::size_t marker = integer_at(jpeg, at, 2);
+    const std::size_t length = integer_at(jpeg, at + 2, 2);
+    if (marker == start_of_scan || length < 2) break;
+    const std::string_view data = jpeg.substr(at + 4, length - 2);
+    if (marker == app1 && data.starts_with(signature)) return data.substr(signature.size());
+    at += marker == 0xFFFF ? 1 : 2 + length;  // FF may be repeated as padding
+  }
+  return {};
+}
+
+/// The orientation tag of the first directory, whose entries are a tag, a type, a count and a value in 12 bytes.
+inline std::size_t orientation_in(std::string_view tiff) {
+  constexpr std::size_t orientation_tag = 0x0112;
+  constexpr std::size_t long_type = 4;
+  const auto number = [&](std::size_t at, std::size_t size) {
+    return integer_at(tiff, at, size, tiff.starts_with("MM"));
+  };
+  const std::size_t directory = number(4, 4);
+  for (std::size_t entry = 0; entry < number(directory, 2); ++entry) {
+    const std::size_t at = directory + 2 + (12 * entry);
+    if (number(at, 2) == orientation_tag) return number(at + 8, number(at + 2, 2) == long_type ? 4 : 2);
+  }
+  return 1;
+}
+
+/// Orientations 2 to 4 mirror the stored columns, both axes, or the rows; 5 to 8 also swap the axes.
+inline image upright(image stored, std::size_t orientation) {
+  if (orientation < 2 || orientation > 8) return stored;
+  const bool swapped = orientation >= 5;
+  const bool mirror_columns = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
+  const bool mirror_rows = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  image result{swapped ? stored.width : stored.height, swapped ? stored.height : stored.width, stored.channels};
+  for (std::size_t row = 0; row < stored.height; ++row) {
+    for (std::size_t column = 0; column < stored.width; ++column) {
+      std::size_t y = mirror_rows ? stored.height - 1 - row : row;
+      std::size_t x = mirror_columns ? stored.width - 1 - column : column;
+      if (swapped) std::swap(y, x);
+      std::copy_n(&stored.values[((row * stored.width) + column) * stored.channels], stored.channels,
+                  &result.values[((y * result.width) + x) * stored.channels]);
+    }
+  }
+  return result;
+}
+
+inline image decode_jpeg(std::string_view bytes) {
+  const std::unique_ptr<void, decltype(&tj3Destroy)> decoder(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
+  const auto require = [&](bool success) {
+    if (!success) fail("it does not decode as JPEG: ", tj3GetErrorStr(decoder.get()));
+  };
+  const auto fact = [&](int parameter) { return static_cast<std::size_t>(tj3Get(decoder.get(), parameter)); };
+  const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
+  require(decoder != nullptr);
+  tj3Set(decoder.get(), TJPARAM_STOPONWARNING, 1);  // a truncated file is only a warning, and would end in grey
+  tj3Set(decoder.get(), TJPARAM_SCANLIMIT, max_jpeg_scans);
+  require(tj3DecompressHeader(decoder.get(), data, bytes.size()) == 0);
+  if (tj3Get(decoder.get(), TJPARAM_JPEGWIDTH) <= 0) fail("it is truncated, or a JPEG without an image");
+
+  const bool cmyk = fact(TJPARAM_COLORSPACE) == TJCS_CMYK || fact(TJPARAM_COLORSPACE) == TJCS_YCCK;
+  image picture = declared_image(fact(TJPARAM_JPEGHEIGHT), fact(TJPARAM_JPEGWIDTH), cmyk ? 4 : 3, bytes.size());
+  require(tj3Decompress8(decoder.get(), data, bytes.size(), picture.values.data(), 0, cmyk ? TJPF_CMYK : TJPF_RGB) ==
+          0);
+  if (cmyk) {  // stored inverted, as Adobe began it: 255 is no ink
+    reduce_channels(picture, 3,
+                    [](const std::uint8_t* ink, std::size_t at) { return ((ink[at] * ink[3]) + 127) / 255; });
+  }
+  return upright(std::move(picture), orientation_in(exif_of(bytes)));
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/samples/png.hpp
+// Decodes PNG to RGB.
+
+#include <png.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+
+namespace onnxq::detail {
+
+/// Models are trained on the stored values, and libpng would correct them for the gamma that these chunks declare.
+/// After the signature of 8 bytes, a chunk is a length, a type, its data and a checksum.
+inline std::string without_gamma(std::string_view png) {
+  std::string kept(png.substr(0, 8));
+  for (std::size_t at = kept.size(); at + 8 <= png.size();) {
+    const std::string_view chunk = png.substr(at, 12 + integer_at(png, at, 4));
+    const std::string_view type = chunk.substr(4, 4);
+    if (type != "gAMA" && type != "iCCP" && type != "cICP") kept += chunk;
+    at += chunk.size();
+  }
+  return kept;
+}
+
+/// Alpha is dropped, not blended, and 16 bits are scaled to 8.
+inline image decode_png(std::string_view file) {
+  const std::string bytes = without_gamma(file);
+  png_image decoder{};
+  decoder.version = PNG_IMAGE_VERSION;
+  const std::unique_ptr<png_image, decltype(&png_image_free)> release(&decoder, png_image_free);
+  const auto require = [&](int success) {
+    if (success == 0) fail("it does not decode as PNG: ", printable(static_cast<const char*>(decoder.message)));
+  };
+  require(png_image_begin_read_from_memory(&decoder, bytes.data(), bytes.size()));
+  // libpng 1.6.59 reports success for these but gives wrong pixels. The header has the depth at 24, interlacing at 28.
+  if (integer_at(bytes, 24, 1) == 16 && integer_at(bytes, 28, 1) != 0) {
+    fail("it is an interlaced PNG of 16 bits; save it without interlacing");
+  }
+  decoder.format = PNG_FORMAT_RGBA;
+  decoder.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;  // or 16 bits count as linear, and are brightened
+  image picture = declared_image(decoder.height, decoder.width, 4, bytes.size());
+  require(png_image_finish_read(&decoder, nullptr, picture.values.data(), 0, nullptr));
+  reduce_channels(picture, 3, [](const std::uint8_t* rgba, std::size_t channel) { return rgba[channel]; });
+  return picture;
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// A fixed batch takes as many images as it holds, and the last is filled up with the first images again.
+class image_samples {
+ public:
+  image_samples(path_list files, const declared_input& input, const image_options& options)
+      : files_(std::move(files)),
+        input_(input),
+        format_(
+            with_context([&] { return join("images such as ", path_text(files_[0]), " cannot feed ", input.text()); },
+                         [&] { return image_format(input, options); })) {}
+
+  [[nodiscard]] std::size_t count() const { return divide_up(files_.size(), format_.batch()); }
+
+  [[nodiscard]] std::string name(std::size_t index) const {
+    return join(format_.batch() > 1 ? "the batch from " : "", path_text(file(index, 0)));
+  }
+
+  [[nodiscard]] sample get(std::size_t index) const {
+    array batch = read(file(index, 0));
+    const shape single = batch.dims;
+    for (std::size_t row = 1; row < format_.batch(); ++row) {
+      const array next = read(file(index, row));
+      if (next.dims != single) {
+        fail(input_.text(), ", needs images of one size, but ", path_text(file(index, 0)), " gives ", to_string(single),
+             " and ", path_text(file(index, row)), " gives ", to_string(next.dims), "; give the image size");
+      }
+      batch.bytes.insert(batch.bytes.end(), next.bytes.begin(), next.bytes.end());
+      ++batch.dims[0];
+    }
+    sample result;
+    result[input_.name] = std::move(batch);
+    return result;
+  }
+
+ private:
+  [[nodiscard]] const std::filesystem::path& file(std::size_t index, std::size_t row) const {
+    return files_[((index * format_.batch()) + row) % files_.size()];
+  }
+
+  [[nodiscard]] array read(const std::filesystem::path& path) const {
+    // Collections from the web hold PNG files named .jpg, and the reverse.
+    const auto decode = [](const std::string& bytes) {
+      return bytes.starts_with("\x89PNG") ? decode_png(bytes) : decode_jpeg(bytes);
+    };
+    return with_context([&] { return join("cannot read ", path_text(path), " for ", input_.text()); },
+                        [&] { return format_.to_array(decode(read_whole(path))); });
+  }
+
+  path_list files_;
+  declared_input input_;
+  image_format format_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq {
+namespace detail {
+
+template <class Samples>
+sample_set share_samples(const std::shared_ptr<Samples>& samples, std::size_t wanted) {
+  const std::size_t count = std::min(samples->count(), wanted);
+  const auto checked = [count](std::size_t index) {
+    if (index >= count) fail("there is no sample ", index, " among ", count);
+    return index;
+  };
+  return {count, [samples, checked](std::size_t index) { return samples->get(checked(index)); },
+          [samples, checked](std::size_t index) { return samples->name(checked(index)); }};
+}
+
+/// Two kinds side by side may be the same data twice, or data and its labels.
+inline void check_one_kind(const sample_files& files, const std::filesystem::path& path) {
+  path_list examples;
+  for (const path_list* kind : {&files.arrays, &files.tensors, &files.images}) {
+    if (!kind->empty()) examples.push_back(kind->front());
+  }
+  if (examples.empty()) {
+    fail("found no samples in ", path_text(path), ": looked for .npz, .npy, input_N.pb, .jpg, .jpeg and .png files");
+  }
+  if (examples.size() > 1) {
+    fail(path_text(path), " holds samples of different kinds, such as ", path_text(examples[0]), " and ",
+         path_text(examples[1]), "; name a file, or a folder with one kind");
+  }
+}
+
+}  // namespace detail
+
+/// The samples in a file, or in a folder and its subfolders, with the input names, types and shapes of `for_model`.
+/// Array headers and options are checked now. Values are read by `get`, which throws if they are damaged.
+/// The result does not refer to `for_model`, and any thread may use it.
+inline sample_set read_samples(const model& for_model, const std::filesystem::path& path,
+                               const sample_options& options = {}) {
+  using namespace detail;
+  declared_inputs inputs = with_context([&] { return "cannot read samples for " + for_model.origin; },
+                                        [&] { return inputs_of(for_model.skeleton.graph()); });
+  const declared_input* image_input = image_input_of(inputs);
+  sample_files files(path);
+  // Beside arrays, a picture that the model could not take is a stray file.
+  if (image_input == nullptr && !(files.arrays.empty() && files.tensors.empty())) files.images.clear();
+  check_one_kind(files, path);
+  const std::size_t wanted = options.limit == 0 ? std::numeric_limits<std::size_t>::max() : options.limit;
+
+  if (!files.images.empty()) {
+    if (image_input == nullptr) {
+      std::string needs;
+      for (const declared_input* input : required_inputs(inputs))
+        needs += join(needs.empty() ? "" : ", and ", input->text());
+      fail("images such as ", path_text(files.images[0]), " feed one float or uint8 input of rank 3 or 4, but ",
+           for_model.origin, " needs ", needs.empty() ? "none" : needs);
+    }
+    return share_samples(std::make_shared<image_samples>(std::move(files.images), *image_input, options.images),
+                         wanted);
+  }
+  if (options.images != image_options())
+    fail("image options were given, but the samples in ", path_text(path), " are not images");
+  const auto arrays =
+      std::make_shared<array_samples>(files.arrays.empty() ? files.tensors : files.arrays, std::move(inputs), wanted);
+  if (arrays->count() == 0) fail("found no samples in ", path_text(path), ": its arrays are stacks of none");
+  return share_samples(arrays, wanted);
+}
+
+}  // namespace onnxq
+#endif  // ONNXQ_WITH_SAMPLES
+#ifdef ONNXQ_WITH_JSON
+// ---- onnxq/json/recipe_file.hpp
+// Recipes as JSON files. Needs nlohmann_json.
+
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+// ---- onnxq/json/json_file.hpp
+// Reading JSON files and their fields, with errors that name the cause. Needs nlohmann_json.
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+
+namespace onnxq::detail::json_file {
+
+using nlohmann::json;
+using nlohmann::ordered_json;
+
+/// JSON strings are Unicode and ONNX names are any bytes, so text that is not UTF-8 goes under `key` + "_hex".
+inline void put_text(ordered_json& object, const std::string& key, const std::string& text) {
+  const auto dump = [&](json::error_handler_t bad_bytes) { return json(text).dump(-1, ' ', false, bad_bytes); };
+  if (dump(json::error_handler_t::ignore) == dump(json::error_handler_t::replace)) {
+    object[key] = text;
+    return;
+  }
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string hex;
+  for (const char letter : text) {
+    const unsigned code = static_cast<unsigned char>(letter);
+    hex += {digits[code >> 4U], digits[code & 15U]};
+  }
+  object[key + "_hex"] = hex;
+}
+
+inline const json& field(const json& object, const std::string& key, bool (json::*is_kind)() const noexcept,
+                         std::string_view kind) {
+  const auto found = object.find(key);
+  if (found == object.end()) fail("\"", key, "\" is missing");
+  if (!((*found).*is_kind)()) fail("\"", key, "\" is not ", kind);
+  return *found;
+}
+
+inline double number(const json& object, const std::string& key) {
+  return field(object, key, &json::is_number, "a number").get<double>();
+}
+
+inline float single(const json& object, const std::string& key) {
+  const double value = number(object, key);
+  if (std::abs(value) > std::numeric_limits<float>::max()) fail("\"", key, "\" is too large for float32");
+  return static_cast<float>(value) + 0.0F;
+}
+
+inline std::uint64_t whole(const json& object, const std::string& key) {
+  constexpr std::uint64_t most = std::uint64_t{1} << 56U;  // leaves room to merge
+  const auto value = field(object, key, &json::is_number_unsigned, "a count").get<std::uint64_t>();
+  if (value > most) fail("\"", key, "\" is too large");
+  return value;
+}
+
+inline bool flag(const json& object, const std::string& key) {
+  return object.contains(key) && field(object, key, &json::is_boolean, "true or false").get<bool>();
+}
+
+inline std::string text(const json& object, const std::string& key) {
+  if (!object.contains(key + "_hex")) return field(object, key, &json::is_string, "text").get<std::string>();
+  const auto hex = field(object, key + "_hex", &json::is_string, "text").get<std::string>();
+  std::string bytes;
+  for (std::size_t at = 0; at < hex.size(); at += 2) {
+    unsigned char byte = 0;
+    if (at + 2 > hex.size() || std::from_chars(&hex[at], &hex[at + 2], byte, 16).ptr != &hex[at + 2]) {
+      fail("\"", key, "_hex\" is not hexadecimal");
+    }
+    bytes += static_cast<char>(byte);
+  }
+  return bytes;
+}
+
+inline void check_version(const json& root, std::uint64_t newest) {
+  const std::uint64_t found = whole(root, "version");
+  if (found == 0) fail("there is no format version 0");
+  if (found > newest)
+    fail("it has format version ", found, ", which needs a newer onnxq; this one reads up to ", newest);
+}
+
+/// Parses JSON as Python writes it, whose bare NaN and Infinity become strings. Bounds the nesting.
+inline json parse(std::string_view source, bool check_keys) {
+  constexpr int deepest = 100;
+  std::string strict;
+  int depth = 0;
+  while (!source.empty()) {
+    std::size_t length = 1;
+    if (source[0] == '"') {
+      while (length < source.size() && source[length] != '"') length += source[length] == '\\' ? 2 : 1;
+      length = std::min(length + 1, source.size());
+    }
+    if (source[0] == '[' || source[0] == '{') ++depth;
+    if (source[0] == ']' || source[0] == '}') depth = std::max(depth - 1, 0);
+    if (depth > deepest) fail("it is nested more than ", deepest, " levels deep");
+    std::string_view quote;
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (source[0] != word[0] || !source.starts_with(word)) continue;
+      length = word.size();
+      quote = "\"";
+    }
+    strict.append(quote).append(source.substr(0, length)).append(quote);
+    source.remove_prefix(length);
+  }
+  std::vector<std::set<std::string>> keys;  // of each open object
+  const auto refuse_repeats = [&](int, json::parse_event_t event, const json& parsed) {
+    if (event == json::parse_event_t::object_start) keys.emplace_back();
+    if (event == json::parse_event_t::object_end) keys.pop_back();
+    if (event == json::parse_event_t::key && !keys.back().insert(parsed).second)
+      fail("the key ", in_quotes(parsed.get<std::string>()), " appears twice");
+    return true;
+  };
+  try {
+    return check_keys ? json::parse(strict, refuse_repeats) : json::parse(strict);
+  } catch (const json::parse_error& problem) {
+    if (problem.byte > strict.size()) fail("it is cut short");
+    const auto before = std::string_view(strict).substr(0, problem.byte - 1);
+    fail("line ", std::ranges::count(before, '\n') + 1, " is not valid JSON");
+  } catch (const json::out_of_range&) {
+    fail("it holds a number that is too large");
+  }
+}
+
+/// The text of a file, or only its start if that shows it to be no JSON object, as when it is a model of many GB.
+inline std::string read_text(const std::filesystem::path& path) {
+  const input_file file(path);
+  std::string text(std::min<std::size_t>(file.size(), 4096), '\0');
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  const std::size_t start = text.find_first_not_of("\xEF\xBB\xBF \t\r\n");
+  if (start != std::string::npos && text[start] != '{') return text;
+  text.resize(file.size());
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+/// `foreign` is the message for text that is no JSON object. `check_keys` refuses a repeated key, for files that
+/// people edit; it is slow on long lists.
+inline json parse_object(std::string_view source, std::string_view foreign, bool check_keys = false) {
+  if (source.starts_with("\xFF\xFE") || source.starts_with("\xFE\xFF")) fail("it is UTF-16; save it as UTF-8");
+  if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);
+  const std::size_t start = source.find_first_not_of(" \t\r\n");
+  if (start == std::string_view::npos) fail("it is empty");
+  if (source[start] != '{') fail(foreign);
+  return parse(source, check_keys);
+}
+
+}  // namespace onnxq::detail::json_file
+// ---- onnxq/json/named_scheme.hpp
+// The library's policies, and a recipe's other choices, by name. This compiles the kernels of every type that a
+// model may use, so it is opt-in.
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+
+namespace onnxq {
+
+template <class T, std::size_t Count>
+using name_list = std::array<std::pair<std::string_view, T>, Count>;
+
+inline constexpr name_list<model_format, 3> format_names{
+    {{"dynamic", model_format::integer_ops}, {"qdq", model_format::qdq}, {"qoperator", model_format::qoperator}}};
+
+inline constexpr name_list<granularity, 2> granularity_names{
+    {{"per_channel", per_channel}, {"per_tensor", per_tensor}}};
+
+inline constexpr name_list<calibration_method, 4> method_names{{{"minmax", calibration_method::min_max},
+                                                                {"percentile", calibration_method::percentile},
+                                                                {"entropy", calibration_method::entropy},
+                                                                {"mse", calibration_method::mse}}};
+
+inline constexpr name_list<element_type, 7> type_names{{{"int8", int8::type},
+                                                        {"uint8", uint8::type},
+                                                        {"int16", int16::type},
+                                                        {"uint16", uint16::type},
+                                                        {"int4", int4::type},
+                                                        {"uint4", uint4::type},
+                                                        {"float8_e4m3fn", float8_e4m3fn::type}}};
+
+/// Throws, with the names that there are, if `name` is none of them.
+template <class T, std::size_t Count>
+T value_named(const name_list<T, Count>& names, std::string_view name) {
+  std::string all;
+  for (const auto& [each, value] : names) {
+    if (each == name) return value;
+    all += detail::join(all.empty() ? "" : ", ", each);
+  }
+  detail::fail(detail::in_quotes(name), " is not one of ", all);
+}
+
+template <class T, std::size_t Count>
+std::string name_in(const name_list<T, Count>& names, T wanted) {
+  for (const auto& [name, value] : names) {
+    if (value == wanted) return std::string(name);
+  }
+  detail::fail("a choice of the recipe has no name");
+}
+
+namespace detail {
+
+template <quant_type Q>
+std::optional<scheme> scheme_of_type(const scheme_description& wanted) {
+  if (wanted.type != Q::type) return std::nullopt;
+  if constexpr (integer_type<Q>) {
+    const std::string_view usual = Q::is_signed ? symmetric<Q>::name : asymmetric<Q>::name;
+    const std::string_view name = wanted.policy.empty() ? usual : wanted.policy;
+    if (name == symmetric<Q>::name) return symmetric<Q>{wanted.reduced_range, wanted.pair_safe, wanted.minimum_range};
+    if (name == asymmetric<Q>::name) return asymmetric<Q>{wanted.reduced_range, wanted.pair_safe, wanted.minimum_range};
+    fail(name_of(Q::type), " takes the policy symmetric or asymmetric, not ", in_quotes(name));
+  } else {
+    if (wanted.reduced_range) fail("float8 has no reduced range");
+    if (wanted.policy.empty() || wanted.policy == float8<Q>::name) return float8<Q>{wanted.minimum_range};
+    if (wanted.policy == float8_deviation<Q>::name) return float8_deviation<Q>{};
+    fail("float8 takes the policy maximum or deviation, not ", in_quotes(wanted.policy));
+  }
+}
+
+}  // namespace detail
+
+/// Without a policy, signed types are symmetric, unsigned ones asymmetric, and float8 scales by the maximum.
+inline scheme make_scheme(const scheme_description& wanted) {
+  if (!std::isfinite(wanted.minimum_range) || wanted.minimum_range < 0)
+    detail::fail("a minimum range must be 0 or more");
+  using detail::scheme_of_type;
+  for (const auto make : {scheme_of_type<int8>, scheme_of_type<uint8>, scheme_of_type<int16>, scheme_of_type<uint16>,
+                          scheme_of_type<int4>, scheme_of_type<uint4>, scheme_of_type<float8_e4m3fn>}) {
+    if (const auto made = make(wanted)) return *made;
+  }
+  detail::fail("no model format takes ", name_of(wanted.type));
+}
+
+}  // namespace onnxq
+
+namespace onnxq {
+namespace detail::recipe_file {
+
+using namespace json_file;
+
+inline constexpr std::uint64_t format_version = 1;
+
+// The keys of each object, for reading and writing alike. A third argument makes a key required.
+
+void fields(auto& field, recipe& value) {
+  field("mode", value.format, true);
+  field("activations", value.activations);
+  field("weights", value.weights);
+  field("granularity", value.weight_granularity);
+  field("activation_products", value.activation_products);
+  field("integer_conv", value.integer_conv);
+  field("calibration", value.calibration);
+  field("keep_activations", value.keep_activations);
+  field("nnapi_sigmoid", value.nnapi_sigmoid);
+  field("dedicated_pairs", value.dedicated_pairs);
+  field("float_weights", value.float_weights);
+  field("float_bias", value.float_bias);
+  field("include", value.included);
+  field("exclude", value.excluded);
+  field("quantize", value.forced);
+  field("nodes", value.node_overrides);
+  field("tensors", value.tensor_overrides);
+}
+
+void fields(auto& field, scheme_description& value) {
+  field("type", value.type, true);
+  field("policy", value.policy);
+  field("reduced_range", value.reduced_range);
+  field("pair_safe", value.pair_safe);
+  field("minimum_range", value.minimum_range);
+}
+
+void fields(auto& field, calibration& value) {
+  field("method", value.method);
+  field("percentile", value.percentile);
+  field("symmetric", value.symmetric);
+  field("moving_average", value.moving_average);
+}
+
+void fields(auto& field, node_override& value) {
+  field("pattern", value.pattern, true);
+  field("activations", value.activations);
+  field("weights", value.weights);
+  field("granularity", value.weight_granularity);
+  field("float_output", value.float_output);
+}
+
+void fields(auto& field, tensor_override& value) {
+  field("pattern", value.pattern, true);
+  field("use", value.format);
+  field("granularity", value.weight_granularity);
+  field("ranges", value.ranges);
+  field("params", value.params);
+}
+
+void fields(auto& field, value_range& value) {
+  field("min", value.min, true);
+  field("max", value.max, true);
+}
+
+void fields(auto& field, quant_params& value) {
+  field("scale", value.scale, true);
+  field("zero_point", value.zero_point);
+}
+
+inline const auto& names_of(model_format) { return format_names; }
+inline const auto& names_of(granularity) { return granularity_names; }
+inline const auto& names_of(calibration_method) { return method_names; }
+inline const auto& names_of(element_type) { return type_names; }
+
+template <class T>
+concept optional_value = requires(T value) { value.has_value(); };
+
+template <class T>
+concept list_value = std::same_as<T, std::vector<typename T::value_type>>;
+
+template <class T>
+ordered_json write(T value) {
+  if constexpr (std::is_enum_v<T>) {
+    return name_in(names_of(value), value);
+  } else if constexpr (std::same_as<T, scheme>) {
+    if (value.description().policy.empty()) fail("a policy of your own cannot be saved in a recipe file");
+    return write(value.description());
+  } else if constexpr (optional_value<T>) {
+    return value ? write(*value) : ordered_json();
+  } else if constexpr (list_value<T>) {
+    ordered_json items = ordered_json::array();
+    for (const auto& item : value) items.push_back(write(item));
+    return items;
+  } else if constexpr (std::is_aggregate_v<T>) {
+    ordered_json object;
+    auto field = [&](const char* key, const auto& member, bool = false) {
+      if (ordered_json written = write(member); !written.is_null()) object[key] = std::move(written);
+    };
+    fields(field, value);
+    return object;
+  } else {
+    return value;
+  }
+}
+
+template <class T>
+void read(const json& given, T& value);
+
+template <class T>
+void read_object(const json& given, T& value) {
+  if (!given.is_object()) fail("it is not an object");
+  std::set<std::string> keys;
+  auto list = [&](const char* key, auto&, bool = false) { keys.insert(key); };
+  fields(list, value);
+  for (const auto& item : given.items()) {
+    if (keys.contains(item.key())) continue;
+    std::string all;
+    for (const std::string& key : keys) all += join(all.empty() ? "" : ", ", key);
+    fail(in_quotes(item.key()), " is not one of the keys ", all);
+  }
+  auto field = [&](const char* key, auto& member, bool required = false) {
+    if (required && !given.contains(key)) fail('"' + std::string(key), "\" is missing");
+    if (given.contains(key))
+      with_context([&] { return '"' + std::string(key) + '"'; }, [&] { read(given[key], member); });
+  };
+  fields(field, value);
+}
+
+/// A type's name alone stands for its usual policy.
+inline scheme read_scheme(const json& given) {
+  scheme_description wanted{};
+  given.is_string() ? read(given, wanted.type) : read_object(given, wanted);
+  return make_scheme(wanted);
+}
+
+template <class T>
+void read(const json& given, T& value) {
+  const auto expect = [](bool holds, std::string_view kind) {
+    if (!holds) fail("it is not ", kind);
+  };
+  if constexpr (std::is_enum_v<T>) {
+    expect(given.is_string(), "text");
+    value = value_named(names_of(value), given.get<std::string>());
+  } else if constexpr (std::same_as<T, scheme> || std::same_as<T, std::optional<scheme>>) {
+    value = read_scheme(given);
+  } else if constexpr (optional_value<T>) {
+    read(given, value.emplace());
+  } else if constexpr (list_value<T>) {
+    expect(given.is_array(), "a list");
+    for (const json& item : given) read(item, value.emplace_back());
+  } else if constexpr (std::is_aggregate_v<T>) {
+    read_object(given, value);
+  } else {
+    if constexpr (std::same_as<T, bool>) {
+      expect(given.is_boolean(), "true or false");
+    } else if constexpr (std::same_as<T, std::string>) {
+      expect(given.is_string(), "text");
+    } else {
+      expect(given.is_number() && std::abs(given.get<double>()) <= std::numeric_limits<T>::max(), "a number in range");
+      expect(std::floating_point<T> || given.get<double>() == std::trunc(given.get<double>()), "a whole number");
+    }
+    value = given.get<T>();
+  }
+}
+
+}  // namespace detail::recipe_file
+
+/// Writes every choice of the recipe, so that later changes of the defaults do not change it.
+inline void save_recipe(const recipe& chosen, const std::filesystem::path& path) {
+  nlohmann::ordered_json root{{"version", detail::recipe_file::format_version}};
+  root.update(detail::recipe_file::write(chosen));
+  try {
+    detail::write_whole_file(path, root.dump(2) + "\n");
+  } catch (const nlohmann::json::type_error&) {
+    detail::fail("cannot write ", detail::path_text(path), ": a pattern is not UTF-8");
+  }
+}
+
+/// Keys that are left out keep their defaults. An unknown key is an error.
+inline recipe load_recipe(const std::filesystem::path& path) {
+  const std::string text = detail::json_file::read_text(path);
+  return detail::with_context([&] { return "cannot read the recipe " + detail::path_text(path); },
+                              [&] {
+                                nlohmann::json root =
+                                    detail::json_file::parse_object(text, "it is no JSON object", true);
+                                detail::json_file::check_version(root, detail::recipe_file::format_version);
+                                root.erase("version");
+                                recipe result;
+                                detail::recipe_file::read(root, result);
+                                validate(result);
+                                return result;
+                              });
+}
+
+}  // namespace onnxq
+// ---- onnxq/json/statistics_file.hpp
+// Statistics as JSON files: onnxq's own, and ONNX Runtime's calibration.json. Needs nlohmann_json.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+
+namespace onnxq {
+namespace detail::statistics_file {
+
+using namespace json_file;
+
+inline constexpr std::string_view format_name = "onnxq-statistics";
+inline constexpr std::uint64_t format_version = 1;
+inline constexpr std::string_view foreign = "it holds neither onnxq's statistics nor ONNX Runtime's";
+
+/// The counts from the bin of the least value to that of the greatest, with -n for n empty bins.
+inline ordered_json packed_counts(const histogram& bins, value_range extremes) {
+  ordered_json counts = ordered_json::array();
+  std::int64_t gap = 0;
+  for (int bin = bins.bin_of(extremes.min), last = bins.bin_of(extremes.max); bin <= last; ++bin) {
+    if (bins[bin] == 0) {
+      ++gap;
+      continue;
+    }
+    if (gap > 0) counts.push_back(-std::exchange(gap, 0));
+    counts.push_back(bins[bin]);
+  }
+  return counts;
+}
+
+inline ordered_json entry_of(const std::string& name, const tensor_statistics& tensor) {
+  const tensor_record& record = tensor.record();
+  ordered_json entry;
+  put_text(entry, "name", name);
+  if (record.given) entry["given"] = true;
+  if (record.nan) entry["nan"] = true;
+  if (record.infinity) entry["infinity"] = true;
+  if (!record.given) entry["count"] = record.count;
+  if (!tensor.empty()) {
+    entry["min"] = tensor.extremes().min;
+    entry["max"] = tensor.extremes().max;
+  }
+  if (record.count > 0) {
+    entry["sum"] = record.values.sum;
+    entry["sum_of_squares"] = record.values.squares;
+    entry["samples"] = record.samples;
+    entry["sum_of_minima"] = record.sum_of_minima;
+    entry["sum_of_maxima"] = record.sum_of_maxima;
+  }
+  if (record.bins) {
+    entry["bin_exponent"] = record.bins->exponent();
+    entry["bins"] = tensor.empty() ? ordered_json::array() : packed_counts(*record.bins, tensor.extremes());
+  }
+  return entry;
+}
+
+inline histogram read_bins(const json& entry, value_range extremes, std::uint64_t count) {
+  const auto require = [](bool holds) {
+    if (!holds) fail("the histogram does not match the count and the extremes");
+  };
+  histogram bins(extremes.magnitude());
+  const json& counts = field(entry, "bins", &json::is_array, "a list");
+  require(number(entry, "bin_exponent") == bins.exponent() && counts.empty() == (count == 0));
+  if (count == 0) return bins;
+  const int first = bins.bin_of(extremes.min);
+  const int last = bins.bin_of(extremes.max);
+  int bin = first;
+  for (const json& item : counts) {
+    require(item.is_number_integer() && bin <= last);
+    if (item.is_number_unsigned()) {
+      require(item.get<std::uint64_t>() <= count);
+      count -= bins[bin++] = item.get<std::uint64_t>();
+    } else {
+      require(item.get<std::int64_t>() >= bin - last);
+      bin -= item.get<int>();
+    }
+  }
+  require(count == 0 && bins[first] > 0 && bins[last] > 0);
+  return bins;
+}
+
+inline void read_sums(const json& entry, tensor_record& record) {
+  record.values.sum = number(entry, "sum");
+  record.values.squares = number(entry, "sum_of_squares");
+  record.samples = whole(entry, "samples");
+  record.sum_of_minima = number(entry, "sum_of_minima");
+  record.sum_of_maxima = number(entry, "sum_of_maxima");
+  const double magnitude = record.values.range.magnitude();
+  const double most = 1.001 * magnitude * static_cast<double>(record.count);  // with room for rounding
+  if (record.samples == 0 || record.samples > record.count || record.sum_of_minima > record.sum_of_maxima ||
+      std::max({std::abs(record.values.sum), -record.sum_of_minima, record.sum_of_maxima}) > most ||
+      record.values.squares < 0 || record.values.squares > most * magnitude) {
+    fail("the sums do not match the count and the extremes");
+  }
+}
+
+inline tensor_statistics read_entry(const json& entry) {
+  tensor_record record{.nan = flag(entry, "nan"), .infinity = flag(entry, "infinity"), .given = flag(entry, "given")};
+  if (!record.given) record.count = whole(entry, "count");
+  if (record.given || record.count > 0) {
+    record.values.range = {single(entry, "min"), single(entry, "max")};
+    if (record.values.range.min > record.values.range.max) fail(R"("min" exceeds "max")");
+  }
+  if (record.count > 0) read_sums(entry, record);
+  if (!record.given && entry.contains("bins")) record.bins = read_bins(entry, record.values.range, record.count);
+  return tensor_statistics(std::move(record));
+}
+
+/// Adds `read(entry)` under `name`, which any failure then mentions.
+template <class Read>
+void add_tensor(statistics& result, const std::string& name, const json& entry, const Read& read) {
+  try {
+    if (!result.tensors.emplace(name, read(entry)).second) fail("it is listed twice");
+  } catch (const error& problem) {
+    fail("tensor ", in_quotes(name), ": ", problem.what());
+  }
+}
+
+inline statistics read_own(const json& root) {
+  check_version(root, format_version);
+  statistics result{.model = text(root, "model"), .samples = whole(root, "samples"), .tensors = {}};
+  for (const json& entry : field(root, "tensors", &json::is_array, "a list")) {
+    add_tensor(result, text(entry, "name"), entry, read_entry);
+  }
+  return result;
+}
+
+/// Adds to `record` the lower or upper end of a range: a number, or a NumPy array with one for each channel.
+inline void read_end(const json& end, bool upper, tensor_record& record) {
+  if (end.is_object() && end.contains("data")) return read_end(end["data"], upper, record);
+  if (end.is_array()) {
+    for (const json& item : end) read_end(item, upper, record);
+  } else if (end == "NaN") {
+    record.nan = true;
+  } else if (end == "Infinity" || end == "-Infinity") {
+    // The other way round, it is what reducing an empty tensor gives.
+    record.infinity = record.infinity || upper == (end == "Infinity");
+  } else if (!end.is_number()) {
+    fail("an end of its range is not a number");
+  } else if (std::abs(end.get<double>()) > std::numeric_limits<float>::max()) {
+    record.infinity = true;
+  } else if (upper) {
+    record.values.range.max = std::max(record.values.range.max, end.get<float>() + 0.0F);
+  } else {
+    record.values.range.min = std::min(record.values.range.min, end.get<float>() + 0.0F);
+  }
+}
+
+inline bool is_class(const json& value, const char* name) { return value.contains("CLS") && value["CLS"] == name; }
+inline bool is_pair(const json& value) { return value.is_array() && value.size() == 2; }
+
+inline tensor_statistics read_runtime_entry(const json& entry) {
+  const bool pair = is_pair(entry);
+  if (!pair && !(entry.contains("lowest") && entry.contains("highest"))) fail("it has no lowest and highest value");
+  tensor_record record;
+  read_end(pair ? entry[0] : entry["lowest"], false, record);
+  read_end(pair ? entry[1] : entry["highest"], true, record);
+  value_range& range = record.values.range;
+  record.given = std::isfinite(range.min) && std::isfinite(range.max);
+  if (!record.given) range = {};
+  if (record.given && range.min > range.max) fail("its lowest value exceeds its highest");
+  return tensor_statistics(std::move(record));
+}
+
+/// ONNX Runtime dumps whatever it is handed: a TensorsData, or a dictionary of TensorData or of pairs.
+inline statistics read_runtime(const json& root) {
+  const bool tagged = is_class(root, "TensorsData");
+  const auto is_entry = [](const json& entry) { return is_pair(entry) || is_class(entry, "TensorData"); };
+  if (!tagged && (root.empty() || !std::ranges::all_of(root, is_entry))) fail(foreign);
+  if (tagged && flag(root, "smooth_quant")) fail("its ranges are those of a model that SmoothQuant has changed");
+  const json& entries = tagged ? field(root, "data", &json::is_object, "an object") : root;
+  statistics result;
+  for (const auto& item : entries.items()) add_tensor(result, item.key(), item.value(), read_runtime_entry);
+  return result;
+}
+
+inline statistics read(const json& root) {
+  return root.contains("format") && root["format"] == json(format_name) ? read_own(root) : read_runtime(root);
+}
+
+}  // namespace detail::statistics_file
+
+/// Writes JSON that `load_statistics` reads back exactly. After a failure an old file is as it was.
+inline void save_statistics(const statistics& stats, const std::filesystem::path& path) {
+  namespace format = detail::statistics_file;
+  format::ordered_json head{{"format", format::format_name}, {"version", format::format_version}};
+  format::put_text(head, "model", stats.model);
+  head["samples"] = stats.samples;
+  std::string text = head.dump();
+  text.pop_back();  // reopens the object, to give each tensor a line
+  text += ",\"tensors\":[";
+  std::string_view separator = "\n";
+  for (const auto& [name, tensor] : stats.tensors) {
+    text.append(std::exchange(separator, ",\n")).append(format::entry_of(name, tensor).dump());
+  }
+  text += "\n]}\n";
+  detail::write_whole_file(path, text);
+}
+
+/// Reads a file of `save_statistics`, or ONNX Runtime's calibration.json, which yields given ranges and no model.
+inline statistics load_statistics(const std::filesystem::path& path) {
+  const std::string text = detail::json_file::read_text(path);
+  try {
+    return detail::statistics_file::read(detail::json_file::parse_object(text, detail::statistics_file::foreign));
+  } catch (const error& problem) {
+    detail::fail("cannot read statistics from ", detail::path_text(path), ": ", problem.what());
+  }
+}
+
+}  // namespace onnxq
+#endif  // ONNXQ_WITH_JSON
+#ifdef ONNXQ_WITH_TENSORRT_TABLES
+// ---- onnxq/json/tensorrt_tables.hpp
+// The int8 calibration tables that ONNX Runtime's TensorRT provider reads. Needs flatbuffers.
+
+#include <flatbuffers/flatbuffers.h>
+
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <system_error>
+#include <vector>
+
+
+namespace onnxq {
+namespace detail {
+
+struct tensorrt_range {
+  std::string tensor;
+  float magnitude;
+};
+
+/// TensorRT's int8 is symmetric, with the codes -127..127. Tensors without a finite range are left out.
+inline std::vector<tensorrt_range> tensorrt_ranges(const statistics& stats, calibration options) {
+  validate(options);
+  options.symmetric = true;
+  std::vector<tensorrt_range> ranges;
+  for (const auto& [name, tensor] : stats.tensors) {
+    if (tensor.empty() || tensor.has_nan() || tensor.has_infinity()) continue;
+    try {
+      const float magnitude = tensor.range(options, 255).magnitude();
+      // The provider cannot read a subnormal from either table, nor a zero from the text. Any scale serves for those.
+      ranges.push_back({name, is_degenerate(magnitude / 127.0) ? 127 : magnitude});
+    } catch (const error& problem) {
+      fail("tensor ", in_quotes(name), ": ", problem.what());
+    }
+  }
+  if (ranges.empty()) fail("the statistics have no tensor with a finite range");
+  return ranges;
+}
+
+/// table KeyValue { key: string (key); value: string; }  table TrtTable { dict: [KeyValue]; }
+inline flatbuffers::DetachedBuffer tensorrt_flatbuffer(const std::vector<tensorrt_range>& ranges) {
+  constexpr flatbuffers::voffset_t first_field = 4;
+  constexpr flatbuffers::voffset_t second_field = 6;
+  using table = flatbuffers::Offset<flatbuffers::Table>;
+  flatbuffers::FlatBufferBuilder builder;
+  std::vector<table> entries;
+  for (const auto& [name, magnitude] : ranges) {
+    std::array<char, 32> digits{};
+    std::to_chars(digits.data(), &digits.back(), magnitude);
+    const auto key = builder.CreateString(name);
+    const auto value = builder.CreateString(digits.data());
+    const auto start = builder.StartTable();
+    builder.AddOffset(first_field, key);
+    builder.AddOffset(second_field, value);
+    entries.emplace_back(builder.EndTable(start));
+  }
+  const auto dict = builder.CreateVector(entries);
+  const auto start = builder.StartTable();
+  builder.AddOffset(first_field, dict);
+  builder.Finish(table(builder.EndTable(start)));
+  return builder.Release();
+}
+
+/// A line of TensorRT's own format: the name, and the bits of the scale as 8 hexadecimal digits.
+inline std::string tensorrt_line(const tensorrt_range& range) {
+  const auto bits = std::bit_cast<std::uint32_t>(range.magnitude / 127);
+  std::string line = range.tensor + ": ";
+  for (unsigned shift = 32; shift > 0; shift -= 4) line += "0123456789abcdef"[(bits >> (shift - 4)) & 15U];
+  return line + "\n";
+}
+
+}  // namespace detail
+
+/// Writes calibration.flatbuffers and calibration.cache, which is TensorRT's native text, into `folder`, and creates
+/// that if need be. Returns the tensors that only the first has: the provider ends a name in the text at its first
+/// colon or line break.
+inline std::vector<std::string> save_tensorrt_tables(const statistics& stats, const calibration& options,
+                                                     const std::filesystem::path& folder) {
+  const auto ranges = detail::tensorrt_ranges(stats, options);
+  const auto buffer = detail::tensorrt_flatbuffer(ranges);
+  std::string text = "TRT-8600-EntropyCalibration2\n";  // the provider looks only for "TRT-"
+  std::vector<std::string> not_in_text;
+  for (const auto& range : ranges) {
+    if (range.tensor.find_first_of(":\n") == std::string::npos) {
+      text += detail::tensorrt_line(range);
+    } else {
+      not_in_text.push_back(range.tensor);
+    }
+  }
+
+  std::error_code problem;
+  if (!folder.empty()) std::filesystem::create_directories(folder, problem);
+  if (problem) detail::fail("cannot create ", detail::path_text(folder), ": ", problem.message());
+  detail::output_file table(folder / "calibration.flatbuffers", buffer.size());
+  detail::output_file cache(folder / "calibration.cache", text.size());
+  table.write(0, std::as_bytes(std::span(buffer.data(), buffer.size())));
+  cache.write(0, std::as_bytes(std::span(text)));
+  table.finish(table.replaces());
+  cache.finish(cache.replaces());
+  table.commit();
+  cache.commit();
+  return not_in_text;
+}
+
+}  // namespace onnxq
+#endif  // ONNXQ_WITH_TENSORRT_TABLES
 #endif  // ONNXQ_SINGLE_HEADER

@@ -166,6 +166,9 @@ TEST_CASE("a recipe that cannot apply is refused before any sample runs") {
       "float8 must be on both sides");
   refuses(static_recipe(), [](recipe& r) { r.tensors("x").params({{1, 300}}); }, "zero point 300");
   refuses(static_recipe(), [](recipe& r) { r.tensors("w").params({{1, 0}, {1, 0}}); }, "it has 16");
+  std::vector<quant_params> uneven(16);
+  uneven[3].zero_point = 1;
+  refuses(static_recipe(), [&](recipe& r) { r.tensors("w").params(uneven); }, "one zero point");
   refuses(static_recipe(), [](recipe& r) { r.tensors("logits").range(0, 1); }, "'logits' matches no tensor");
   refuses(static_recipe(), [](recipe& r) { r.nodes("Gemm").weights(per_tensor); }, "'Gemm' matches no node");
   refuses(static_recipe(), [](recipe& r) { r.calibration.percentile = 0.99; }, "percentile");

@@ -159,6 +159,9 @@ TEST_CASE_FIXTURE(command_fixture, "static quantization from samples, from stati
   CHECK(test::read_file(folder / "tables/calibration.cache") == Contains("\nx: "));
 
   CHECK(run("calibrate in.onnx --data data -o in.onnx") == 1);
+  CHECK(run("static in.onnx --data data -o data/test_data_set_0/input_0.pb") == 1);
+  CHECK(run("static in.onnx --data data -o same --save-recipe ./same") == 1);
+  CHECK(run("merge s1 ./s1 -o twice.json") == 2);
   CHECK(run("static in.onnx --stats all.json -o all.json") == 1);
   CHECK(err == Contains("would destroy"));
   CHECK(run("static in.onnx -o x --data data --provider abacus") == 1);

@@ -52,7 +52,9 @@ TEST_CASE("weights of one name in two branches stay apart") {
         .set_name("v");
   }
   model.mutable_graph()->clear_initializer();
-  CHECK(count_weights(checked(model), element_type::int8) == 2);
+  const auto result = checked(model);
+  CHECK(count_weights(result, element_type::int8) == 2);
+  CHECK(result.graph().node(0).attribute(0).g().initializer().empty());
 }
 
 TEST_CASE("an activation is encoded once for all its readers") {

@@ -1,7 +1,11 @@
-// The generated header, in two source files of one program. This one includes it after Highway.
+// The generated header, in two source files of one program. This one has it after Highway, with all its parts.
 #include <doctest/doctest.h>
 #include <hwy/highway.h>
 
+#define ONNXQ_WITH_JSON
+#define ONNXQ_WITH_ONNXRUNTIME
+#define ONNXQ_WITH_SAMPLES
+#define ONNXQ_WITH_TENSORRT_TABLES
 #include <onnxq/onnxq.hpp>
 #include <vector>
 
@@ -9,7 +13,10 @@
 
 TEST_CASE("the single header quantizes a model") {
   const onnxq::model source = onnxq::load(SOURCE_ROOT "/examples/digits/digits.onnx");
-  CHECK(onnxq::quantize(source, onnxq::dynamic_recipe()).to_bytes().size() < source.source_bytes / 3);
+  const onnxq::sample_set samples = onnxq::read_samples(source, SOURCE_ROOT "/examples/digits/calibration.npz");
+  const onnxq::statistics gathered = onnxq::calibrate(source, onnxq::static_recipe(), onnxq::ort_runner(), samples);
+  CHECK(gathered.samples == 100);
+  CHECK(onnxq::quantize(source, onnxq::static_recipe(), gathered).to_bytes().size() < source.source_bytes / 3);
 }
 
 TEST_CASE("the single header and a user's Highway code each keep their own dispatch") {

@@ -17,13 +17,12 @@ from quantized import mismatch
 from tools import Trial
 
 # How many ulps a scale may be off, by cause.
-FORMULA = 1  # The peer rounds max - min, and min + the minimum range, to float32. onnxq keeps them in double.
-AVERAGE = 2  # Likewise the mean of the extremes.
+AVERAGE = 2  # The peer takes the mean of the extremes in float32, and onnxq in double.
 KERNELS = 8  # onnxq calibrates with the runtime's optimized convolutions, which add in another order.
 
 
 def allowance(result: Result, key: str) -> int:
-    ulps = FORMULA + AVERAGE * ("--moving-average" in result.trial.settings.options)
+    ulps = AVERAGE * ("--moving-average" in result.trial.settings.options)
     if key == "output 0" and result.operator.startswith("Conv"):
         return ulps + KERNELS
     ours = result.ours.get(key)

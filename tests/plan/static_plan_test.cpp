@@ -13,11 +13,13 @@ using test::quantized;
 namespace {
 
 /// `nodes` between two convolutions, from "a" to "b".
-proto::ModelProto between_convs(const std::string& nodes, const std::string& more_outputs = "") {
+proto::ModelProto between_convs(const std::string& nodes, const std::string& more_outputs = "", int opset = 17) {
   return make_model(
       "g (float[1, 16, 8, 8] x, float[16, 16, 3, 3] w1, float[16, 16, 3, 3] w2, float[16] wb) => (float[1, 16, ?, ?] "
       "y" +
-      more_outputs + ") { [first] a = Conv<pads = [1, 1, 1, 1]>(x, w1, wb) " + nodes + " [second] y = Conv(b, w2) }");
+          more_outputs + ") { [first] a = Conv<pads = [1, 1, 1, 1]>(x, w1, wb) " + nodes +
+          " [second] y = Conv(b, w2) }",
+      opset);
 }
 
 std::string clip(const std::string& low, const std::string& high) {
@@ -271,4 +273,47 @@ TEST_CASE("an activation whose range a few outliers set stays float, unless the 
        {clipping, static_recipe(asymmetric<uint16>{}), recipe{.format = model_format::qdq, .forced = {"product"}}}) {
     CHECK(reason_for(quantized(model, chosen, gathered), "product").empty());
   }
+}
+
+TEST_CASE("nodes that the runtime's integer rewrites get wrong stay right between convolutions") {
+  const std::vector<std::string> cases{
+      "b = AveragePool<kernel_shape = [2, 2], dilations = [1, 1]>(a)",
+      "b = AveragePool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1, count_include_pad = 1>(a)",
+      R"(s = Constant<value_floats = [2.0, 1.5]>() b = Resize<axes = [3, 2]>(a, "", s))",
+      R"(s = Constant<value_ints = [5, 11]>() b = Resize<axes = [2, 3], mode = "linear">(a, "", "", s))",
+      R"(p = Constant<value_ints = [1, 2, 0, 3]>() n = Constant<value_ints = [-1, 2]>() b = Pad(a, p, "", n))",
+      "p = Constant<value_ints = [0, 0, 1, 1, 0, 0, 1, 1]>() v = Constant<value_float = -1000.0>() q = Pad(a, p, v) b "
+      "= MaxPool<kernel_shape = [3, 3]>(q)",
+      "k = Constant<value_float = 0.02>() m = Mul(a, k) s = Constant<value_ints = [1, 4, 256]>() r = Reshape(m, s) f = "
+      "Softmax(r) h = Shape(x) b = Reshape(f, h)",
+      R"(t = Transpose<perm = [0, 1, 3, 2]>(a) m = ReduceMax<keepdims = 0>(x) z = Constant<value_float = 0.0>() flag = Less(z, m)
+         b = If(flag) <then_branch = p () => (float[1, 16, 8, 8] u) { u = Neg(t) }, else_branch = q () => (float[1, 16, 8, 8] v) { v = Abs(t) }>)",
+  };
+  test::for_each_format([&](const recipe& chosen) {
+    for (const std::string& nodes : cases) {
+      CAPTURE(nodes);
+      checked(between_convs(nodes, "", 19), chosen, 27);
+    }
+  });
+}
+
+TEST_CASE("a mask in a bias leaves the weights whole") {
+  for (const std::string product : {"s = Gemm(x, w, wb)", "h = MatMul(x, w) s = Add(h, wb)"}) {
+    auto model = make_model("g (float[8, 64] x, float[64, 32] w, float[32] wb) => (float[8, 32] y) {" + product +
+                            " y = Softmax(s) }");
+    test::edit_weight(model, "wb", [](std::size_t at, float value) {
+      return std::array{value, -1e9F, -std::numeric_limits<float>::infinity()}[at % 3];
+    });
+    checked(model, static_recipe(asymmetric<uint8>{}, symmetric<int8>{}, per_tensor));
+  }
+}
+
+TEST_CASE("an input that was zero in every sample gets no scale") {
+  const auto model = test::perceptron();
+  test::feeds zeros = test::random_feeds(model, 0);
+  std::ranges::fill(zeros["x"].values, 0);
+  const test::result result =
+      quantized(model, static_recipe(), test::calibrated(model, static_recipe(), {test::as_sample(zeros)}));
+  CHECK(reason_for(result, "first") == "an activation was zero in every sample");
+  CHECK(test::sqnr(model, result.model) > 35);
 }

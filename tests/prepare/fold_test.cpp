@@ -87,3 +87,31 @@ TEST_CASE("float16 weights take in only what their range holds") {
   test::edit_weight(model, "wp", [](std::size_t, float) { return 1e-4F; });
   CHECK(count(test::prepared(model), "Mul") == 1);
 }
+
+TEST_CASE("a spelled-out HardSigmoid or HardSwish is fused") {
+  const std::string start =
+      "g (float[40, 8] x) => (float[40, 8] y) <float three = {3.0}, float zero = {0.0}, float six = {6.0}, float sixth "
+      "= {0.16666667}> {"
+      "k = Mul(x, three) a = Add(three, k) c = Clip(a, zero, six) ";
+  check_folds_to(2, start + "y = Div(c, six) }");
+  check_folds_to(3, start + "m = Mul(k, c) y = Div(m, six) }");
+  check_folds_to(3, start + "m = Mul(c, k) y = Mul(sixth, m) }");
+  check_folds_to(3, start + "h = Mul(c, sixth) y = Mul(h, k) }");
+  check_folds_to(5, start + "b = Add(x, three) d = Clip(b, zero, six) m = Mul(c, d) y = Div(m, six) }");
+  check_folds_to(4, start + "y = Div(c, three) }");
+  check_folds_to(5, start + "d = Div(c, six) y = Add(d, a) }");
+  check_folds_to(5, start + "m = Mul(c, c) y = Div(m, six) }");
+}
+
+TEST_CASE("scalar steps between an activation function and a Conv fold into it") {
+  const auto graph = [](const std::string& first, const std::string& conv) {
+    return "g (float[1, 8, 6, 6] x, float[12, 4, 3, 3] w, float[12] wb, float[1] wp, float wa) => (float[1, 12, ?, ?] "
+           "y) { r = " +
+           first + "(x) m = Mul(wp, r) a = Add(m, wa) d = Div(a, wp) s = Sub(wp, d) y = " + conv + " }";
+  };
+  check_folds_to(2, graph("Relu", "Conv<group = 2>(s, w, wb)"));
+  check_folds_to(2, graph("HardSwish", "Conv<group = 2>(s, w)"));
+  check_folds_to(3, graph("Relu", "Conv<group = 2, pads = [0, 0, 1, 0]>(s, w, wb)"));
+  check_folds_to(3, graph("Relu", "Conv<group = 2, auto_pad = \"SAME_UPPER\">(s, w, wb)"));
+  check_folds_to(6, graph("Identity", "Conv<group = 2>(s, w, wb)"));
+}

@@ -330,7 +330,7 @@ TEST_CASE("images in subfolders fill a fixed batch") {
   fs::create_directory(folder / "dog");
   fs::copy(fixture("rgb.png"), folder / "cat/9.PNG");
   fs::copy(fixture("turned.jpg"), folder / "cat/10.JPEG");
-  fs::copy(fixture("grey.png"), folder / "dog/1.png");
+  fs::copy(fixture("grey.png"), folder / "dog/misnamed.jpg");
   CHECK(samples_for("float[N, 3, H, W] x", folder / "").get(1).at("x").dims == shape{1, 3, 9, 6});
   const sample_set pairs = samples_for("uint8[2, 6, 9, 3] x", folder / "");
   CHECK(pairs.count == 2);
@@ -357,6 +357,7 @@ TEST_CASE("image options that cannot apply are refused") {
   CHECK_FAILS(with({.resize = 7}), "too small to crop");
   CHECK_FAILS(with({.mean = {1, 2}}), "has 2 values");
   CHECK_FAILS(with({.std = {0}}), "not 0");
+  CHECK_FAILS(with({.mean = {123, 117, 104}}), "give the pixel scale 1");
   CHECK_FAILS(with({.layout = image_layout::nhwc}), "8 channels");
 }
 

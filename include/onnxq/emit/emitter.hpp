@@ -49,10 +49,10 @@ struct emitter<qdq, Q> {
     return along(at, std::move(values), axis);
   }
 
-  /// ONNX Runtime fuses a float8 pair with its neighbours as if it were int8, and then cannot load the model. A Sum
-  /// of one input on each side of the pair changes no value and keeps it from that.
+  /// ONNX Runtime fuses a float8 pair with its neighbours as if it were int8, and then cannot load the model. A shield
+  /// on each side of the pair keeps it from that.
   static std::string shield(site_writer& at, const std::string& values) {
-    return float8_type<Q> ? at.op("Sum", {values}, "shielded") : values;
+    return float8_type<Q> ? at.shield(values) : values;
   }
 
  private:

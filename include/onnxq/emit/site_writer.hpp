@@ -36,7 +36,7 @@ class site_writer {
   }
 
   [[nodiscard]] std::string constant(std::string_view role, const tensor& values) const {
-    return edit_->constant(where_.scope, fresh(role), values);
+    return edit_->constant(fresh(role), values);
   }
 
   [[nodiscard]] std::string scalar(std::string_view role, float value) const {
@@ -58,6 +58,9 @@ class site_writer {
   std::string multiply(const std::string& input, float factor) {
     return factor == 1 ? input : op("Mul", {input, scalar("factor", factor)}, "scaled");
   }
+
+  /// A Sum of one input, which changes no value and which ONNX Runtime's rewrites of pairs do not see through.
+  std::string shield(const std::string& input) { return op("Sum", {input}, "shielded"); }
 
   /// The node added last.
   proto::NodeProto& last() { return *last_; }

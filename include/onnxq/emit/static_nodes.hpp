@@ -54,12 +54,12 @@ class static_writer {
     std::string unrounded;  // in QDQ
   };
 
-  /// The scale and zero point of an encoding, which each scope holds once.
-  quantized_names parameters(scope_id scope, std::size_t index) {
-    quantized_names& names = parameters_[{scope, index}];
+  /// The scale and zero point of an encoding.
+  quantized_names parameters(std::size_t index) {
+    quantized_names& names = parameters_[index];
     if (names.scale.empty()) {
       const encoding& chosen = plan_.encodings[index];
-      const site_writer at(edit_, {scope}, chosen.name);
+      const site_writer at(edit_, {.scope = 0}, chosen.name);
       names.scale = at.scalar("scale", chosen.params.scale);
       names.zero_point = visit<Format>(
           chosen.format.type(), [&](auto emitter) { return emitter.code(at, "zero_point", chosen.params.zero_point); });
@@ -69,12 +69,12 @@ class static_writer {
 
   std::string encode(site& context, const std::string& real, std::size_t index) {
     return visit<Format>(plan_.encodings[index].format.type(), [&](auto emitter) {
-      return emitter.quantize(context.at, emitter.shield(context.at, real), parameters(context.node.scope, index), {});
+      return emitter.quantize(context.at, emitter.shield(context.at, real), parameters(index), {});
     });
   }
 
   std::string decode(site& context, const std::string& codes, std::size_t index) {
-    quantized_names parts = parameters(context.node.scope, index);
+    quantized_names parts = parameters(index);
     parts.codes = codes;
     return visit<Format>(plan_.encodings[index].format.type(), [&](auto emitter) {
       return emitter.shield(context.at, emitter.dequantize(context.at, parts, {}));
@@ -108,7 +108,7 @@ class static_writer {
     }
     const auto entry = wanted_.find({context.planned.node, slot});
     const std::size_t index = slot == output_slot ? context.solved.outputs.front().encoding : entry->second;
-    quantized_names parts = parameters(context.node.scope, index);
+    quantized_names parts = parameters(index);
     if (slot != output_slot && with_codes) parts.codes = codes_of(context, slot, index);
     return parts;
   }
@@ -217,6 +217,7 @@ class static_writer {
       if (is_qdq && (is_read_as_float || !plan_.dedicated_pairs)) made.codes = encode(context, result, output.encoding);
       if (!is_read_as_float) return;
       result = decode(context, made.codes, output.encoding);
+      if (output.shielded) result = context.at.shield(result);
     }
     context.at.cast(result, element_type::float32, type);
     context.at.last().set_output(0, name);
@@ -236,7 +237,7 @@ class static_writer {
   /// The encoding that each input slot of a static node takes.
   std::map<std::pair<node_id, int>, std::size_t> wanted_;
   std::map<value_id, product> products_;
-  std::map<std::pair<scope_id, std::size_t>, quantized_names> parameters_;
+  std::map<std::size_t, quantized_names> parameters_;
   std::map<std::tuple<scope_id, value_id, std::size_t>, std::string> encoded_;
   std::map<std::pair<scope_id, std::string>, std::string> decoded_;
 };

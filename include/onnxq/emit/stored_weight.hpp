@@ -13,13 +13,14 @@
 
 namespace onnxq::detail {
 
-/// Every part is made on first use and once only. Views are nodes on constants, which runtimes fold as they load.
+/// Every part is made on first use and once only. Views are nodes on constants in the main graph, which runtimes fold
+/// as they load.
 class stored_weight {
  public:
   stored_weight(const planned_weight& weight, builder& edit, const std::string& origin)
       : weight_(&weight),
         edit_(&edit),
-        at_(edit, {weight.scope}, weight.name),
+        at_(edit, {.scope = 0}, weight.name),
         job_(std::make_shared<const weight_job>(weight, origin + ": ")) {}
 
   [[nodiscard]] element_type type() const { return weight_->format.type(); }
@@ -77,7 +78,7 @@ class stored_weight {
 
   std::string store(std::string_view role, element_type stored_type, const shape& dims, weight_job::output part) {
     if (part == weight_job::codes || weight_->params.empty())
-      return edit_->constant(weight_->scope, at_.fresh(role), stored_type, dims, job_output{job_, part});
+      return edit_->constant(at_.fresh(role), stored_type, dims, job_output{job_, part});
     std::vector<float> scales;
     std::vector<std::int32_t> zero_points;
     for (const quant_params& each : weight_->params) {

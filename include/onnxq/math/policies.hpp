@@ -54,7 +54,7 @@ inline interval widened(const value_range& range, float minimum) {
   const double low = std::min(range.min, 0.0F);
   const double high = std::max(range.max, 0.0F);
   if (!std::isfinite(high - low)) fail("a range that holds NaN or infinity has no scale");
-  return {low, std::max(high, low + minimum)};
+  return {low, std::max<double>(high, static_cast<float>(low + minimum))};
 }
 
 /// A step too small for a normal float means that every value is as good as zero, and any scale serves.
@@ -122,7 +122,9 @@ struct asymmetric {
     const bool paired = std::same_as<Q, int8> && pair_safe && !reduced_range && range.pair_sum > 0;
     const code_range used = paired ? code_range{-63, 63} : codes();
     const auto [low, high] = detail::widened(range, minimum_range);
-    const double scale = (high - low) / detail::steps_in(used);
+    // The width is rounded to float32, as ONNX Runtime's quantizer does, wherever it fits.
+    const double width = high - low > std::numeric_limits<float>::max() ? high - low : static_cast<float>(high - low);
+    const double scale = width / detail::steps_in(used);
     if (detail::is_degenerate(scale)) return {};
     return {static_cast<float>(scale), static_cast<std::int32_t>(std::nearbyint(used.lowest - (low / scale)))};
   }

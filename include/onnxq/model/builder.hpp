@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -17,6 +18,9 @@
 #include "onnxq/model/names.hpp"
 
 namespace onnxq::detail {
+
+/// Which nodes a pass may change.
+using node_filter = std::function<bool(const proto::NodeProto&)>;
 
 /// Where new nodes go, in the order of adding: just before `node`, or at the start of `scope` if that is `none`.
 struct place {
@@ -49,6 +53,8 @@ class builder {
 
   [[nodiscard]] bool empty() const { return !changed_; }
 
+  [[nodiscard]] bool is_removed(node_id id) const { return removed_[id]; }
+
   std::string fresh(std::string_view stem, std::string_view role) { return names_.fresh(stem, role); }
 
   /// Removes a node and returns its place. Constants that only removed nodes read go with them.
@@ -77,19 +83,20 @@ class builder {
     return add(where, std::move(node));
   }
 
-  /// Adds an initializer and returns its name.
-  std::string constant(scope_id scope, std::string name, element_type type, const shape& dims, payload values) {
+  /// Adds an initializer and returns its name. It goes in the main graph, whichever scope reads it: ONNX Runtime
+  /// cannot load an If with a constant condition whose branch holds a large one.
+  std::string constant(std::string name, element_type type, const shape& dims, payload values) {
     changed_ = true;
     proto::TensorProto header;
     header.set_name(name);
     header.set_data_type(static_cast<std::int32_t>(type));
     header.mutable_dims()->Add(dims.begin(), dims.end());
-    constants_.push_back({scope, std::move(header), std::move(values)});
+    constants_.push_back({std::move(header), std::move(values)});
     return name;
   }
 
-  std::string constant(scope_id scope, std::string name, const tensor& values) {
-    return constant(scope, std::move(name), values.type, values.dims, values);
+  std::string constant(std::string name, const tensor& values) {
+    return constant(std::move(name), values.type, values.dims, values);
   }
 
   /// Notes that a new weight stands for an old one, whose name users know.
@@ -113,8 +120,8 @@ class builder {
       erase_where(*body.mutable_input(), is_gone);
       rebuild_nodes(id, scopes[id]);
     }
-    for (auto& [scope, header, values] : constants_) {
-      auto& stored = *scopes[scope].proto->add_initializer() = std::move(header);
+    for (auto& [header, values] : constants_) {
+      auto& stored = *scopes.front().proto->add_initializer() = std::move(header);
       const auto* known = std::get_if<tensor>(&values);
       known != nullptr ? edited.payloads.store(stored, *known) : edited.payloads.attach(stored, std::move(values));
     }
@@ -124,12 +131,8 @@ class builder {
     return edited;
   }
 
-  /// Applies the edits, if there are any, and indexes the result.
-  graph reindex() && { return empty() ? std::move(graph_) : graph(std::move(*this).apply()); }
-
  private:
   struct new_constant {
-    scope_id scope;
     proto::TensorProto header;
     payload values;
   };

@@ -93,15 +93,6 @@ class graph {
     return none;
   }
 
-  /// The innermost scope that encloses both. A parent's id is below its children's.
-  [[nodiscard]] scope_id common_scope(scope_id first, scope_id second) const {
-    while (first != second) {
-      scope_id& deeper = first > second ? first : second;
-      deeper = scopes_[deeper].parent;
-    }
-    return first;
-  }
-
   /// True for the inputs that a Loop or Scan gives to its body.
   [[nodiscard]] bool is_fed_by_owner(value_id id) const {
     const value& input = values_[id];

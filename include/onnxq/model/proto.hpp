@@ -75,7 +75,7 @@ inline void remove_attribute(proto::NodeProto& node, std::string_view name) {
   erase_where(*node.mutable_attribute(), [&](const auto& each) { return each.name() == name; });
 }
 
-/// Sets an attribute to an integer, a list of integers or a string.
+/// Sets an attribute to an integer, a float, a list of integers or a string.
 template <class Value>
 void set_attribute(proto::NodeProto& node, const std::string& name, const Value& value) {
   remove_attribute(node, name);
@@ -84,6 +84,9 @@ void set_attribute(proto::NodeProto& node, const std::string& name, const Value&
   if constexpr (std::integral<Value>) {
     attribute.set_type(proto::AttributeProto::INT);
     attribute.set_i(static_cast<std::int64_t>(value));
+  } else if constexpr (std::same_as<Value, float>) {
+    attribute.set_type(proto::AttributeProto::FLOAT);
+    attribute.set_f(value);
   } else if constexpr (std::same_as<Value, shape>) {
     attribute.set_type(proto::AttributeProto::INTS);
     attribute.mutable_ints()->Add(value.begin(), value.end());

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string>
@@ -57,6 +58,23 @@ class evidence {
     if (override_for(recipe_, graph_.values()[id].name).matched) return false;
     const double step = format(range(id, format)).scale;
     return step * step / 12 > 0.003 * std::pow(gathered->root_mean_square(), 2);
+  }
+
+  /// True if all that the samples gave `id` was zero, which says nothing of its range.
+  [[nodiscard]] bool is_blank(value_id id) const {
+    return found_[id] != nullptr && found_[id]->count() > 0 && found_[id]->extremes().magnitude() == 0 &&
+           !override_for(recipe_, graph_.values()[id].name).is_fixed();
+  }
+
+  /// True if padding `id` with `fill` would cost it over two bits.
+  [[nodiscard]] bool is_dwarfed(value_id id, float fill) const {
+    const auto range = extremes(id);
+    return std::abs(fill) > (range ? 4 * range->magnitude() : std::numeric_limits<float>::max());
+  }
+
+  /// True for a bias so large that it can only be a mask. Fitting it into int32 would erase the weights.
+  [[nodiscard]] bool is_masking_bias(value_id id) const {
+    return known_.parameter(id) != nullptr && range_of(known_.parameter(id)->floats()).magnitude() > mask_magnitude;
   }
 
   /// The range that the recipe's method gives a value with statistics.

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -13,7 +14,7 @@
 #include <vector>
 
 #include "onnxq/plan/evidence.hpp"
-#include "onnxq/rules/clamp.hpp"
+#include "onnxq/prepare/clamp.hpp"
 #include "onnxq/rules/table.hpp"
 
 namespace onnxq::detail {
@@ -81,9 +82,33 @@ class placement {
     const value_id output = graph_.nodes()[each.node].output(0);
     const node_id next = each.form.bias_follows ? graph_.sole_consumer(output) : none;
     if (next == none || is_placed(next) || !is_op(*graph_.nodes()[next].proto, "Add")) return none;
-    const tensor* bias = known_.find(graph_.nodes()[next].input(graph_.nodes()[next].input(0) == output ? 1 : 0));
+    const value_id added = graph_.nodes()[next].input(graph_.nodes()[next].input(0) == output ? 1 : 0);
+    const tensor* bias = known_.find(added);
     const tensor& weight = *known_.parameter(graph_.nodes()[each.node].input(1));
-    return bias != nullptr && bias->dims == shape{weight.dims.back()} ? next : none;
+    return bias != nullptr && bias->dims == shape{weight.dims.back()} && !seen_.is_masking_bias(added) ? next : none;
+  }
+
+  /// ONNX Runtime carries a DequantizeLinear on through float nodes that only move values, and fuses it with what it
+  /// meets. It aborts if that is a subgraph, and is wrong for a Softmax or an AveragePool that is float here for a
+  /// reason.
+  [[nodiscard]] bool needs_shield(value_id id) const {
+    constexpr auto carriers = std::to_array<std::string_view>(
+        {"Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"});
+    std::vector<value_id> pending{id};
+    while (!pending.empty()) {
+      const auto& value = graph_.values()[pending.back()];
+      const bool moved = pending.back() != id;
+      pending.pop_back();
+      for (const graph::use& use : value.uses) {
+        if (moved && use.scope != value.scope) return true;
+        if (use.node == none || use.slot != 0 || is_placed(use.node)) continue;
+        const auto& reader = graph_.nodes()[use.node];
+        if (is_op(*reader.proto, "Softmax") || is_op(*reader.proto, "AveragePool")) return true;
+        if (reader.output(0) != none && std::ranges::count(carriers, reader.proto->op_type()) > 0)
+          pending.push_back(reader.output(0));
+      }
+    }
+    return false;
   }
 
  private:
@@ -117,7 +142,9 @@ class placement {
   [[nodiscard]] std::string_view flaw_of(value_id id, const placed_node& each) const {
     if (const auto flaw = seen_.objection(id); !flaw.empty()) return flaw;
     const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
-    const bool coarse = !is_demanded(recipe_, node) && seen_.is_coarse(id, settings_for(recipe_, node).activations);
+    if (is_demanded(recipe_, node)) return {};
+    if (seen_.is_blank(id)) return "an activation was zero in every sample";
+    const bool coarse = seen_.is_coarse(id, settings_for(recipe_, node).activations);
     return coarse ? "outliers would leave its activations too few codes" : "";
   }
 
@@ -132,7 +159,8 @@ class placement {
       if (known_.is_quantized(node.input(slot))) return "already quantized";
       if (const auto flaw = flaw_of(node.input(slot), each); !flaw.empty()) return std::string(flaw);
     }
-    if (form.fill && std::abs(*form.fill) > mask_magnitude) return "it pads with a huge value";
+    if (form.fill && seen_.is_dwarfed(node.input(0), *form.fill)) return "it pads with a far larger value";
+    if (form.bias >= 0 && seen_.is_masking_bias(node.input(form.bias))) return "its bias holds a mask";
     for (const int slot : form.outputs) {
       if (form.shares_parameters && has_override(node.output(slot))) return "its output has parameters of its own";
       if (form.shares_parameters || form.unit_output || form.fused_to_float || each.float_output) continue;

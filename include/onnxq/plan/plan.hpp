@@ -27,8 +27,7 @@ struct planned_weight {
   bool per_tensor = false;
   /// The codes are written with their last two axes swapped.
   bool flipped = false;
-  /// The innermost scope that encloses all uses.
-  scope_id scope = 0;
+
   /// Its parameters, if biases depend on them. Otherwise they are found as it is written.
   std::vector<quant_params> params = {};
 };
@@ -67,6 +66,8 @@ struct static_node {
     value_id value;
     /// `none` for a float output.
     std::size_t encoding;
+    /// The runtime must not see its float readers as part of the quantized region.
+    bool shielded = false;
   };
 
   static_form form;

@@ -138,8 +138,10 @@ class planner {
   void check_choices() const {
     std::vector<std::string> patterns = recipe_.included;
     patterns.insert(patterns.end(), recipe_.forced.begin(), recipe_.forced.end());
+    const std::size_t requests = patterns.size();  // dropping a Relu or Clip serves these, but gives it no types
     for (const node_override& choice : recipe_.node_overrides) patterns.push_back(choice.pattern);
-    for (const std::string& pattern : patterns) {
+    for (std::size_t at = 0; at < patterns.size(); ++at) {
+      const std::string& pattern = patterns[at];
       std::string why = join("they have no ", recipe_.is_static() ? "static form that pays" : "dynamic form");
       const auto is_served = [&](const auto& entry) {
         const proto::NodeProto& node = *graph_.nodes()[entry.first].proto;
@@ -148,7 +150,7 @@ class planner {
         return entry.second.result != outcome::kept;
       };
       const auto drops_one = [&](const planned_node& each) {
-        return each.calibrated && each.calibrated->dropped != none &&
+        return at < requests && each.calibrated && each.calibrated->dropped != none &&
                selects(pattern, *graph_.nodes()[each.calibrated->dropped].proto);
       };
       if (std::ranges::none_of(lines_, is_served) && std::ranges::none_of(result_.nodes, drops_one)) {

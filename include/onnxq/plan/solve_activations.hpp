@@ -59,6 +59,7 @@ class activation_solver {
       result.dropped = each.clamp;
       result.outputs.front().value = placed_.ranged_by(each, 0);
     }
+    for (static_node::result& output : result.outputs) output.shielded = placed_.needs_shield(output.value);
     return result;
   }
 

@@ -110,6 +110,10 @@ class static_planner {
       // Only 8-bit kernels exist to make demands.
       if (whole || !is_byte(use.format.type()) || !is_byte(usual.activations.type()))
         weight.demand = weight_demand::any;
+      const auto differs = [&](const quant_params& each) { return each.zero_point != given.params.front().zero_point; };
+      if (weight.demand != weight_demand::any && std::ranges::any_of(given.params, differs)) {
+        fail(describe(*node.proto), " needs one zero point for all channels of its weight");
+      }
     }
     for (const int slot : form.inputs) {
       const tensor* constant = known_.find(node.input(slot));
@@ -132,8 +136,9 @@ class static_planner {
     for (std::size_t at = solved.form.weight ? 1 : 0; at < planned.uses.size(); ++at)
       types.push_back(planned.uses[at].format.type());
     for (std::size_t at = 0; at < types.size(); ++at) {
-      check_types(recipe_.format, types[at],
-                  at < inputs && solved.form.weight ? planned.uses.front().format.type() : types[at]);
+      if (at < inputs && solved.form.weight) check_types(recipe_.format, types[at], planned.uses.front().format.type());
+      if (const auto objection = objection_to(recipe_.format, types[at], types[at]); !objection.empty())
+        fail("it cannot take or give ", name_of(types[at]), ": ", objection);
       if (recipe_.format == model_format::qoperator && types[at] != types.front())
         fail("a QOperator's inputs and outputs must have one type");
     }

@@ -67,7 +67,7 @@ class weight_planner {
   struct request {
     weight_use* use;
     std::string_view name;
-    scope_id scope;
+
     tensor values;
     shape channels;
     bool paired;
@@ -91,7 +91,7 @@ class weight_planner {
     use.dims = known_.parameter(id)->dims;
     return {.use = &use,
             .name = known_.origin(id),
-            .scope = graph_.nodes()[node.node].scope,
+
             .values = viewed.as_stored(),
             .channels = viewed.flipped ? swap_last_two(input.layout.channels) : input.layout.channels,
             .paired = integer && input.paired,
@@ -100,7 +100,7 @@ class weight_planner {
 
   /// Uses with the same channels share a copy. Those that disagree share one scale for the whole weight if that
   /// costs them little; only otherwise does each choice of channels get a copy of its own.
-  void store(std::vector<request>& uses, std::vector<planned_weight>& weights) const {
+  static void store(std::vector<request>& uses, std::vector<planned_weight>& weights) {
     std::ranges::stable_sort(uses, {}, &request::channels);
     std::vector<std::span<const request>> parties;
     for (auto first = uses.begin(); first != uses.end();) {
@@ -124,16 +124,14 @@ class weight_planner {
     return magnitudes.empty() || 4 * magnitudes[magnitudes.size() / 10] >= magnitudes.back();
   }
 
-  [[nodiscard]] planned_weight copy_for(std::span<const request> uses, bool per_tensor) const {
+  static planned_weight copy_for(std::span<const request> uses, bool per_tensor) {
     const request& first = uses.front();
     planned_weight copy{.name = std::string(first.name),
                         .values = first.values,
                         .format = scheme_for(first.demand, first.use->format),
-                        .per_tensor = per_tensor,
-                        .scope = first.scope};
+                        .per_tensor = per_tensor};
     const shape* channels = nullptr;
     for (const request& each : uses) {
-      copy.scope = graph_.common_scope(copy.scope, each.scope);
       if (channels == nullptr || *channels != each.channels) copy.groupings.push_back(each.groups());
       channels = &each.channels;
       copy.groupings.back().paired |= each.paired;

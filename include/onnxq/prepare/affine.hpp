@@ -104,4 +104,28 @@ inline std::optional<affine> arithmetic_step(const graph::node& node, int slot, 
   return step;
 }
 
+/// A node that gives gain * input + offset, with float32 scalars.
+struct scalar_step {
+  node_id node;
+  value_id input;
+  double gain, offset;
+};
+
+inline std::optional<scalar_step> scalar_step_of(const graph& input, const constants& known, node_id id) {
+  const auto& node = input.nodes()[id];
+  const int slot = known.find(node.input(0)) != nullptr ? 1 : 0;
+  const tensor* operand = known.find(node.input(1 - slot));
+  if (operand == nullptr || operand->type != element_type::float32 || node.input(slot) == none ||
+      node.output(0) == none)
+    return std::nullopt;
+  const auto map = arithmetic_step(node, slot, known, {.count = 1, .trailing = 0, .least_rank = 1});
+  return map ? std::optional(scalar_step{id, node.input(slot), map->gain.front(), map->offset.front()}) : std::nullopt;
+}
+
+/// The step that gives `value`, if one node alone reads that.
+inline std::optional<scalar_step> scalar_step_before(const graph& input, const constants& known, value_id value) {
+  const bool is_inner = value != none && input.values()[value].producer != none && input.sole_consumer(value) != none;
+  return is_inner ? scalar_step_of(input, known, input.values()[value].producer) : std::nullopt;
+}
+
 }  // namespace onnxq::detail

@@ -1,12 +1,9 @@
 // Folds into the weight and bias of a Conv, ConvTranspose, Gemm or MatMul: Gemm's alpha and beta, and the
 // BatchNormalization, Mul, Div, Add and Sub nodes that follow it with one constant for each channel.
-//
-// Steps before a node are left alone. Moving an offset from its input to its bias would multiply the weights'
-// rounding error by that offset.
 #pragma once
 
 #include <cstddef>
-#include <functional>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,9 +14,6 @@
 #include "onnxq/prepare/value_types.hpp"
 
 namespace onnxq::detail {
-
-/// Which nodes a pass may change.
-using node_filter = std::function<bool(const proto::NodeProto&)>;
 
 class affine_folder {
  public:
@@ -108,14 +102,14 @@ class affine_folder {
     if (map.has_gain()) {
       const tensor rescaled =
           scaled(reshaped(weight, layout.view), layout.channels, {map.gain.begin(), map.gain.end()});
-      folded.set_input(1, edit_.constant(node.scope, edit_.fresh(stem, "folded"), reshaped(rescaled, weight.dims)));
+      folded.set_input(1, edit_.constant(edit_.fresh(stem, "folded"), reshaped(rescaled, weight.dims)));
       edit_.derive(folded.input(1), stem);
     }
     if (!sets_bias) return;
     remove_attribute(folded, "beta");
     if (!map.has_offset() && node.input(2) == none) return;
     const tensor offsets = float_tensor(weight.type, {std::ssize(map.offset)}, {map.offset.begin(), map.offset.end()});
-    const std::string bias = edit_.constant(node.scope, edit_.fresh(stem, "bias"), offsets);
+    const std::string bias = edit_.constant(edit_.fresh(stem, "bias"), offsets);
     if (is_op(folded, "MatMul")) {
       folded.set_output(0, edit_.fresh(output, "product"));
       edit_.add(where, "Add", {folded.output(0), bias}, output);

@@ -1,11 +1,15 @@
 // The float-to-float rewrites that come before planning.
 #pragma once
 
+#include <optional>
 #include <utility>
 
 #include "onnxq/prepare/fold_affine.hpp"
+#include "onnxq/prepare/fold_input_affine.hpp"
 #include "onnxq/prepare/fold_shapes.hpp"
+#include "onnxq/prepare/fuse_hard_sigmoid.hpp"
 #include "onnxq/prepare/inline_functions.hpp"
+#include "onnxq/prepare/list_all_axes.hpp"
 #include "onnxq/prepare/raise_opset.hpp"
 #include "onnxq/prepare/sort_nodes.hpp"
 #include "onnxq/prepare/split_gemm.hpp"
@@ -17,13 +21,29 @@ inline graph normalize(model input) {
   return raise_to_oldest_opset(sort_nodes(graph(inline_functions(std::move(input)))));
 }
 
-/// Folds what it can into the weights of the nodes that `allowed` accepts.
+using pass = void (*)(const graph&, const constants&, const node_filter&, builder&);
+
+inline graph run_passes(graph input, const node_filter& allowed, std::initializer_list<pass> passes) {
+  std::optional<constants> known(std::in_place, input);
+  for (const pass each : passes) {
+    builder edit(input);
+    each(input, *known, allowed, edit);
+    if (edit.empty()) continue;
+    input = graph(std::move(edit).apply());
+    known.emplace(input);
+  }
+  return input;
+}
+
+/// Fuses what it can, and folds what it can into weights, among the nodes that `allowed` accepts.
 inline graph fold(graph input, const node_filter& allowed) {
-  const constants known(input);
-  builder edit(input);
-  fold_shapes(input, known, edit);
-  fold_affine(input, known, allowed, edit);
-  return std::move(edit).reindex();
+  return run_passes(std::move(input), allowed, {fuse_hard_sigmoids, fold_affine, fold_input_affines, fold_shapes});
+}
+
+/// The graph for static quantization. It depends on no recipe, so that one calibration serves them all.
+inline graph prepare_static(graph input) {
+  const node_filter all = [](const proto::NodeProto&) { return true; };
+  return run_passes(fold(std::move(input), all), all, {split_gemms, list_all_axes});
 }
 
 }  // namespace onnxq::detail

@@ -93,7 +93,7 @@ class opset_converter {
 
  private:
   [[nodiscard]] std::string constant(std::string_view role, const tensor& values) const {
-    return edit_.constant(node_->scope, edit_.fresh(label_of(*node_->proto), role), values);
+    return edit_.constant(edit_.fresh(label_of(*node_->proto), role), values);
   }
 
   void list_to_input(proto::NodeProto& node, std::string_view name, int slot) const {

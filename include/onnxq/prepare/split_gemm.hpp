@@ -21,9 +21,7 @@ inline bool is_plain_gemm(const graph::node& node, const constants& known) {
          channel_axis{element_count(layout->channels), 0, 2}.spread(known.beside(node.input(1), node.input(2)));
 }
 
-inline graph split_gemms(graph input) {
-  const constants known(input);
-  builder edit(input);
+inline void split_gemms(const graph& input, const constants& known, const node_filter& /*allowed*/, builder& edit) {
   for (node_id id = 0; id < input.nodes().size(); ++id) {
     const auto& node = input.nodes()[id];
     const tensor* weight = known.find(node.input(known.find(node.input(1)) != nullptr ? 1 : 0));
@@ -42,7 +40,7 @@ inline graph split_gemms(graph input) {
       const float factor = float_attribute(*node.proto, attribute, 1);
       if (factor == 1) return value;
       const std::string constant =
-          edit.constant(node.scope, edit.fresh(output, attribute), float_tensor(weight->type, {}, {factor}));
+          edit.constant(edit.fresh(output, attribute), float_tensor(weight->type, {}, {factor}));
       last = &edit.add(where, "Mul", {value, constant}, edit.fresh(constant, "applied"));
       return last->output(0);
     };
@@ -50,7 +48,6 @@ inline graph split_gemms(graph input) {
     if (node.input(2) != none) last = &edit.add(where, "Add", {product, times(node.proto->input(2), "beta")}, output);
     last->set_output(0, output);
   }
-  return std::move(edit).reindex();
 }
 
 }  // namespace onnxq::detail

@@ -62,9 +62,14 @@ inline weight_demand unmet(weight_demand demand, const scheme& chosen) {
 /// The scheme nearest to `chosen` that meets an unmet demand.
 inline scheme scheme_for(weight_demand demand, const scheme& chosen) {
   if (demand == weight_demand::any) return chosen;
-  if (demand == weight_demand::unsigned_per_tensor) return asymmetric<uint8>{};
-  if (demand == weight_demand::one_zero_point && chosen.type() == element_type::int8) return symmetric<int8>{};
-  return symmetric<uint8>{};
+  const scheme_description given = chosen.description();
+  const auto like_chosen = [&]<class P>(P) -> scheme {
+    return P{given.reduced_range, given.pair_safe, given.minimum_range};
+  };
+  if (demand == weight_demand::unsigned_per_tensor) return like_chosen(asymmetric<uint8>{});
+  if (demand == weight_demand::one_zero_point && given.type == element_type::int8)
+    return like_chosen(symmetric<int8>{});
+  return like_chosen(symmetric<uint8>{});
 }
 
 /// The scheme for weights that are only stored, or looked up: those take 8 bits whatever the recipe's kernels take.

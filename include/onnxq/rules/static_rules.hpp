@@ -129,8 +129,10 @@ inline std::optional<static_form> softmax(const site& at) {
   return form;
 }
 
+/// The integer kernel has no dilations, and would count the overhang of `ceil_mode` as padding.
 inline std::optional<static_form> average_pool(const site& at) {
-  if (at.has_attribute("dilations")) return std::nullopt;
+  if (at.has_attribute("dilations") || (at.attribute("ceil_mode", 0) != 0 && at.attribute("count_include_pad", 0) != 0))
+    return std::nullopt;
   return qlinear(at, 1, {"auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"});
 }
 

@@ -121,6 +121,9 @@ class image_format {
         !std::ranges::all_of(mean, [](float value) { return std::isfinite(value); })) {
       fail("the mean, std and pixel scale must be finite, and the last two not 0");
     }
+    if (options_.scale == image_options().scale && std::ranges::any_of(mean, [](float value) { return value > 10; })) {
+      fail("the mean is for pixels up to 255, but they are scaled to 1 first; give the pixel scale 1");
+    }
   }
 
   /// For the rows, then the columns. Where the aspect is kept, the other side rounds down as in torchvision's Resize.

@@ -55,7 +55,10 @@ class image_samples {
   }
 
   [[nodiscard]] array read(const std::filesystem::path& path) const {
-    const auto decode = kind_of(path) == file_kind::png ? decode_png : decode_jpeg;
+    // Collections from the web hold PNG files named .jpg, and the reverse.
+    const auto decode = [](const std::string& bytes) {
+      return bytes.starts_with("\x89PNG") ? decode_png(bytes) : decode_jpeg(bytes);
+    };
     return with_context([&] { return join("cannot read ", path_text(path), " for ", input_.text()); },
                         [&] { return format_.to_array(decode(read_whole(path))); });
   }

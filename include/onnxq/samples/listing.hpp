@@ -19,7 +19,7 @@ namespace onnxq::detail {
 
 using path_list = std::vector<std::filesystem::path>;
 
-enum class file_kind : std::uint8_t { other, npz, npy, tensor, jpeg, png };
+enum class file_kind : std::uint8_t { other, npz, npy, tensor, image };
 
 inline constexpr std::string_view decimal_digits = "0123456789";
 inline constexpr std::string_view tensor_file_prefix = "input_";
@@ -28,8 +28,7 @@ inline file_kind kind_of(const std::filesystem::path& path) {
   const std::string extension = lower_case(path.extension().string());
   if (extension == ".npz") return file_kind::npz;
   if (extension == ".npy") return file_kind::npy;
-  if (extension == ".jpg" || extension == ".jpeg") return file_kind::jpeg;
-  if (extension == ".png") return file_kind::png;
+  if (extension == ".jpg" || extension == ".jpeg" || extension == ".png") return file_kind::image;
   const std::string stem = path.stem().string();
   const bool numbered = stem.starts_with(tensor_file_prefix) && stem != tensor_file_prefix &&
                         stem.find_first_not_of(decimal_digits, tensor_file_prefix.size()) == std::string::npos;
@@ -79,8 +78,7 @@ struct sample_files {
       case file_kind::npz:
       case file_kind::npy: return arrays.push_back(path);
       case file_kind::tensor: return tensors.push_back(path);
-      case file_kind::jpeg:
-      case file_kind::png: return images.push_back(path);
+      case file_kind::image: return images.push_back(path);
       case file_kind::other: return;
     }
   }
