@@ -24,6 +24,7 @@ kernel_tests = executable(
   'math/policies_test.cpp',
   include_directories: includes,
   dependencies: [common, kernel_deps],
+  override_options: ['optimization=2'],  # unoptimized SIMD is hundreds of times slower
 )
 test('kernels', kernel_tests, suite: 'unit', timeout: 300)
 

@@ -7330,7 +7330,7 @@ class site_writer {
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
+
 #include <map>
 #include <numeric>
 #include <optional>
@@ -7545,11 +7545,15 @@ results on_indices(const constant_call& call, const Operation& operation) {
   return cast_to(tensor::of(element_type::int64, dims, values), call.input(0).type);
 }
 
-inline results add(const constant_call& call) { return on_indices(call, std::plus<std::uint64_t>()); }
-inline results sub(const constant_call& call) { return on_indices(call, std::minus<std::uint64_t>()); }
+inline results add(const constant_call& call) {
+  return on_indices(call, [](std::uint64_t a, std::uint64_t b) { return a + b; });
+}
+inline results sub(const constant_call& call) {
+  return on_indices(call, [](std::uint64_t a, std::uint64_t b) { return a - b; });
+}
 
 inline results mul(const constant_call& call) {
-  if (!is_float(call.input(0).type)) return on_indices(call, std::multiplies<std::uint64_t>());
+  if (!is_float(call.input(0).type)) return on_indices(call, [](std::uint64_t a, std::uint64_t b) { return a * b; });
   const std::size_t larger = call.input(0).size() < call.input(1).size() ? 1 : 0;
   return rescale(call.input(larger), call.input(1 - larger), false);
 }
@@ -9158,9 +9162,10 @@ class static_writer {
   static_writer(const graph& input, const plan& chosen, builder& edit, std::vector<stored_weight>& weights)
       : graph_(input), plan_(chosen), edit_(edit), weights_(weights) {
     for (const planned_node& planned : chosen.nodes) {
-      for (std::size_t at = 0; planned.calibrated && at < planned.calibrated->inputs.size(); ++at) {
-        wanted_[{planned.node, planned.calibrated->form.inputs[at]}] = planned.calibrated->inputs[at];
-      }
+      if (!planned.calibrated) continue;
+      const static_node& solved = *planned.calibrated;
+      for (std::size_t at = 0; at < solved.inputs.size(); ++at)
+        wanted_[{planned.node, solved.form.inputs[at]}] = solved.inputs[at];
     }
   }
 
@@ -11070,9 +11075,10 @@ inline std::optional<static_form> product(const site& at) {
   }
   if (is_gemm) {
     form.bias = at.has_input(2) ? 2 : -1;
-    form.fused_to_float = {contrib, "QGemm", then(triples({0, 1}), {{codes, 2}}), {"transA", "transB"}};
-    form.fused = form.fused_to_float;
-    form.fused->arguments = triples({output_slot}, form.fused->arguments);
+    fused_operator gemm{contrib, "QGemm", then(triples({0, 1}), {{codes, 2}}), {"transA", "transB"}};
+    form.fused_to_float = gemm;
+    gemm.arguments = triples({output_slot}, gemm.arguments);
+    form.fused = gemm;
   } else {
     form.bias_follows = form.weight.has_value();
     form.fused = {"", "QLinearMatMul", triples({0, 1, output_slot})};
@@ -11773,8 +11779,10 @@ class weight_solver {
   void widen(const std::vector<value_range>& ranges) const {
     std::vector<double> least(count_);
     for (const weight_reader& reader : readers_) {
-      for (std::size_t at = 0; reader.bias && at < reader.bias->values.size(); ++at) {
-        const double step = std::abs(reader.bias->values[at]) / bias_limit;
+      if (!reader.bias) continue;
+      const std::vector<float>& values = reader.bias->values;
+      for (std::size_t at = 0; at < values.size(); ++at) {
+        const double step = std::abs(values[at]) / bias_limit;
         if (step > 0)
           least[at % count_] = std::max(
               least[at % count_], std::max<double>(step, 2 * std::numeric_limits<float>::min()) / reader.input_scale);
@@ -12412,7 +12420,7 @@ inline void fold_input_affine(node_id id, const graph& input, const constants& k
   }
   // Padding is not shifted, so there the offset stays a node: gain * x + offset = gain * (x + offset / gain).
   const bool keeps_offset = map.has_offset() && is_padded(*node.proto);
-  if (steps <= (keeps_offset ? 1 : 0) || !map.fits(weight->type) || map.gain.front() == 0 ||
+  if (steps <= (keeps_offset ? 1U : 0U) || !map.fits(weight->type) || map.gain.front() == 0 ||
       !is_activated(input, start))
     return;
 
@@ -15250,8 +15258,8 @@ inline void check_version(const json& root, std::uint64_t newest) {
     fail("it has format version ", found, ", which needs a newer onnxq; this one reads up to ", newest);
 }
 
-/// Parses JSON as Python writes it, whose bare NaN and Infinity become strings. Bounds the nesting.
-inline json parse(std::string_view source, bool check_keys) {
+/// JSON as Python writes it, with its bare NaN and Infinity turned into strings. Bounds the nesting.
+inline std::string made_strict(std::string_view source) {
   constexpr int deepest = 100;
   std::string strict;
   int depth = 0;
@@ -15273,6 +15281,11 @@ inline json parse(std::string_view source, bool check_keys) {
     strict.append(quote).append(source.substr(0, length)).append(quote);
     source.remove_prefix(length);
   }
+  return strict;
+}
+
+inline json parse(std::string_view source, bool check_keys) {
+  const std::string strict = made_strict(source);
   std::vector<std::set<std::string>> keys;  // of each open object
   const auto refuse_repeats = [&](int, json::parse_event_t event, const json& parsed) {
     if (event == json::parse_event_t::object_start) keys.emplace_back();
@@ -15489,7 +15502,7 @@ template <class T>
 concept list_value = std::same_as<T, std::vector<typename T::value_type>>;
 
 template <class T>
-ordered_json write(T value) {
+ordered_json write(const T& value) {
   if constexpr (std::is_enum_v<T>) {
     return name_in(names_of(value), value);
   } else if constexpr (std::same_as<T, scheme>) {
@@ -15506,7 +15519,8 @@ ordered_json write(T value) {
     auto field = [&](const char* key, const auto& member, bool = false) {
       if (ordered_json written = write(member); !written.is_null()) object[key] = std::move(written);
     };
-    fields(field, value);
+    T copy = value;  // `fields` serves reading too, so it takes no const
+    fields(field, copy);
     return object;
   } else {
     return value;

@@ -21,9 +21,10 @@ class static_writer {
   static_writer(const graph& input, const plan& chosen, builder& edit, std::vector<stored_weight>& weights)
       : graph_(input), plan_(chosen), edit_(edit), weights_(weights) {
     for (const planned_node& planned : chosen.nodes) {
-      for (std::size_t at = 0; planned.calibrated && at < planned.calibrated->inputs.size(); ++at) {
-        wanted_[{planned.node, planned.calibrated->form.inputs[at]}] = planned.calibrated->inputs[at];
-      }
+      if (!planned.calibrated) continue;
+      const static_node& solved = *planned.calibrated;
+      for (std::size_t at = 0; at < solved.inputs.size(); ++at)
+        wanted_[{planned.node, solved.form.inputs[at]}] = solved.inputs[at];
     }
   }
 

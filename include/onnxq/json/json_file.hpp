@@ -88,8 +88,8 @@ inline void check_version(const json& root, std::uint64_t newest) {
     fail("it has format version ", found, ", which needs a newer onnxq; this one reads up to ", newest);
 }
 
-/// Parses JSON as Python writes it, whose bare NaN and Infinity become strings. Bounds the nesting.
-inline json parse(std::string_view source, bool check_keys) {
+/// JSON as Python writes it, with its bare NaN and Infinity turned into strings. Bounds the nesting.
+inline std::string made_strict(std::string_view source) {
   constexpr int deepest = 100;
   std::string strict;
   int depth = 0;
@@ -111,6 +111,11 @@ inline json parse(std::string_view source, bool check_keys) {
     strict.append(quote).append(source.substr(0, length)).append(quote);
     source.remove_prefix(length);
   }
+  return strict;
+}
+
+inline json parse(std::string_view source, bool check_keys) {
+  const std::string strict = made_strict(source);
   std::vector<std::set<std::string>> keys;  // of each open object
   const auto refuse_repeats = [&](int, json::parse_event_t event, const json& parsed) {
     if (event == json::parse_event_t::object_start) keys.emplace_back();

@@ -97,7 +97,7 @@ template <class T>
 concept list_value = std::same_as<T, std::vector<typename T::value_type>>;
 
 template <class T>
-ordered_json write(T value) {
+ordered_json write(const T& value) {
   if constexpr (std::is_enum_v<T>) {
     return name_in(names_of(value), value);
   } else if constexpr (std::same_as<T, scheme>) {
@@ -114,7 +114,8 @@ ordered_json write(T value) {
     auto field = [&](const char* key, const auto& member, bool = false) {
       if (ordered_json written = write(member); !written.is_null()) object[key] = std::move(written);
     };
-    fields(field, value);
+    T copy = value;  // `fields` serves reading too, so it takes no const
+    fields(field, copy);
     return object;
   } else {
     return value;

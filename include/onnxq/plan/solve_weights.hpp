@@ -85,8 +85,10 @@ class weight_solver {
   void widen(const std::vector<value_range>& ranges) const {
     std::vector<double> least(count_);
     for (const weight_reader& reader : readers_) {
-      for (std::size_t at = 0; reader.bias && at < reader.bias->values.size(); ++at) {
-        const double step = std::abs(reader.bias->values[at]) / bias_limit;
+      if (!reader.bias) continue;
+      const std::vector<float>& values = reader.bias->values;
+      for (std::size_t at = 0; at < values.size(); ++at) {
+        const double step = std::abs(values[at]) / bias_limit;
         if (step > 0)
           least[at % count_] = std::max(
               least[at % count_], std::max<double>(step, 2 * std::numeric_limits<float>::min()) / reader.input_scale);

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
+
 #include <map>
 #include <numeric>
 #include <optional>
@@ -222,11 +222,15 @@ results on_indices(const constant_call& call, const Operation& operation) {
   return cast_to(tensor::of(element_type::int64, dims, values), call.input(0).type);
 }
 
-inline results add(const constant_call& call) { return on_indices(call, std::plus<std::uint64_t>()); }
-inline results sub(const constant_call& call) { return on_indices(call, std::minus<std::uint64_t>()); }
+inline results add(const constant_call& call) {
+  return on_indices(call, [](std::uint64_t a, std::uint64_t b) { return a + b; });
+}
+inline results sub(const constant_call& call) {
+  return on_indices(call, [](std::uint64_t a, std::uint64_t b) { return a - b; });
+}
 
 inline results mul(const constant_call& call) {
-  if (!is_float(call.input(0).type)) return on_indices(call, std::multiplies<std::uint64_t>());
+  if (!is_float(call.input(0).type)) return on_indices(call, [](std::uint64_t a, std::uint64_t b) { return a * b; });
   const std::size_t larger = call.input(0).size() < call.input(1).size() ? 1 : 0;
   return rescale(call.input(larger), call.input(1 - larger), false);
 }

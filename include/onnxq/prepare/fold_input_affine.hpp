@@ -71,7 +71,7 @@ inline void fold_input_affine(node_id id, const graph& input, const constants& k
   }
   // Padding is not shifted, so there the offset stays a node: gain * x + offset = gain * (x + offset / gain).
   const bool keeps_offset = map.has_offset() && is_padded(*node.proto);
-  if (steps <= (keeps_offset ? 1 : 0) || !map.fits(weight->type) || map.gain.front() == 0 ||
+  if (steps <= (keeps_offset ? 1U : 0U) || !map.fits(weight->type) || map.gain.front() == 0 ||
       !is_activated(input, start))
     return;
 

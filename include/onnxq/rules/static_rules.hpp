@@ -65,9 +65,10 @@ inline std::optional<static_form> product(const site& at) {
   }
   if (is_gemm) {
     form.bias = at.has_input(2) ? 2 : -1;
-    form.fused_to_float = {contrib, "QGemm", then(triples({0, 1}), {{codes, 2}}), {"transA", "transB"}};
-    form.fused = form.fused_to_float;
-    form.fused->arguments = triples({output_slot}, form.fused->arguments);
+    fused_operator gemm{contrib, "QGemm", then(triples({0, 1}), {{codes, 2}}), {"transA", "transB"}};
+    form.fused_to_float = gemm;
+    gemm.arguments = triples({output_slot}, gemm.arguments);
+    form.fused = gemm;
   } else {
     form.bias_follows = form.weight.has_value();
     form.fused = {"", "QLinearMatMul", triples({0, 1, output_slot})};
