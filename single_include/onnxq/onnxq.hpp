@@ -11049,9 +11049,10 @@ inline std::vector<int> all_slots(std::size_t count) {
 }
 
 /// Input 1 as the weight, with channels along `axis`.
-inline void set_weight(static_form& form, const shape& dims, std::size_t axis) {
-  form.weight = {.slot = 1, .layout = channel_layout::along(dims, axis), .per_channel_shape = {dims[axis]}};
+inline weight_input& set_weight(static_form& form, const shape& dims, std::size_t axis) {
   form.axis = axis;
+  return form.weight.emplace(
+      weight_input{.slot = 1, .layout = channel_layout::along(dims, axis), .per_channel_shape = {dims[axis]}});
 }
 
 /// A stack of matrices has one scale: ONNX Runtime's kernels take one for each column only with a single matrix.
@@ -11069,8 +11070,7 @@ inline std::optional<static_form> product(const site& at) {
     if (slot == 1) {
       form.inputs = {0};
       form.weight = {.slot = 1, .layout = channel_layout::across(values->dims, summed), .paired = true};
-      if (values->rank() == 2) set_weight(form, values->dims, 1 - summed);
-      form.weight->paired = true;
+      if (values->rank() == 2) set_weight(form, values->dims, 1 - summed).paired = true;
     }
   }
   if (is_gemm) {
@@ -11100,8 +11100,7 @@ inline std::optional<static_form> conv(const site& at) {
   }
   if (std::cmp_greater(extent(values->dims, 1, values->rank()), rules::longest_uncentred_sum)) return std::nullopt;
   form.when = role::product;
-  set_weight(form, values->dims, 0);
-  form.weight->demand = weight_demand::one_zero_point;
+  set_weight(form, values->dims, 0).demand = weight_demand::one_zero_point;
   // The kernel puts the input channels last. A depthwise one multiplies in 16 bits and adds in 32.
   if (values->dims[1] != 1 || values->dims[0] != at.attribute("group", 1)) {
     form.pair_order.resize(values->rank());
