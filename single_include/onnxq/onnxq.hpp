@@ -110,6 +110,16 @@ template <class... Parts>
   throw error(detail::join(parts...));
 }
 
+/// Runs `work`, and puts `context()` before the message of any error from it.
+template <class Context, class Work>
+auto with_context(const Context& context, const Work& work) {
+  try {
+    return work();
+  } catch (const error& cause) {
+    fail(context(), ": ", cause.what());
+  }
+}
+
 }  // namespace detail
 }  // namespace onnxq
 // ---- onnxq/kernels/dispatch.hpp
@@ -5521,6 +5531,22 @@ struct tensor {
     }
   }
 
+  /// The extremes of a float tensor. A tile that holds NaN is passed over.
+  [[nodiscard]] value_range extremes() const {
+    value_range range;
+    as_stored().for_each_tile([&](std::size_t, std::span<const float> values) { range.merge(range_of(values)); });
+    return range;
+  }
+
+  /// For each group of a float tensor, the sum of the squares of its values.
+  [[nodiscard]] std::vector<double> sums_of_squares(const grouping& groups) const {
+    std::vector<double> sums(groups.groups());
+    for_each_tile([&](std::size_t first, std::span<const float> values) {
+      for (const double value : values) sums[groups.group_of(first++)] += value * value;
+    });
+    return sums;
+  }
+
   /// All of it in memory, as stored. For parameters, never for weights.
   template <class T>
   [[nodiscard]] std::vector<T> read_all() const {
@@ -6449,16 +6475,6 @@ namespace onnxq {
 inline constexpr int max_rank = 64;
 
 namespace detail {
-
-/// Runs `work`, and puts `context()` before the message of any error from it.
-template <class Context, class Work>
-auto with_context(const Context& context, const Work& work) {
-  try {
-    return work();
-  } catch (const error& cause) {
-    fail(context(), ": ", cause.what());
-  }
-}
 
 /// Checks a tensor's values against its shape, and turns them into a payload if they are large or lie elsewhere.
 inline void adopt_tensor(proto::TensorProto& header, const skipped_map& skipped, external_data& outside,
@@ -7574,11 +7590,7 @@ inline results reduce_l2(const constant_call& call) {
   for (const auto axis : axes) dims[axis_index(axis, dims.size())] = 1;
   if (axes.empty() || int_attribute(call.node, "keepdims", 1) == 0 || element_count(dims) > default_tile)
     fail("not a norm");
-  const grouping groups = grouping::broadcast(input.dims, dims);
-  std::vector<double> sums(groups.groups());
-  input.for_each_tile([&](std::size_t first, std::span<const float> values) {
-    for (const double value : values) sums[groups.group_of(first++)] += value * value;
-  });
+  const std::vector<double> sums = input.sums_of_squares(grouping::broadcast(input.dims, dims));
   std::vector<float> norms(sums.size());
   std::ranges::transform(sums, norms.begin(), [](double sum) { return static_cast<float>(std::sqrt(sum)); });
   return {float_tensor(input.type, dims, std::move(norms))};
@@ -10062,11 +10074,8 @@ struct statistics {
 
   /// Gives `tensor` this range, in place of whatever was known of it.
   void set_range(const std::string& tensor, float min, float max) {
-    try {
-      tensors.insert_or_assign(tensor, tensor_statistics::of_range(min, max));
-    } catch (const error& problem) {
-      detail::fail("tensor ", detail::in_quotes(tensor), ": ", problem.what());
-    }
+    detail::with_context([&] { return "tensor " + detail::in_quotes(tensor); },
+                         [&] { tensors.insert_or_assign(tensor, tensor_statistics::of_range(min, max)); });
   }
 
   /// Adds the samples of `other`. Throws, and changes nothing, if the two are tied to different models.
@@ -10240,9 +10249,7 @@ inline void keep_masks(std::span<candidate> candidates, const graph& input, cons
     const auto& node = input.nodes()[each.node];
     tensor table = known.parameter(node.input(each.how.weights.front().slot))->as_stored();
     if (!feeding[node.output(0)]) table.dims = {static_cast<std::int64_t>(std::min(table.size(), default_tile / 4))};
-    table.for_each_tile([&](std::size_t, std::span<const float> values) {
-      if (range_of(values).magnitude() > mask_magnitude) each.kept_because = "its table is a mask";
-    });
+    if (table.extremes().magnitude() > mask_magnitude) each.kept_because = "its table is a mask";
   }
 }
 
@@ -10689,11 +10696,7 @@ class evidence {
     const tensor* constant = known_.find(id);
     if (constant == nullptr)
       return found_[id] != nullptr && !found_[id]->empty() ? std::optional(found_[id]->extremes()) : std::nullopt;
-    if (!is_quantizable(constant->type)) return std::nullopt;
-    value_range range;
-    constant->as_stored().for_each_tile(
-        [&](std::size_t, std::span<const float> values) { range.merge(range_of(values)); });
-    return range;
+    return is_quantizable(constant->type) ? std::optional(constant->extremes()) : std::nullopt;
   }
 
   /// Whether some input would be left with fewer than 16 codes beside the largest.
@@ -11765,10 +11768,8 @@ class weight_solver {
       measure_stream(reader.paired->reader(), rows, 1, merge);
     }
     if (weight_.format.integer_codes()) return;
-    std::vector<double> squares(count_);
-    weight_.values.for_each_tile([&](std::size_t first, std::span<const float> values) {
-      for (const double value : values) squares[weight_.groupings.front().group_of(first++) % count_] += value * value;
-    });
+    const std::vector<double> squares = weight_.values.sums_of_squares(
+        weight_.per_tensor ? grouping::per_tensor(weight_.values.dims) : weight_.groupings.front());
     const std::size_t each = weight_.values.size() / count_;
     for (std::size_t at = 0; at < count_; ++at)
       ranges[at].root_mean_square = static_cast<float>(std::sqrt(squares[at] / static_cast<double>(each)));
@@ -12296,9 +12297,7 @@ class affine_folder {
 
   static bool stays_finite(const tensor& weight, const affine& map) {
     if (weight.type != element_type::float16) return true;
-    value_range range;
-    weight.as_stored().for_each_tile(
-        [&](std::size_t, std::span<const float> values) { range.merge(range_of(values)); });
+    const value_range range = weight.extremes();
     return std::ranges::all_of(map.gain, [&](double gain) { return std::abs(gain) * range.magnitude() < 0x1p15; });
   }
 
@@ -15737,11 +15736,10 @@ inline tensor_statistics read_entry(const json& entry) {
 /// Adds `read(entry)` under `name`, which any failure then mentions.
 template <class Read>
 void add_tensor(statistics& result, const std::string& name, const json& entry, const Read& read) {
-  try {
-    if (!result.tensors.emplace(name, read(entry)).second) fail("it is listed twice");
-  } catch (const error& problem) {
-    fail("tensor ", in_quotes(name), ": ", problem.what());
-  }
+  with_context([&] { return "tensor " + in_quotes(name); },
+               [&] {
+                 if (!result.tensors.emplace(name, read(entry)).second) fail("it is listed twice");
+               });
 }
 
 inline statistics read_own(const json& root) {
@@ -15828,11 +15826,11 @@ inline void save_statistics(const statistics& stats, const std::filesystem::path
 /// Reads a file of `save_statistics`, or ONNX Runtime's calibration.json, which yields given ranges and no model.
 inline statistics load_statistics(const std::filesystem::path& path) {
   const std::string text = detail::json_file::read_text(path);
-  try {
-    return detail::statistics_file::read(detail::json_file::parse_object(text, detail::statistics_file::foreign));
-  } catch (const error& problem) {
-    detail::fail("cannot read statistics from ", detail::path_text(path), ": ", problem.what());
-  }
+  return detail::with_context(
+      [&] { return "cannot read statistics from " + detail::path_text(path); },
+      [&] {
+        return detail::statistics_file::read(detail::json_file::parse_object(text, detail::statistics_file::foreign));
+      });
 }
 
 }  // namespace onnxq
@@ -15869,13 +15867,10 @@ inline std::vector<tensorrt_range> tensorrt_ranges(const statistics& stats, cali
   std::vector<tensorrt_range> ranges;
   for (const auto& [name, tensor] : stats.tensors) {
     if (tensor.empty() || tensor.has_nan() || tensor.has_infinity()) continue;
-    try {
-      const float magnitude = tensor.range(options, 255).magnitude();
-      // The provider cannot read a subnormal from either table, nor a zero from the text. Any scale serves for those.
-      ranges.push_back({name, is_degenerate(magnitude / 127.0) ? 127 : magnitude});
-    } catch (const error& problem) {
-      fail("tensor ", in_quotes(name), ": ", problem.what());
-    }
+    const float magnitude = with_context([&key = name] { return "tensor " + in_quotes(key); },
+                                         [&options, &seen = tensor] { return seen.range(options, 255).magnitude(); });
+    // The provider cannot read a subnormal from either table, nor a zero from the text. Any scale serves for those.
+    ranges.push_back({name, is_degenerate(magnitude / 127.0) ? 127 : magnitude});
   }
   if (ranges.empty()) fail("the statistics have no tensor with a finite range");
   return ranges;

@@ -219,11 +219,8 @@ struct statistics {
 
   /// Gives `tensor` this range, in place of whatever was known of it.
   void set_range(const std::string& tensor, float min, float max) {
-    try {
-      tensors.insert_or_assign(tensor, tensor_statistics::of_range(min, max));
-    } catch (const error& problem) {
-      detail::fail("tensor ", detail::in_quotes(tensor), ": ", problem.what());
-    }
+    detail::with_context([&] { return "tensor " + detail::in_quotes(tensor); },
+                         [&] { tensors.insert_or_assign(tensor, tensor_statistics::of_range(min, max)); });
   }
 
   /// Adds the samples of `other`. Throws, and changes nothing, if the two are tied to different models.

@@ -54,5 +54,15 @@ template <class... Parts>
   throw error(detail::join(parts...));
 }
 
+/// Runs `work`, and puts `context()` before the message of any error from it.
+template <class Context, class Work>
+auto with_context(const Context& context, const Work& work) {
+  try {
+    return work();
+  } catch (const error& cause) {
+    fail(context(), ": ", cause.what());
+  }
+}
+
 }  // namespace detail
 }  // namespace onnxq

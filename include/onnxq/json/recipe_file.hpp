@@ -12,7 +12,6 @@
 
 #include "onnxq/json/json_file.hpp"
 #include "onnxq/json/named_scheme.hpp"
-#include "onnxq/model/load.hpp"
 #include "onnxq/plan/validate.hpp"
 
 namespace onnxq {

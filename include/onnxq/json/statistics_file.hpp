@@ -122,11 +122,10 @@ inline tensor_statistics read_entry(const json& entry) {
 /// Adds `read(entry)` under `name`, which any failure then mentions.
 template <class Read>
 void add_tensor(statistics& result, const std::string& name, const json& entry, const Read& read) {
-  try {
-    if (!result.tensors.emplace(name, read(entry)).second) fail("it is listed twice");
-  } catch (const error& problem) {
-    fail("tensor ", in_quotes(name), ": ", problem.what());
-  }
+  with_context([&] { return "tensor " + in_quotes(name); },
+               [&] {
+                 if (!result.tensors.emplace(name, read(entry)).second) fail("it is listed twice");
+               });
 }
 
 inline statistics read_own(const json& root) {
@@ -213,11 +212,11 @@ inline void save_statistics(const statistics& stats, const std::filesystem::path
 /// Reads a file of `save_statistics`, or ONNX Runtime's calibration.json, which yields given ranges and no model.
 inline statistics load_statistics(const std::filesystem::path& path) {
   const std::string text = detail::json_file::read_text(path);
-  try {
-    return detail::statistics_file::read(detail::json_file::parse_object(text, detail::statistics_file::foreign));
-  } catch (const error& problem) {
-    detail::fail("cannot read statistics from ", detail::path_text(path), ": ", problem.what());
-  }
+  return detail::with_context(
+      [&] { return "cannot read statistics from " + detail::path_text(path); },
+      [&] {
+        return detail::statistics_file::read(detail::json_file::parse_object(text, detail::statistics_file::foreign));
+      });
 }
 
 }  // namespace onnxq

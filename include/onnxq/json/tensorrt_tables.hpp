@@ -32,13 +32,10 @@ inline std::vector<tensorrt_range> tensorrt_ranges(const statistics& stats, cali
   std::vector<tensorrt_range> ranges;
   for (const auto& [name, tensor] : stats.tensors) {
     if (tensor.empty() || tensor.has_nan() || tensor.has_infinity()) continue;
-    try {
-      const float magnitude = tensor.range(options, 255).magnitude();
-      // The provider cannot read a subnormal from either table, nor a zero from the text. Any scale serves for those.
-      ranges.push_back({name, is_degenerate(magnitude / 127.0) ? 127 : magnitude});
-    } catch (const error& problem) {
-      fail("tensor ", in_quotes(name), ": ", problem.what());
-    }
+    const float magnitude = with_context([&key = name] { return "tensor " + in_quotes(key); },
+                                         [&options, &seen = tensor] { return seen.range(options, 255).magnitude(); });
+    // The provider cannot read a subnormal from either table, nor a zero from the text. Any scale serves for those.
+    ranges.push_back({name, is_degenerate(magnitude / 127.0) ? 127 : magnitude});
   }
   if (ranges.empty()) fail("the statistics have no tensor with a finite range");
   return ranges;

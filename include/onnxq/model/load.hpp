@@ -21,16 +21,6 @@ inline constexpr int max_rank = 64;
 
 namespace detail {
 
-/// Runs `work`, and puts `context()` before the message of any error from it.
-template <class Context, class Work>
-auto with_context(const Context& context, const Work& work) {
-  try {
-    return work();
-  } catch (const error& cause) {
-    fail(context(), ": ", cause.what());
-  }
-}
-
 /// Checks a tensor's values against its shape, and turns them into a payload if they are large or lie elsewhere.
 inline void adopt_tensor(proto::TensorProto& header, const skipped_map& skipped, external_data& outside,
                          payload_table& payloads) {

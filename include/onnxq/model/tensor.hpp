@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "onnxq/core/element_type.hpp"
+#include "onnxq/kernels/grouping.hpp"
 #include "onnxq/model/strided_source.hpp"
 #include "onnxq/model/window_source.hpp"
 
@@ -87,6 +88,22 @@ struct tensor {
       read(first, tile.size(), tile.data());
       visit(first, std::span<const float>(tile));
     }
+  }
+
+  /// The extremes of a float tensor. A tile that holds NaN is passed over.
+  [[nodiscard]] value_range extremes() const {
+    value_range range;
+    as_stored().for_each_tile([&](std::size_t, std::span<const float> values) { range.merge(range_of(values)); });
+    return range;
+  }
+
+  /// For each group of a float tensor, the sum of the squares of its values.
+  [[nodiscard]] std::vector<double> sums_of_squares(const grouping& groups) const {
+    std::vector<double> sums(groups.groups());
+    for_each_tile([&](std::size_t first, std::span<const float> values) {
+      for (const double value : values) sums[groups.group_of(first++)] += value * value;
+    });
+    return sums;
   }
 
   /// All of it in memory, as stored. For parameters, never for weights.

@@ -13,7 +13,6 @@
 
 #include "onnxq/calibrate/identity.hpp"
 #include "onnxq/calibrate/statistics.hpp"
-#include "onnxq/model/load.hpp"
 #include "onnxq/plan/safeguards.hpp"
 #include "onnxq/plan/selection.hpp"
 
@@ -106,11 +105,7 @@ class evidence {
     const tensor* constant = known_.find(id);
     if (constant == nullptr)
       return found_[id] != nullptr && !found_[id]->empty() ? std::optional(found_[id]->extremes()) : std::nullopt;
-    if (!is_quantizable(constant->type)) return std::nullopt;
-    value_range range;
-    constant->as_stored().for_each_tile(
-        [&](std::size_t, std::span<const float> values) { range.merge(range_of(values)); });
-    return range;
+    return is_quantizable(constant->type) ? std::optional(constant->extremes()) : std::nullopt;
   }
 
   /// Whether some input would be left with fewer than 16 codes beside the largest.

@@ -9,7 +9,6 @@
 #include <utility>
 #include <vector>
 
-#include "onnxq/model/load.hpp"
 #include "onnxq/plan/static_planner.hpp"
 
 namespace onnxq::detail {

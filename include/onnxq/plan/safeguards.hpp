@@ -156,9 +156,7 @@ inline void keep_masks(std::span<candidate> candidates, const graph& input, cons
     const auto& node = input.nodes()[each.node];
     tensor table = known.parameter(node.input(each.how.weights.front().slot))->as_stored();
     if (!feeding[node.output(0)]) table.dims = {static_cast<std::int64_t>(std::min(table.size(), default_tile / 4))};
-    table.for_each_tile([&](std::size_t, std::span<const float> values) {
-      if (range_of(values).magnitude() > mask_magnitude) each.kept_because = "its table is a mask";
-    });
+    if (table.extremes().magnitude() > mask_magnitude) each.kept_because = "its table is a mask";
   }
 }
 

@@ -72,10 +72,8 @@ class weight_solver {
       measure_stream(reader.paired->reader(), rows, 1, merge);
     }
     if (weight_.format.integer_codes()) return;
-    std::vector<double> squares(count_);
-    weight_.values.for_each_tile([&](std::size_t first, std::span<const float> values) {
-      for (const double value : values) squares[weight_.groupings.front().group_of(first++) % count_] += value * value;
-    });
+    const std::vector<double> squares = weight_.values.sums_of_squares(
+        weight_.per_tensor ? grouping::per_tensor(weight_.values.dims) : weight_.groupings.front());
     const std::size_t each = weight_.values.size() / count_;
     for (std::size_t at = 0; at < count_; ++at)
       ranges[at].root_mean_square = static_cast<float>(std::sqrt(squares[at] / static_cast<double>(each)));

@@ -251,11 +251,7 @@ inline results reduce_l2(const constant_call& call) {
   for (const auto axis : axes) dims[axis_index(axis, dims.size())] = 1;
   if (axes.empty() || int_attribute(call.node, "keepdims", 1) == 0 || element_count(dims) > default_tile)
     fail("not a norm");
-  const grouping groups = grouping::broadcast(input.dims, dims);
-  std::vector<double> sums(groups.groups());
-  input.for_each_tile([&](std::size_t first, std::span<const float> values) {
-    for (const double value : values) sums[groups.group_of(first++)] += value * value;
-  });
+  const std::vector<double> sums = input.sums_of_squares(grouping::broadcast(input.dims, dims));
   std::vector<float> norms(sums.size());
   std::ranges::transform(sums, norms.begin(), [](double sum) { return static_cast<float>(std::sqrt(sum)); });
   return {float_tensor(input.type, dims, std::move(norms))};

@@ -79,9 +79,7 @@ class affine_folder {
 
   static bool stays_finite(const tensor& weight, const affine& map) {
     if (weight.type != element_type::float16) return true;
-    value_range range;
-    weight.as_stored().for_each_tile(
-        [&](std::size_t, std::span<const float> values) { range.merge(range_of(values)); });
+    const value_range range = weight.extremes();
     return std::ranges::all_of(map.gain, [&](double gain) { return std::abs(gain) * range.magnitude() < 0x1p15; });
   }
 

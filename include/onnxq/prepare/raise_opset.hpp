@@ -18,7 +18,6 @@
 #include <utility>
 
 #include "onnxq/model/builder.hpp"
-#include "onnxq/model/load.hpp"
 #include "onnxq/prepare/constants.hpp"
 #include "onnxq/prepare/value_types.hpp"
 
