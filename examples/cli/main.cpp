@@ -62,9 +62,6 @@ class quantize_command {
     recipe_.add_to(command, is_static);
     command.add_option("--save-recipe", saved_recipe_, "Also write the recipe that the options make")
         ->type_name("FILE");
-    command.add_option("--effort", "Every level rounds to nearest and nothing more")
-        ->type_name("LEVEL")
-        ->check(CLI::IsMember({"fast", "default", "max"}));
     command.add_flag("--external-data", saving_.external_data, "Put weights in OUT.data even if they fit in OUT");
     add_threads(command, saving_.threads);
     command.add_flag("--dry-run", dry_run_, "Print the plan and write no model");

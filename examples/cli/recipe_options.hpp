@@ -53,6 +53,7 @@ class recipe_options {
     is_static_ = is_static;
     add_selection(*command.add_option_group("Nodes"));
     add_types(*command.add_option_group("Numbers"));
+    add_effort(*command.add_option_group("Accuracy"));
     command.add_option("--recipe", file, "Start from this recipe")->type_name("FILE");
     if (!is_static) {
       command.add_flag("--integer-conv", given_.integer_conv, "Use ConvInteger, which is slower than float Conv");
@@ -119,6 +120,18 @@ class recipe_options {
     group.add_option("--minimum-range", minimum_range_, "Widen every range to at least this");
   }
 
+  void add_effort(CLI::App& group) {
+    group.add_option("--effort", effort_, "fast only rounds; max also rounds so that errors cancel")
+        ->transform(one_of(onnxq::effort_names));
+    group
+        .add_option("--min-sqnr", given_.min_sqnr,
+                    "The signal-to-noise ratio that each output must keep; 20 by default")
+        ->type_name("DB");
+    group.add_flag("!--no-equalize", given_.equalize, "Move no factors between the weights of neighbouring layers");
+    group.add_flag("!--no-smooth", given_.smooth, "Add no Mul to even out the channels before a product");
+    if (is_static_) group.add_flag("!--no-correct-bias", given_.correct_bias, "Leave biases as they are");
+  }
+
   struct scheme_options {
     std::string type, policy;
   };
@@ -146,6 +159,9 @@ class recipe_options {
           &recipe::dedicated_pairs, &recipe::float_weights, &recipe::float_bias}) {
       chosen.*flag |= given_.*flag;
     }
+    for (const auto flag : {&recipe::equalize, &recipe::smooth, &recipe::correct_bias}) chosen.*flag &= given_.*flag;
+    if (!effort_.empty()) chosen.effort = value_named(onnxq::effort_names, effort_);
+    if (given_.min_sqnr) chosen.min_sqnr = given_.min_sqnr;
     for (const auto list : {&recipe::included, &recipe::excluded, &recipe::forced}) {
       (chosen.*list).insert((chosen.*list).end(), (given_.*list).begin(), (given_.*list).end());
     }
@@ -154,10 +170,10 @@ class recipe_options {
   }
 
   bool is_static_ = false;
-  onnxq::recipe given_;  // only its flags and lists
+  onnxq::recipe given_;  // only its flags, lists and floor
   calibration_options ranges_;
   scheme_options activations_, weights_;
-  std::string format_;
+  std::string format_, effort_;
   std::vector<std::string> float_outputs_;
   std::optional<float> minimum_range_;
   bool per_channel_ = false;

@@ -42,8 +42,9 @@ class tap_kernel {
     const auto show = [&]<class T>(T) {
       const std::span values(static_cast<const T*>(input.GetTensorRawData()), info.GetElementCount());
       buffer<float> scratch;
-      (*current_)(probe_, {as_floats(values.data(), values.size(), scratch.reserve(sizeof(T) == 2 ? values.size() : 0)),
-                           values.size()});
+      const float* floats =
+          as_floats(values.data(), values.size(), scratch.reserve(sizeof(T) == 2 ? values.size() : 0));
+      (*current_)(probe_, {floats, values.size()}, info.GetShape());
     };
     const auto type = static_cast<element_type>(info.GetElementType());
     if (type == element_type::float32) show(float{});
@@ -129,7 +130,7 @@ class ort_session final : public runner::session {
     outputs_ = session_.GetOutputNames();
   }
 
-  void run(const sample& inputs, const observer& observe) override {
+  sample run(const sample& inputs, const observer& observe) override {
     const auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
     try {
       Ort::IoBinding binding(session_);
@@ -143,6 +144,7 @@ class ort_session final : public runner::session {
       for (const std::string& name : outputs_) binding.BindOutput(name.c_str(), memory);
       tap_.current = &observe;
       session_.Run(Ort::RunOptions(), binding);
+      return copy_outputs(binding.GetOutputValues());
     } catch (const Ort::Exception& cause) {
       fail("ONNX Runtime cannot run it: ", one_line(cause.what()));
     }
@@ -154,6 +156,20 @@ class ort_session final : public runner::session {
   }
 
  private:
+  [[nodiscard]] sample copy_outputs(const std::vector<Ort::Value>& values) const {
+    sample outputs;
+    for (std::size_t at = 0; at < values.size(); ++at) {
+      if (!values[at].HasValue() || !values[at].IsTensor()) continue;
+      const auto info = values[at].GetTensorTypeAndShapeInfo();
+      const auto type = static_cast<element_type>(info.GetElementType());
+      if (bits_of(type) == 0) continue;
+      const std::span bytes(static_cast<const std::byte*>(values[at].GetTensorRawData()),
+                            byte_size(type, info.GetElementCount()));
+      outputs.insert_or_assign(outputs_[at], array::of(type, info.GetShape(), bytes));
+    }
+    return outputs;
+  }
+
   Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL, "onnxq"};
   tap_operator tap_;
   Ort::CustomOpDomain domain_{tap_domain};

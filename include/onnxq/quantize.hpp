@@ -89,7 +89,7 @@ inline statistics calibrate_prepared(const graph& prepared, const recipe& wanted
     with_context([&] { return samples.name(index); },
                  [&] {
                    check_sample(inputs);
-                   session->run(inputs, [&](std::size_t probe, std::span<const float> values) {
+                   session->run(inputs, [&](std::size_t probe, std::span<const float> values, const shape&) {
                      gathered.at(probe).observe(values);
                    });
                  });

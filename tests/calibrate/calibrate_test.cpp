@@ -14,11 +14,12 @@ struct echo_runner : runner {
   struct echo : session {
     std::size_t probes = 0;
 
-    void run(const sample& inputs, const observer& observe) override {
+    sample run(const sample& inputs, const observer& observe) override {
       const auto& bytes = inputs.begin()->second.bytes;
       std::vector<float> values(bytes.size() / sizeof(float));
       std::memcpy(values.data(), bytes.data(), bytes.size());
-      for (std::size_t probe = 0; probe < probes; ++probe) observe(probe, values);
+      for (std::size_t probe = 0; probe < probes; ++probe) observe(probe, values, inputs.begin()->second.dims);
+      return {};
     }
   };
 

@@ -9,8 +9,8 @@
 #include <string_view>
 
 TEST_CASE("folders include only earlier folders, and the kernels need no protobuf") {
-  constexpr auto layers = std::to_array<std::string_view>(
-      {"core", "math", "kernels", "model", "prepare", "rules", "calibrate", "plan", "emit", "samples", "json"});
+  constexpr auto layers = std::to_array<std::string_view>({"core", "math", "kernels", "model", "prepare", "rules",
+                                                           "calibrate", "plan", "emit", "refine", "samples", "json"});
   const auto level = [&](std::string_view folder) { return std::ranges::find(layers, folder) - layers.begin(); };
   int includes = 0;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(SOURCE_ROOT "/include/onnxq")) {

@@ -19,8 +19,8 @@ struct probe {
   std::size_t scope = 0;
 };
 
-/// Takes the values of the probe with that index, as float32.
-using observer = std::function<void(std::size_t probe, std::span<const float> values)>;
+/// Takes the values of the probe with that index, as float32, and their shape.
+using observer = std::function<void(std::size_t probe, std::span<const float> values, const shape& dims)>;
 
 class runner {
  public:
@@ -30,7 +30,8 @@ class runner {
 
     /// Runs the model, and calls `observe`, one call at a time, whenever a probed tensor is computed. A tensor that
     /// is not of a float type, or that the runner cannot reach, is left out and will not be quantized.
-    virtual void run(const sample& inputs, const observer& observe) = 0;
+    /// Returns the outputs that are numeric tensors.
+    virtual sample run(const sample& inputs, const observer& observe) = 0;
   };
 
   virtual ~runner() = default;

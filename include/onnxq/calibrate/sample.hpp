@@ -30,7 +30,7 @@ struct array {
   }
 };
 
-/// The inputs of one run, by name.
+/// The inputs or the outputs of one run, by name.
 using sample = std::map<std::string, array>;
 
 /// Samples that are made one at a time, so that they need not all be in memory. They are asked for in order.

@@ -23,6 +23,9 @@ inline constexpr name_list<model_format, 3> format_names{
 inline constexpr name_list<granularity, 2> granularity_names{
     {{"per_channel", per_channel}, {"per_tensor", per_tensor}}};
 
+inline constexpr name_list<effort, 3> effort_names{
+    {{"fast", effort::fast}, {"default", effort::normal}, {"max", effort::max}}};
+
 inline constexpr name_list<calibration_method, 4> method_names{{{"minmax", calibration_method::min_max},
                                                                 {"percentile", calibration_method::percentile},
                                                                 {"entropy", calibration_method::entropy},

@@ -30,6 +30,11 @@ void fields(auto& field, recipe& value) {
   field("granularity", value.weight_granularity);
   field("activation_products", value.activation_products);
   field("integer_conv", value.integer_conv);
+  field("effort", value.effort);
+  field("equalize", value.equalize);
+  field("smooth", value.smooth);
+  field("correct_bias", value.correct_bias);
+  field("min_sqnr", value.min_sqnr);
   field("calibration", value.calibration);
   field("keep_activations", value.keep_activations);
   field("nnapi_sigmoid", value.nnapi_sigmoid);
@@ -64,6 +69,7 @@ void fields(auto& field, node_override& value) {
   field("weights", value.weights);
   field("granularity", value.weight_granularity);
   field("float_output", value.float_output);
+  field("float_math", value.float_math);
 }
 
 void fields(auto& field, tensor_override& value) {
@@ -85,6 +91,7 @@ void fields(auto& field, quant_params& value) {
 }
 
 inline const auto& names_of(model_format) { return format_names; }
+inline const auto& names_of(effort) { return effort_names; }
 inline const auto& names_of(granularity) { return granularity_names; }
 inline const auto& names_of(calibration_method) { return method_names; }
 inline const auto& names_of(element_type) { return type_names; }

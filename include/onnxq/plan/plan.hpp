@@ -54,6 +54,7 @@ struct planned_bias {
   /// The input that it replaces, of the node itself or of the Add after it.
   node_id node;
   int slot;
+  /// int32; or float32, and then there are no scales.
   tensor codes;
   /// One, or one for each channel.
   tensor scales;
@@ -85,6 +86,8 @@ struct planned_node {
   /// One for each of `how.weights`.
   std::vector<weight_use> uses = {};
   std::optional<static_node> calibrated = {};
+  /// The time that integers are expected to save on a sample, in any unit that all nodes share; 0 if it is not known.
+  double saving = 0;
 };
 
 struct plan {

@@ -54,6 +54,8 @@ class planner {
   }
 
  private:
+  static constexpr std::string_view float_math_reason = "the recipe asks for float math";
+
   [[nodiscard]] const tensor& values_of(node_id node, const weight_input& weight) const {
     return *known_.parameter(graph_.nodes()[node].input(weight.slot));
   }
@@ -71,6 +73,10 @@ class planner {
                               [&] { return lower({graph_, node, known_, types_, options_}); });
       if (!how) continue;
       restrict(*how);
+      if (how->applies() && settings_for(recipe_, *node.proto).float_math) {
+        how->integer.reset();
+        how->reason = float_math_reason;
+      }
       candidate found{id, std::move(*how), 0, is_demanded(recipe_, *node.proto)};
       for (const weight_input& weight : found.how.weights) found.elements += values_of(id, weight).size();
       found.kept_because = reason_to_pass_over(recipe_, *node.proto);
@@ -93,8 +99,10 @@ class planner {
 
   void place_static_nodes(std::vector<candidate>& candidates, const statistics* gathered) {
     std::vector<bool> held_back(graph_.nodes().size());
-    for (const candidate& each : candidates)
-      held_back[each.node] = !each.kept_because.empty() && !each.how.weights.empty();
+    for (const candidate& each : candidates) {
+      held_back[each.node] =
+          (!each.kept_because.empty() && !each.how.weights.empty()) || each.how.reason == float_math_reason;
+    }
     const static_planner& calibrated = static_.emplace(graph_, known_, types_, options_, recipe_, gathered, held_back);
     calibrated.add_nodes(result_);
     for (const planned_node& each : result_.nodes) note(each.node, outcome::integer, "", each.how);

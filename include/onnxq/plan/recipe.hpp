@@ -18,6 +18,13 @@ enum class granularity : std::uint8_t { per_channel, per_tensor };
 inline constexpr granularity per_channel = granularity::per_channel;
 inline constexpr granularity per_tensor = granularity::per_tensor;
 
+/// How much work may go into losing less.
+enum class effort : std::uint8_t {
+  fast,    ///< Round, and nothing more.
+  normal,  ///< With samples or their statistics, also rescale channels and correct biases; with samples, also check.
+  max,     ///< With samples, also round so that errors cancel.
+};
+
 /// Choices for the nodes that match a pattern. Later ones win.
 struct node_override {
   std::string pattern;
@@ -25,6 +32,8 @@ struct node_override {
   std::optional<scheme> weights = {};
   std::optional<granularity> weight_granularity = {};
   bool float_output = false;
+  /// Store the weights in 8 bits, and compute in float.
+  bool float_math = false;
 };
 
 /// Choices for the activations and weights whose name matches a pattern. They win over those for nodes.
@@ -37,6 +46,8 @@ struct tensor_override {
   std::vector<quant_params> params = {};
 };
 
+inline constexpr double default_min_sqnr = 20;
+
 struct recipe {
   model_format format = model_format::integer_ops;
   /// In dynamic quantization only its type counts: uint8 is asymmetric and int8 symmetric.
@@ -47,6 +58,17 @@ struct recipe {
   bool activation_products = false;
   /// Dynamic only: compute Conv nodes in integers, which ONNX Runtime does more slowly than in float.
   bool integer_conv = false;
+
+  onnxq::effort effort = effort::normal;
+  /// Even out the channels of an activation where the weights on both sides of it can take the factors.
+  bool equalize = true;
+  /// Elsewhere, do so with a Mul before the product, if that gains enough (SmoothQuant).
+  bool smooth = true;
+  /// Static only: take the mean error of the rounded weights out of the biases.
+  bool correct_bias = true;
+  /// The signal-to-noise ratio, in dB, that each output must keep on the samples. Without it, `default_min_sqnr`, and
+  /// no check at `effort::fast`.
+  std::optional<double> min_sqnr = {};
 
   /// Static only: how ranges are taken from the statistics.
   onnxq::calibration calibration = {};
@@ -88,6 +110,7 @@ struct recipe {
       return set({.pattern = pattern_, .weight_granularity = scales});
     }
     const node_selection& float_output() const { return set({.pattern = pattern_, .float_output = true}); }
+    const node_selection& float_math() const { return set({.pattern = pattern_, .float_math = true}); }
 
    private:
     template <class T>

@@ -44,6 +44,7 @@ struct node_settings {
   scheme weights;
   granularity weight_granularity;
   bool float_output = false;
+  bool float_math = false;
 };
 
 inline node_settings settings_for(const recipe& wanted, const proto::NodeProto& node) {
@@ -51,8 +52,8 @@ inline node_settings settings_for(const recipe& wanted, const proto::NodeProto& 
   for (const node_override& choice : wanted.node_overrides) {
     if (!selects(choice.pattern, node)) continue;
     result = {choice.activations.value_or(result.activations), choice.weights.value_or(result.weights),
-              choice.weight_granularity.value_or(result.weight_granularity),
-              result.float_output || choice.float_output};
+              choice.weight_granularity.value_or(result.weight_granularity), result.float_output || choice.float_output,
+              result.float_math || choice.float_math};
   }
   return result;
 }
