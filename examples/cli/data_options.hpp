@@ -49,18 +49,24 @@ class data_options {
         ->type_name("K/N");
   }
 
+  [[nodiscard]] onnxq::sample_set samples(const onnxq::model& source) const {
+    return onnxq::read_samples(source, path, reading_);
+  }
+
+  [[nodiscard]] onnxq::ort_runner runner(std::size_t threads) const { return onnxq::ort_runner(provider_, threads); }
+
   [[nodiscard]] onnxq::statistics calibrate(const onnxq::model& source, const onnxq::recipe& chosen,
                                             bool for_any_recipe, std::size_t threads, bool quiet) const {
     const auto [number, shards] = shard_;
     if (number < 1 || number > shards) throw CLI::ValidationError("--shard K/N needs K from 1 to N");
-    const onnxq::sample_set all = onnxq::read_samples(source, path, reading_);
+    const onnxq::sample_set all = samples(source);
     const auto place = [first = number - 1, step = shards](std::size_t index) { return first + (index * step); };
     const onnxq::sample_set taken{all.count < number ? 0 : ((all.count - number) / shards) + 1,
                                   [&](std::size_t index) { return all.get(place(index)); },
                                   [&](std::size_t index) { return all.name(place(index)); }};
     if (taken.count == 0 && all.count > 0) return {};  // more shards than samples; this merges as nothing
     progress bar("calibrating", quiet);
-    return onnxq::calibrate(source, chosen, onnxq::ort_runner(provider_, threads), taken,
+    return onnxq::calibrate(source, chosen, runner(threads), taken,
                             {for_any_recipe, [&](std::size_t done, std::size_t total) { bar.update(done, total); }});
   }
 

@@ -13,6 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "common_options.hpp"
+#include "compare_command.hpp"
 #include "data_options.hpp"
 #include "output.hpp"
 #include "recipe_options.hpp"
@@ -21,33 +23,6 @@ namespace {
 
 constexpr int failure = 1;
 constexpr int wrong_usage = 2;
-
-/// Throws if writing one of `outputs` would replace the model, one of `inputs`, a sample in a folder among them, or
-/// another output. Empty names are passed over.
-void check_outputs(const std::vector<std::string>& outputs, const onnxq::model& source,
-                   std::vector<std::string> inputs) {
-  namespace fs = std::filesystem;
-  for (const std::string& output : outputs) {
-    if (output.empty()) continue;
-    source.check_not_an_input(output);
-    const fs::path written = fs::weakly_canonical(fs::absolute(output));
-    const bool may_be_sample =
-        fs::exists(written) && !onnxq::matches("*.onnx*", output) && written.extension() != ".json";
-    for (const std::string& input : inputs) {
-      const fs::path read = input.empty() ? fs::path() : fs::weakly_canonical(fs::absolute(input));
-      if (written == read ||
-          (may_be_sample && !input.empty() && std::ranges::mismatch(read, written).in1 == read.end())) {
-        throw onnxq::error("writing '" + onnxq::printable(output) +
-                           "' would destroy another file of this run; choose another name");
-      }
-    }
-    inputs.push_back(output);
-  }
-}
-
-void add_threads(CLI::App& command, std::size_t& threads) {
-  command.add_option("--threads", threads, "0 uses every core")->check(CLI::Range(0, 1024))->capture_default_str();
-}
 
 /// `onnxq dynamic` and `onnxq static`.
 class quantize_command {
@@ -63,7 +38,7 @@ class quantize_command {
     command.add_option("--save-recipe", saved_recipe_, "Also write the recipe that the options make")
         ->type_name("FILE");
     command.add_flag("--external-data", saving_.external_data, "Put weights in OUT.data even if they fit in OUT");
-    add_threads(command, saving_.threads);
+    cli::add_threads(command, saving_.threads);
     command.add_flag("--dry-run", dry_run_, "Print the plan and write no model");
     command.add_flag("--json", json_, "Print the result as JSON");
     command.add_flag("-q,--quiet", quiet_, "Print no progress and no summary");
@@ -78,8 +53,8 @@ class quantize_command {
     if (chosen.is_static() && stats_.empty() && data_.path.empty()) throw CLI::RequiredError("--data or --stats");
     onnxq::model source = onnxq::load(model_);
     if (!dry_run_)
-      check_outputs({output_, output_ + ".data"}, source, {stats_, recipe_.file, data_.path, saved_recipe_});
-    check_outputs({saved_recipe_}, source, {stats_, data_.path});
+      cli::check_outputs({output_, output_ + ".data"}, source, {stats_, recipe_.file, data_.path, saved_recipe_});
+    cli::check_outputs({saved_recipe_}, source, {stats_, data_.path});
 
     const onnxq::quantized_model result = quantize(std::move(source), chosen);
     onnxq::saved_files saved;
@@ -142,11 +117,11 @@ class calibrate_command {
     command.add_option("-o,--output", output_, "Where to write the statistics")->type_name("STATS")->required();
     data_.add_to(command)->required();
     data_.add_shard(command);
-    add_threads(command, threads_);
+    cli::add_threads(command, threads_);
     command.add_flag("-q,--quiet", quiet_, "Print no progress and no summary");
     command.callback([this] {
       const onnxq::model source = onnxq::load(model_);
-      check_outputs({output_}, source, {data_.path});
+      cli::check_outputs({output_}, source, {data_.path});
       save_and_tell(data_.calibrate(source, onnxq::static_recipe(), true, threads_, quiet_), output_, quiet_);
     });
   }
@@ -247,6 +222,7 @@ int main(int argc, char** argv) try {
   calibrate_command calibrate(*app.add_subcommand("calibrate", "Gather statistics for `static`, to reuse or to merge"));
   merge_command merge(*app.add_subcommand("merge", "Join the statistics of several calibrations"));
   tables_command tables(*app.add_subcommand("tensorrt-tables", "Write ranges for ONNX Runtime's TensorRT provider"));
+  cli::compare_command compare(app);
   inspect_command inspect(*app.add_subcommand("inspect", "Show where a model's bytes are"));
   try {
     app.parse(argc, argv);  // this runs the command
