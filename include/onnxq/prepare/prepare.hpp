@@ -1,13 +1,16 @@
 // The float-to-float rewrites that come before planning.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <utility>
 
 #include "onnxq/prepare/fold_affine.hpp"
 #include "onnxq/prepare/fold_input_affine.hpp"
 #include "onnxq/prepare/fold_shapes.hpp"
+#include "onnxq/prepare/fuse_gelu.hpp"
 #include "onnxq/prepare/fuse_hard_sigmoid.hpp"
+#include "onnxq/prepare/fuse_layer_norm.hpp"
 #include "onnxq/prepare/inline_functions.hpp"
 #include "onnxq/prepare/list_all_axes.hpp"
 #include "onnxq/prepare/raise_opset.hpp"
@@ -40,9 +43,27 @@ inline graph fold(graph input, const node_filter& allowed) {
   return run_passes(std::move(input), allowed, {fuse_hard_sigmoids, fold_affine, fold_input_affines, fold_shapes});
 }
 
+/// Runs a pass that writes operators of `opset`. An older model is raised only if the pass finds something to do, and
+/// stays as it is if it cannot be raised.
+inline graph run_in_opset(graph input, const node_filter& allowed, pass fusion, std::int64_t opset) {
+  if (opset_of(input.model().skeleton) < opset) {
+    builder trial(input);
+    fusion(input, constants(input), allowed, trial);
+    if (trial.empty()) return input;
+    try {
+      input = raise_opset(input, opset);
+    } catch (const error&) {
+      return input;
+    }
+  }
+  return run_passes(std::move(input), allowed, {fusion});
+}
+
 /// The graph for static quantization. It depends on no recipe, so that one calibration serves them all.
 inline graph prepare_static(graph input) {
   const node_filter all = [](const proto::NodeProto&) { return true; };
+  input = run_in_opset(std::move(input), all, fuse_layer_norms, 17);
+  input = run_in_opset(std::move(input), all, fuse_gelus, 20);
   return run_passes(fold(std::move(input), all), all, {split_gemms, list_all_axes});
 }
 
