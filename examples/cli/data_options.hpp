@@ -55,8 +55,7 @@ class data_options {
 
   [[nodiscard]] onnxq::ort_runner runner(std::size_t threads) const { return onnxq::ort_runner(provider_, threads); }
 
-  [[nodiscard]] onnxq::statistics calibrate(const onnxq::model& source, const onnxq::recipe& chosen,
-                                            bool for_any_recipe, std::size_t threads, bool quiet) const {
+  [[nodiscard]] onnxq::statistics calibrate(const onnxq::model& source, std::size_t threads, bool quiet) const {
     const auto [number, shards] = shard_;
     if (number < 1 || number > shards) throw CLI::ValidationError("--shard K/N needs K from 1 to N");
     const onnxq::sample_set all = samples(source);
@@ -66,8 +65,8 @@ class data_options {
                                   [&](std::size_t index) { return all.name(place(index)); }};
     if (taken.count == 0 && all.count > 0) return {};  // more shards than samples; this merges as nothing
     progress bar("calibrating", quiet);
-    return onnxq::calibrate(source, chosen, runner(threads), taken,
-                            {for_any_recipe, [&](std::size_t done, std::size_t total) { bar.update(done, total); }});
+    return onnxq::calibrate(source, onnxq::static_recipe(), runner(threads), taken,
+                            {.progress = [&](std::size_t done, std::size_t total) { bar.update(done, total); }});
   }
 
   std::string path;

@@ -30,10 +30,9 @@ class quantize_command {
   quantize_command(CLI::App& command, bool is_static) {
     command.add_option("MODEL", model_, "The float model")->required();
     command.add_option("-o,--output", output_, "Where to write the result")->type_name("OUT");
+    CLI::Option* data = data_.add_to(command);
     if (is_static)
-      command.add_option("--stats", stats_, "Statistics, in place of --data")
-          ->type_name("FILE")
-          ->excludes(data_.add_to(command));
+      command.add_option("--stats", stats_, "Statistics, in place of --data")->type_name("FILE")->excludes(data);
     recipe_.add_to(command, is_static);
     command.add_option("--save-recipe", saved_recipe_, "Also write the recipe that the options make")
         ->type_name("FILE");
@@ -51,6 +50,7 @@ class quantize_command {
     if (output_.empty() && !dry_run_) throw CLI::RequiredError("--output");
     const onnxq::recipe chosen = recipe_.make();
     if (chosen.is_static() && stats_.empty() && data_.path.empty()) throw CLI::RequiredError("--data or --stats");
+    if (chosen.min_sqnr && data_.path.empty()) throw CLI::ValidationError("a floor needs --data to check on");
     onnxq::model source = onnxq::load(model_);
     if (!dry_run_)
       cli::check_outputs({output_, output_ + ".data"}, source, {stats_, recipe_.file, data_.path, saved_recipe_});
@@ -59,7 +59,7 @@ class quantize_command {
     const onnxq::quantized_model result = quantize(std::move(source), chosen);
     onnxq::saved_files saved;
     if (!dry_run_) {
-      cli::progress bar("writing    ", quiet_);
+      cli::progress bar("writing", quiet_);
       onnxq::save_options options = saving_;
       options.progress = [&](std::size_t done, std::size_t total) { bar.update(done, total); };
       saved = result.save(output_, options);
@@ -69,9 +69,17 @@ class quantize_command {
   }
 
   [[nodiscard]] onnxq::quantized_model quantize(onnxq::model source, const onnxq::recipe& chosen) const {
+    if (!data_.path.empty()) {
+      cli::progress bar("", quiet_);
+      const auto show = [&](std::string_view stage, std::size_t done, std::size_t total) {
+        bar.begin(stage);
+        bar.update(done, total);
+      };
+      return onnxq::quantize(source, chosen, data_.runner(saving_.threads), data_.samples(source),
+                             {.threads = saving_.threads, .progress = show});
+    }
     if (!chosen.is_static()) return onnxq::quantize(std::move(source), chosen);
-    const onnxq::statistics gathered = stats_.empty() ? data_.calibrate(source, chosen, false, saving_.threads, quiet_)
-                                                      : onnxq::load_statistics(stats_);
+    const onnxq::statistics gathered = onnxq::load_statistics(stats_);
     if (gathered.tensors.empty() && gathered.samples == 0)
       throw onnxq::error("'" + onnxq::printable(stats_) + "' holds no statistics");
     return onnxq::quantize(std::move(source), chosen, gathered, saving_.threads);
@@ -82,15 +90,18 @@ class quantize_command {
       cli::json summary{{"input", model_}, {"input_bytes", result.source_bytes}};
       if (!dry_run_) summary.update({{"output", output_}, {"output_bytes", saved.bytes}, {"seconds", seconds}});
       if (!saved.data_file.empty()) summary["data_file"] = saved.data_file.string();
+      if (result.check.samples > 0) summary["check"] = cli::to_json(result.check);
       summary["nodes"] = cli::to_json(result.report);
       cli::print_json(std::cout, summary);
     } else if (dry_run_) {
       cli::print_plan(std::cout, result.report);
+      cli::print_check(std::cout, result.check);
     } else if (!quiet_) {
       std::cout << onnxq::printable(output_ + (saved.data_file.empty() ? "" : " and " + saved.data_file.string()))
                 << ": " << cli::size_text(saved.bytes) << ", " << cli::share_text(saved.bytes, result.source_bytes)
                 << " of " << cli::size_text(result.source_bytes) << ", in " << cli::fixed(seconds, 2) << " s\n";
       cli::print_summary(std::cout, result.report);
+      cli::print_check(std::cout, result.check);
     }
   }
 
@@ -122,7 +133,7 @@ class calibrate_command {
     command.callback([this] {
       const onnxq::model source = onnxq::load(model_);
       cli::check_outputs({output_}, source, {data_.path});
-      save_and_tell(data_.calibrate(source, onnxq::static_recipe(), true, threads_, quiet_), output_, quiet_);
+      save_and_tell(data_.calibrate(source, threads_, quiet_), output_, quiet_);
     });
   }
 

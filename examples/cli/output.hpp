@@ -92,6 +92,30 @@ inline void print_summary(std::ostream& out, const onnxq::report& nodes) {
   if (std::ranges::all_of(nodes, [](const auto& node) { return node.result == onnxq::outcome::kept; })) {
     out << "Nothing in this model was quantized.\n";
   }
+  const auto equalized = std::ranges::count(nodes, true, &onnxq::node_report::equalized);
+  const auto smoothed = std::ranges::count(nodes, true, &onnxq::node_report::smoothed);
+  if (equalized + smoothed > 0)
+    out << "Input channels evened out: " << equalized << " by weights alone, " << smoothed << " by a Mul.\n";
+}
+
+inline void print_check(std::ostream& out, const onnxq::check_report& found) {
+  if (found.samples == 0) return;
+  if (found.sqnr.empty()) {
+    out << "Not checked: the model has no float output, and no scores before its outputs.\n";
+    return;
+  }
+  const auto worst = std::ranges::min_element(found.sqnr, {}, [](const auto& entry) { return entry.second; });
+  out << "Signal to noise on " << found.samples << (found.samples == 1 ? " sample: " : " samples: ")
+      << fixed(worst->second, 1) << " dB for '" << onnxq::printable(worst->first) << "'"
+      << (found.sqnr.size() > 1 ? ", the least of " + std::to_string(found.sqnr.size()) : "")
+      << (found.runs > 1 ? ", after " + std::to_string(found.runs) + " trials.\n" : ".\n");
+}
+
+/// JSON has no infinity, so a value without noise has the ratio null.
+inline json to_json(const onnxq::check_report& found) {
+  json values = json::array();
+  for (const auto& [name, sqnr] : found.sqnr) values.push_back({{"name", name}, {"sqnr", sqnr}});
+  return {{"samples", found.samples}, {"trials", found.runs}, {"values", values}};
 }
 
 inline json to_json(const onnxq::report& nodes) {
@@ -101,7 +125,9 @@ inline json to_json(const onnxq::report& nodes) {
                     {"operator", node.op_type},
                     {"result", name_of(node.result)},
                     {"reason", node.reason},
-                    {"weight_bytes", node.weight_bytes}});
+                    {"weight_bytes", node.weight_bytes},
+                    {"equalized", node.equalized},
+                    {"smoothed", node.smoothed}});
   }
   return list;
 }

@@ -12,6 +12,7 @@
 #include <iostream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace cli {
@@ -37,14 +38,25 @@ class progress {
     if (pending != 0) std::raise(pending);
   }
 
+  /// Starts a new line if the label is a new one.
+  void begin(std::string_view label) {
+    if (label == label_) return;
+    if (std::exchange(shown_, false)) std::cerr << '\n';
+    label_ = label;
+  }
+
+  /// With a total of 0, it shows a count.
   void update(std::size_t done, std::size_t total) {
     if (pending != 0) throw std::runtime_error("interrupted");
-    if (!visible_ || (shown_ && done < total && clock::now() - last_ < std::chrono::milliseconds(100))) return;
+    if (!visible_ || (shown_ && done != total && clock::now() - last_ < std::chrono::milliseconds(100))) return;
     constexpr std::size_t width = 30;
     const std::size_t percent = 100 * done / std::max<std::size_t>(total, 1);
-    const std::size_t filled = width * percent / 100;
-    std::cerr << '\r' + label_ + " [" + std::string(filled, '#') + std::string(width - filled, ' ') + "] " +
-                     std::to_string(percent) + '%';
+    const std::size_t filled = width * std::min<std::size_t>(percent, 100) / 100;
+    std::string line = '\r' + label_;
+    line.resize(std::max<std::size_t>(line.size() + 1, 13), ' ');
+    std::cerr << line + (total == 0 ? std::to_string(done)
+                                    : '[' + std::string(filled, '#') + std::string(width - filled, ' ') + "] " +
+                                          std::to_string(percent) + '%');
     last_ = clock::now();
     shown_ = true;
   }

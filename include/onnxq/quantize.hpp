@@ -1,24 +1,19 @@
-// The way through the stages: prepare, plan, emit, and for static quantization calibrate before them.
+// The ways through the stages: with nothing but a model, with statistics, and with samples.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
-#include <cstdint>
-#include <optional>
+#include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
-#include <vector>
 
-#include "onnxq/calibrate/runner.hpp"
-#include "onnxq/emit/emit.hpp"
-#include "onnxq/plan/planner.hpp"
 #include "onnxq/prepare/prepare.hpp"
+#include "onnxq/refine/checked_values.hpp"
+#include "onnxq/refine/repair.hpp"
 
 namespace onnxq {
-
-struct quantized_model : model {
-  onnxq::report report;
-};
 
 struct calibrate_options {
   /// Watch every tensor that any static recipe could need, with histograms. Otherwise only what this recipe needs,
@@ -26,6 +21,23 @@ struct calibrate_options {
   bool for_any_recipe = true;
   /// Receives the samples done and the samples in all.
   progress_callback progress = {};
+};
+
+/// A way to round weights so that their errors cancel. <onnxq/gptq.hpp> has one.
+using rounding_method = void (*)(const detail::graph&, detail::plan&, const runner&, const sample_set&,
+                                 std::size_t threads, const progress_callback&);
+
+struct quantize_options {
+  /// A measure to check by, in place of the recipe's `min_sqnr`. Its mean over all samples may be at most `max_loss`.
+  onnxq::metric metric = {};
+  double max_loss = 0.01;
+  /// Needed for `effort::max`.
+  rounding_method rounding = nullptr;
+  /// 0 uses every core.
+  std::size_t threads = 0;
+  /// Receives the name of a stage, its steps done, and its steps in all or 0 if they are not known. Throwing from it
+  /// cancels the work.
+  std::function<void(std::string_view stage, std::size_t done, std::size_t total)> progress = {};
 };
 
 namespace detail {
@@ -41,69 +53,6 @@ inline graph prepare(model source, const recipe& wanted) {
   });
 }
 
-inline quantized_model quantize_prepared(graph prepared, const recipe& wanted, const statistics* gathered,
-                                         std::size_t threads) {
-  std::optional<planner> planning(std::in_place, prepared, wanted, gathered);
-  if (const std::int64_t opset = least_opset(planning->outline()); opset > opset_of(prepared.model().skeleton)) {
-    std::string obstacle;
-    try {
-      prepared = raise_opset(prepared, opset);
-    } catch (const error& cause) {
-      obstacle = join("the model cannot be converted to opset ", opset, ": ", cause.what());
-    }
-    planning.emplace(prepared, wanted, gathered, obstacle);
-  }
-  plan chosen = std::move(*planning).finish(threads);
-  model result = emit(std::move(prepared), chosen);
-  if (opset_of(result.skeleton) == 0 && !chosen.nodes.empty()) set_opset(result.skeleton, oldest_opset);
-  return {std::move(result), std::move(chosen.report)};
-}
-
-inline void check_sample(const sample& inputs) {
-  for (const auto& [name, given] : inputs) {
-    if (given.bytes.size() != byte_size(given.type, element_count(given.dims)))
-      fail("the input ", in_quotes(name), " has the wrong size for its shape");
-    if (!is_quantizable(given.type)) continue;
-    tensor{given.type, given.dims, in_memory(std::span(given.bytes))}.for_each_tile(
-        [&, &input = name](std::size_t, std::span<const float> values) {
-          if (range_of(values).has_nan()) fail("the input ", in_quotes(input), " holds NaN");
-        });
-  }
-}
-
-inline statistics calibrate_prepared(const graph& prepared, const recipe& wanted, const runner& engine,
-                                     const sample_set& samples, const calibrate_options& options) {
-  const std::vector<std::string> keys = statistics_keys(prepared);
-  const std::vector<value_id> watched = planner(prepared, wanted, nullptr).watched(options.for_any_recipe);
-  std::vector<probe> probes;
-  probes.reserve(watched.size());
-  for (const value_id id : watched)
-    probes.push_back({std::string(prepared.values()[id].name), prepared.values()[id].scope});
-  std::vector gathered(probes.size(),
-                       tensor_statistics(options.for_any_recipe || wanted.calibration.needs_histogram()));
-
-  const auto session = engine.open(prepared.model(), probes);
-  for (std::size_t index = 0; index < samples.count; ++index) {
-    if (options.progress) options.progress(index, samples.count);
-    const sample inputs = samples.get(index);
-    with_context([&] { return samples.name(index); },
-                 [&] {
-                   check_sample(inputs);
-                   session->run(inputs, [&](std::size_t probe, std::span<const float> values, const shape&) {
-                     gathered.at(probe).observe(values);
-                   });
-                 });
-    for (tensor_statistics& each : gathered) each.end_sample();
-  }
-  if (options.progress) options.progress(samples.count, samples.count);
-
-  statistics result;
-  result.samples = samples.count;
-  for (std::size_t at = 0; at < watched.size(); ++at)
-    result.tensors.emplace(keys[watched[at]], std::move(gathered[at]));
-  return result;
-}
-
 /// Runs `work` with errors that begin with the model's name.
 template <class Work>
 auto on_model(model source, const recipe& wanted, const Work& work) {
@@ -112,29 +61,87 @@ auto on_model(model source, const recipe& wanted, const Work& work) {
   return with_context([&] { return origin; }, [&] { return work(prepare(std::move(source), wanted)); });
 }
 
+inline void check_needs_no_samples(const recipe& wanted) {
+  if (wanted.min_sqnr) fail("a floor for the signal-to-noise ratio needs samples to check on");
+}
+
+inline sample_set as_set(std::span<const sample> samples) {
+  return {samples.size(), [samples](std::size_t index) { return samples[index]; }};
+}
+
+inline quantized_model quantize_on_samples(const model& source, graph prepared, const recipe& wanted,
+                                           const runner& engine, const sample_set& samples,
+                                           const quantize_options& options) {
+  const std::size_t threads = thread_count(options.threads);
+  const auto stage = [&](std::string_view name) -> progress_callback {
+    return [&options, name](std::size_t done, std::size_t total) {
+      if (options.progress) options.progress(name, done, total);
+    };
+  };
+  const statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
+  const bool checks = wanted.effort != effort::fast || wanted.min_sqnr || options.metric;
+  const std::set<std::string> names = checked_values(prepared).names();
+  const drafter drafts(std::move(prepared), wanted, gathered, threads);
+  if (!checks) return drafts.make(wanted);
+
+  std::size_t inferences = 0;
+  checker check(normalize(source).model(), names, engine, samples, options.metric,
+                [&] { stage("checking")(inferences++, 0); });
+  drafter::step round;
+  if (wanted.effort == effort::max) {
+    round = [&](const graph& input, plan& chosen, const statistics&) {
+      options.rounding(input, chosen, engine, samples, threads, stage("rounding"));
+    };
+  }
+  const double limit = options.metric ? options.max_loss : std::pow(10, -wanted.min_sqnr.value_or(default_min_sqnr) / 10);
+  return repairer(drafts, check, wanted, limit).run(round);
+}
+
 }  // namespace detail
 
-/// Dynamic quantization. It decides and rewrites the graph, which is quick; the weights are encoded as the result is
-/// saved.
+/// Dynamic quantization without samples. It decides and rewrites the graph, which is quick; the weights are encoded as
+/// the result is saved.
 inline quantized_model quantize(model source, const recipe& wanted) {
   if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
+  detail::check_needs_no_samples(wanted);
   return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
     return detail::quantize_prepared(std::move(prepared), wanted, nullptr, 1);
   });
 }
 
-/// Static quantization, with statistics from `calibrate` or ranges of one's own. It reads the weights once to choose
-/// their scales, on `threads` threads or on every core, and they are encoded as the result is saved.
+/// Static quantization, with statistics from `calibrate` or ranges of one's own. It reads the weights to choose their
+/// scales, on `threads` threads or on every core, and they are encoded as the result is saved. Nothing is checked.
 inline quantized_model quantize(model source, const recipe& wanted, const statistics& gathered,
                                 std::size_t threads = 0) {
   if (!wanted.is_static()) detail::fail("dynamic quantization takes no statistics");
+  detail::check_needs_no_samples(wanted);
   if (!gathered.model.empty() && gathered.model != detail::fingerprint(source)) {
     detail::fail("the statistics are of another model than ", source.origin,
                  ", or of other weights; calibrate it again");
   }
   return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
-    return detail::quantize_prepared(std::move(prepared), wanted, &gathered, detail::thread_count(threads));
+    return detail::drafter(std::move(prepared), wanted, gathered, detail::thread_count(threads)).make(wanted);
   });
+}
+
+/// Dynamic or static quantization on samples: it calibrates, checks the result against the float model, and gives the
+/// layers at fault more precision. Throws if the recipe's floor cannot be met.
+inline quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
+                                const sample_set& samples, const quantize_options& options = {}) {
+  if (samples.count == 0) detail::fail("calibration needs at least one sample");
+  if (wanted.effort == effort::max && options.rounding == nullptr)
+    detail::fail("effort::max needs a rounding method; pass onnxq::gptq, from <onnxq/gptq.hpp>");
+  if (options.metric && (wanted.min_sqnr || !(options.max_loss >= 0)))
+    detail::fail("a metric needs a max_loss of 0 or more, and takes the place of min_sqnr");
+  return detail::on_model(source, wanted, [&](detail::graph prepared) {
+    return detail::quantize_on_samples(source, std::move(prepared), wanted, engine, samples, options);
+  });
+}
+
+/// The same for samples in memory.
+inline quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
+                                std::span<const sample> samples, const quantize_options& options = {}) {
+  return quantize(source, wanted, engine, detail::as_set(samples), options);
 }
 
 /// Runs the model on `samples` and gathers statistics of its activations. A recipe that cannot apply is refused first.
@@ -143,7 +150,7 @@ inline statistics calibrate(const model& source, const recipe& wanted, const run
   if (!wanted.is_static()) detail::fail("dynamic quantization needs no calibration");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
   statistics result = detail::on_model(source, wanted, [&](const detail::graph& prepared) {
-    return detail::calibrate_prepared(prepared, wanted, engine, samples, options);
+    return detail::gather(prepared, wanted, engine, samples, options.for_any_recipe, options.progress);
   });
   result.model = detail::fingerprint(source);
   return result;
@@ -152,8 +159,7 @@ inline statistics calibrate(const model& source, const recipe& wanted, const run
 /// The same for samples in memory.
 inline statistics calibrate(const model& source, const recipe& wanted, const runner& engine,
                             std::span<const sample> samples, const calibrate_options& options = {}) {
-  return calibrate(source, wanted, engine,
-                   sample_set{samples.size(), [&](std::size_t index) { return samples[index]; }}, options);
+  return calibrate(source, wanted, engine, detail::as_set(samples), options);
 }
 
 }  // namespace onnxq

@@ -33,7 +33,7 @@ struct array {
 /// The inputs or the outputs of one run, by name.
 using sample = std::map<std::string, array>;
 
-/// Samples that are made one at a time, so that they need not all be in memory. They are asked for in order.
+/// Samples that are made one at a time, so that they need not all be in memory. One may be asked for again.
 struct sample_set {
   std::size_t count = 0;
   std::function<sample(std::size_t index)> get;

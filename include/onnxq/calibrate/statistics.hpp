@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "onnxq/calibrate/channels.hpp"
 #include "onnxq/calibrate/histogram.hpp"
 #include "onnxq/calibrate/methods.hpp"
 #include "onnxq/core/error.hpp"
@@ -48,6 +49,8 @@ struct tensor_record {
   /// Whether the range was given. The other numbers are then zero, and there are no bins.
   bool given = false;
   std::optional<histogram> bins{};
+  /// If there are any, they cover all the values.
+  std::optional<channel_record> channels{};
 
   friend bool operator==(const tensor_record&, const tensor_record&) = default;
 };
@@ -76,6 +79,7 @@ class tensor_statistics {
   /// Adds values to the current sample. NaN and infinity are noted and otherwise left out.
   void observe(std::span<const float> values) {
     if (record_.given) detail::fail("a range that was given cannot observe values");
+    if (!values.empty()) record_.channels.reset();
     constexpr std::size_t block = std::size_t{1} << 16U;  // stays in the second-level cache for the histogram
     std::vector<float> scratch;
     for (std::size_t at = 0; at < values.size(); at += block) {
@@ -87,6 +91,20 @@ class tensor_statistics {
       }
       if (!part.empty()) add(part, found);
     }
+  }
+
+  /// The same, and for each channel too. `trailing` axes follow that of the channels. Their numbers go for good if
+  /// their count changes or a value is not finite.
+  void observe(std::span<const float> values, const shape& dims, std::size_t trailing) {
+    if (values.empty()) return;
+    const std::size_t axis = dims.size() - std::min(trailing + 1, dims.size());
+    const std::size_t count = dims.size() > trailing ? static_cast<std::size_t>(dims[axis]) : 0;
+    std::optional<detail::channel_record> channels = std::exchange(record_.channels, std::nullopt);
+    if (record_.count == 0 && count > 0) channels.emplace(count, trailing);
+    observe(values);
+    if (!channels || !channels->fits(count, trailing) || record_.nan || record_.infinity) return;
+    channels->add(values, detail::extent(dims, axis + 1, dims.size()));
+    record_.channels = std::move(channels);
   }
 
   /// Makes the next values belong to a new sample. Only the moving average depends on it.
@@ -103,6 +121,11 @@ class tensor_statistics {
     } else if (!other.empty() || (empty() && from.bins)) {
       to.bins = empty() ? from.bins : std::nullopt;
     }
+    if (to.channels && from.channels && to.channels->fits(from.channels->size(), from.channels->trailing)) {
+      to.channels->merge(*from.channels);
+    } else if (!other.empty()) {
+      to.channels = empty() ? from.channels : std::nullopt;
+    }
     to.values.merge(from.values);
     to.count += from.count;
     to.samples += from.samples;
@@ -110,6 +133,7 @@ class tensor_statistics {
     to.sum_of_maxima += from.sum_of_maxima;
     to.nan = to.nan || from.nan;
     to.infinity = to.infinity || from.infinity;
+    if (to.nan || to.infinity) to.channels.reset();
     if (to.given || from.given) to = {.values = {extremes()}, .nan = to.nan, .infinity = to.infinity, .given = true};
   }
 
@@ -141,6 +165,11 @@ class tensor_statistics {
       result = {inside(low), inside(high)};
     }
     return options.symmetric ? value_range{0 - result.magnitude(), result.magnitude() + 0.0F} : result;
+  }
+
+  /// The numbers of each channel, if they were gathered along that axis; otherwise null.
+  [[nodiscard]] const detail::channel_record* channels(std::size_t count, std::size_t trailing) const {
+    return record_.channels && record_.channels->fits(count, trailing) ? &*record_.channels : nullptr;
   }
 
   [[nodiscard]] const detail::tensor_record& record() const { return record_; }

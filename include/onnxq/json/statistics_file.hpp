@@ -6,12 +6,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "onnxq/calibrate/statistics.hpp"
 #include "onnxq/core/error.hpp"
@@ -64,6 +66,10 @@ inline ordered_json entry_of(const std::string& name, const tensor_statistics& t
     entry["bin_exponent"] = record.bins->exponent();
     entry["bins"] = tensor.empty() ? ordered_json::array() : packed_counts(*record.bins, tensor.extremes());
   }
+  if (const auto& each = record.channels) {
+    entry["channels"] = {{"trailing_axes", each->trailing}, {"min", each->min}, {"max", each->max}, {"sum", each->sums},
+                         {"sum_of_squares", each->squares}};
+  }
   return entry;
 }
 
@@ -107,6 +113,31 @@ inline void read_sums(const json& entry, tensor_record& record) {
   }
 }
 
+inline channel_record read_channels(const json& entry, const tensor_record& whole_tensor) {
+  const auto list = [&](const char* key) -> const json& { return field(entry, key, &json::is_array, "a list"); };
+  const auto require = [](bool holds) {
+    if (!holds) fail("the channels do not match the count and the extremes");
+  };
+  channel_record result(list("min").size(), whole(entry, "trailing_axes"));
+  require(result.size() > 0 && whole_tensor.count > 0 && whole_tensor.count % result.size() == 0);
+  result.count = whole_tensor.count / result.size();
+  const auto read = [&]<class T>(const char* key, std::vector<T>& values, double least, double most) {
+    require(list(key).size() == values.size());
+    std::ranges::transform(list(key), values.begin(), [&](const json& item) {
+      require(item.is_number() && item.get<double>() >= least && item.get<double>() <= most);
+      return item.get<T>();
+    });
+  };
+  const value_range range = whole_tensor.values.range;
+  const double most = 1.001 * range.magnitude() * static_cast<double>(result.count);
+  read("min", result.min, range.min, range.max);
+  read("max", result.max, range.min, range.max);
+  read("sum", result.sums, -most, most);
+  read("sum_of_squares", result.squares, 0, most * range.magnitude());
+  require(std::ranges::equal(result.min, result.max, std::less_equal{}));
+  return result;
+}
+
 inline tensor_statistics read_entry(const json& entry) {
   tensor_record record{.nan = flag(entry, "nan"), .infinity = flag(entry, "infinity"), .given = flag(entry, "given")};
   if (!record.given) record.count = whole(entry, "count");
@@ -116,6 +147,8 @@ inline tensor_statistics read_entry(const json& entry) {
   }
   if (record.count > 0) read_sums(entry, record);
   if (!record.given && entry.contains("bins")) record.bins = read_bins(entry, record.values.range, record.count);
+  if (!record.given && entry.contains("channels"))
+    record.channels = read_channels(field(entry, "channels", &json::is_object, "an object"), record);
   return tensor_statistics(std::move(record));
 }
 

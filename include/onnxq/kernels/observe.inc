@@ -1,4 +1,4 @@
-// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+// The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
 struct observing_kernels {
   /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
@@ -55,6 +55,62 @@ struct observing_kernels {
       sum_of_squares += static_cast<double>(values[at]) * values[at];
     }
     return range;
+  }
+
+  /// Merges values of the shape [outer, channels, inner] into the extremes and sums of each channel.
+  static void measure_channels(const float* values, std::size_t outer, std::size_t channels, std::size_t inner,
+                               float* min, float* max, double* sums, double* squares) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    for (std::size_t row = 0; row < outer; ++row, values += channels * inner) {
+      std::size_t at = 0;
+      for (; inner == 1 && at + hn::Lanes(wide) <= channels; at += hn::Lanes(wide)) {
+        const auto value = hn::LoadU(narrow, values + at);
+        const auto exact = hn::PromoteTo(wide, value);
+        hn::StoreU(hn::Min(value, hn::LoadU(narrow, min + at)), narrow, min + at);
+        hn::StoreU(hn::Max(value, hn::LoadU(narrow, max + at)), narrow, max + at);
+        hn::StoreU(hn::Add(exact, hn::LoadU(wide, sums + at)), wide, sums + at);
+        hn::StoreU(hn::MulAdd(exact, exact, hn::LoadU(wide, squares + at)), wide, squares + at);
+      }
+      for (; at < channels; ++at) {
+        const value_range range = measure_moments(values + (at * inner), inner, sums[at], squares[at]);
+        min[at] = std::min(min[at], range.min);
+        max[at] = std::max(max[at], range.max);
+      }
+    }
+  }
+
+  /// The sum of the products. As in `measure_moments`, every target gives the same bits.
+  static double dot(const float* first, const float* second, std::size_t count) {
+    constexpr std::size_t ways = 8;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    const std::size_t whole = count - (count % ways);
+    std::array<double, ways> partial;
+    for (std::size_t way = 0; way < ways; way += hn::Lanes(wide)) {
+      auto sums = hn::Zero(wide);
+      for (std::size_t at = way; at < whole; at += ways) {
+        sums = hn::MulAdd(hn::PromoteTo(wide, hn::LoadU(narrow, first + at)),
+                          hn::PromoteTo(wide, hn::LoadU(narrow, second + at)), sums);
+      }
+      hn::StoreU(sums, wide, &partial[way]);
+    }
+    double sum = 0;
+    for (const double each : partial) sum += each;
+    for (std::size_t at = whole; at < count; ++at) sum += double{first[at]} * second[at];
+    return sum;
+  }
+
+  /// sums += factor * values
+  static void add_multiple(const float* values, std::size_t count, float factor, double* sums) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(wide) <= count; at += hn::Lanes(wide)) {
+      const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at));
+      hn::StoreU(hn::MulAdd(value, hn::Set(wide, factor), hn::LoadU(wide, sums + at)), wide, sums + at);
+    }
+    for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.

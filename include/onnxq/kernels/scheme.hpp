@@ -69,6 +69,9 @@ class scheme {
     self_->encode(values, rows, columns, by_column, scales, zero_points, codes);
   }
 
+  /// The numbers that codes stand for with the scale 1 and the zero point 0.
+  void widen(const std::byte* codes, std::size_t count, float* numbers) const { self_->widen(codes, count, numbers); }
+
   /// Writes zero points as codes.
   void store(std::span<const std::int32_t> zero_points, std::byte* codes) const { self_->store(zero_points, codes); }
 
@@ -79,6 +82,7 @@ class scheme {
     virtual void solve(std::span<const value_range>, float*, std::int32_t*) const = 0;
     virtual void encode(const float*, std::size_t, std::size_t, bool, const float*, const std::int32_t*,
                         std::byte*) const = 0;
+    virtual void widen(const std::byte*, std::size_t, float*) const = 0;
     virtual void store(std::span<const std::int32_t>, std::byte*) const = 0;
   };
 
@@ -117,6 +121,12 @@ class scheme {
         } else {
           kernels.template encode_runs<Q>(values, rows, columns, scales, zero_points, limits, out);
         }
+      });
+    }
+
+    void widen(const std::byte* codes, std::size_t count, float* numbers) const override {
+      detail::dispatch([&](auto kernels) {
+        kernels.template decode<Q>(reinterpret_cast<const typename Q::code*>(codes), count, {1, 0}, numbers);
       });
     }
 

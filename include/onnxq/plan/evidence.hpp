@@ -22,11 +22,12 @@ class evidence {
  public:
   /// Without statistics, which is how calibration finds what to watch, only the graph's structure counts.
   evidence(const graph& input, const constants& known, const recipe& wanted, const statistics* gathered,
-           std::span<const std::optional<static_form>> forms)
+           std::span<const std::optional<static_form>> forms, bool despite_outliers)
       : graph_(input),
         known_(known),
         recipe_(wanted),
         calibrated_(gathered != nullptr),
+        despite_outliers_(despite_outliers),
         found_(input.values().size()),
         flaws_(input.values().size()),
         feeds_softmax_(values_feeding(input, {"Softmax"})) {
@@ -54,7 +55,7 @@ class evidence {
   [[nodiscard]] bool is_coarse(value_id id, const scheme& format) const {
     const tensor_statistics* gathered = found_[id];
     if (gathered == nullptr || gathered->root_mean_square() == 0 || !format.integer_codes()) return false;
-    if (override_for(recipe_, graph_.values()[id].name).matched) return false;
+    if (despite_outliers_ || override_for(recipe_, graph_.values()[id].name).matched) return false;
     const double step = format(range(id, format)).scale;
     return step * step / 12 > 0.003 * std::pow(gathered->root_mean_square(), 2);
   }
@@ -142,6 +143,7 @@ class evidence {
   const constants& known_;
   const recipe& recipe_;
   bool calibrated_;
+  bool despite_outliers_;
   std::vector<const tensor_statistics*> found_;
   std::vector<std::string_view> flaws_;
   std::vector<bool> feeds_softmax_;

@@ -17,14 +17,13 @@ namespace onnxq::detail {
 /// calibrated activations leave that list, and the rest store their weights in 8 bits.
 class planner {
  public:
-  /// Without statistics, a static plan only shows what calibration must watch. `opset_obstacle`, if not empty, says
-  /// why the model cannot have nodes that quantize activations.
-  planner(const graph& input, const recipe& wanted, const statistics* gathered, std::string opset_obstacle = {})
+  /// Without statistics, a static plan only shows what calibration must watch.
+  planner(const graph& input, const recipe& wanted, const statistics* gathered, plan_mode mode = {})
       : graph_(input),
         recipe_(wanted),
         known_(input),
         types_(input),
-        obstacle_(std::move(opset_obstacle)),
+        mode_(std::move(mode)),
         options_{.signed_activations = wanted.activations.type() == element_type::int8,
                  .activation_products = wanted.activation_products,
                  .integer_conv = wanted.integer_conv,
@@ -33,9 +32,9 @@ class planner {
         result_{wanted.format, wanted.activations.type(), wanted.dedicated_pairs, wanted.float_weights} {
     std::vector<candidate> candidates = find_candidates();
     apply_safeguards(candidates, graph_, known_);
-    if (wanted.is_static() && obstacle_.empty()) place_static_nodes(candidates, gathered);
+    if (wanted.is_static() && mode_.opset_obstacle.empty()) place_static_nodes(candidates, gathered);
     for (candidate& each : candidates) add_candidate(each);
-    check_choices();
+    if (!mode_.trial) check_choices();
     std::ranges::sort(result_.nodes, {}, &planned_node::node);
   }
 
@@ -92,9 +91,9 @@ class planner {
     const bool encodes = how.integer && !how.integer->activations.empty();
     const bool fits_static = how.integer && !encodes && how.integer->is_static &&
                              (how.integer->domain.empty() || recipe_.format == model_format::qoperator);
-    if (recipe_.is_static() ? fits_static || !how.applies() : !encodes || obstacle_.empty()) return;
+    if (recipe_.is_static() ? fits_static || !how.applies() : !encodes || mode_.opset_obstacle.empty()) return;
     how.integer.reset();
-    how.reason = obstacle_.empty() ? "it has no static integer form" : obstacle_;
+    how.reason = mode_.opset_obstacle.empty() ? "it has no static integer form" : mode_.opset_obstacle;
   }
 
   void place_static_nodes(std::vector<candidate>& candidates, const statistics* gathered) {
@@ -103,7 +102,8 @@ class planner {
       held_back[each.node] =
           (!each.kept_because.empty() && !each.how.weights.empty()) || each.how.reason == float_math_reason;
     }
-    const static_planner& calibrated = static_.emplace(graph_, known_, types_, options_, recipe_, gathered, held_back);
+    const static_planner& calibrated =
+        static_.emplace(graph_, known_, types_, options_, recipe_, gathered, held_back, mode_);
     calibrated.add_nodes(result_);
     for (const planned_node& each : result_.nodes) note(each.node, outcome::integer, "", each.how);
     for (const placed_node& each : calibrated.considered()) {
@@ -181,7 +181,7 @@ class planner {
   const recipe& recipe_;
   constants known_;
   value_types types_;
-  std::string obstacle_;
+  plan_mode mode_;
   rule_options options_;
   plan result_;
   std::map<node_id, node_report> lines_;

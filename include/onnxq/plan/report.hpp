@@ -28,6 +28,9 @@ struct node_report {
   std::string reason = {};
   /// The size of its weights in the input.
   std::size_t weight_bytes = 0;
+  /// The channels of its input were evened out, by the weights before it or by a new Mul.
+  bool equalized = false;
+  bool smoothed = false;
 };
 
 using report = std::vector<node_report>;

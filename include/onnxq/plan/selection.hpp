@@ -39,6 +39,16 @@ inline bool is_demanded(const recipe& wanted, const proto::NodeProto& node) {
          });
 }
 
+/// How a plan departs from what its recipe alone would give.
+struct plan_mode {
+  /// If not empty, why the model cannot have nodes that quantize activations.
+  std::string opset_obstacle = {};
+  /// Plan as if the channels of every activation were evened out already.
+  bool despite_outliers = false;
+  /// A repair has added to the recipe, so a choice that comes to nothing is no error.
+  bool trial = false;
+};
+
 struct node_settings {
   scheme activations;
   scheme weights;

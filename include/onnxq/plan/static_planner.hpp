@@ -17,12 +17,14 @@ namespace onnxq::detail {
 class static_planner {
  public:
   static_planner(const graph& input, const constants& known, const value_types& types, const rule_options& options,
-                 const recipe& wanted, const statistics* gathered, const std::vector<bool>& held_back)
+                 const recipe& wanted, const statistics* gathered, const std::vector<bool>& held_back,
+                 const plan_mode& mode)
       : graph_(input),
         known_(known),
         recipe_(wanted),
+        trial_(mode.trial),
         forms_(static_forms(input, known, types, options)),
-        seen_(input, known, wanted, gathered, forms_),
+        seen_(input, known, wanted, gathered, forms_, mode.despite_outliers),
         placed_(input, known, types, wanted, seen_, forms_, held_back) {}
 
   [[nodiscard]] const std::vector<placed_node>& considered() const { return placed_.nodes(); }
@@ -44,7 +46,8 @@ class static_planner {
     }
     for (const encoding& each : result.encodings) quantized.push_back(each.name);
     for (const tensor_override& choice : recipe_.tensor_overrides) {
-      if (std::ranges::none_of(quantized, [&](std::string_view name) { return matches(choice.pattern, name); })) {
+      if (!trial_ &&
+          std::ranges::none_of(quantized, [&](std::string_view name) { return matches(choice.pattern, name); })) {
         fail("the pattern ", in_quotes(choice.pattern), " matches no tensor that gets static parameters");
       }
     }
@@ -174,6 +177,7 @@ class static_planner {
   const graph& graph_;
   const constants& known_;
   const recipe& recipe_;
+  bool trial_;
   std::vector<std::optional<static_form>> forms_;
   evidence seen_;
   placement placed_;

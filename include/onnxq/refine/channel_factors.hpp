@@ -1,0 +1,161 @@
+// Chooses a factor s for each channel of an activation: it is divided by s, and the weights that read it multiplied.
+//
+// One scale for all channels leaves the quiet ones few codes; dividing the loud ones moves that burden to the weights.
+// The candidates are those of SmoothQuant, s = max|x|^a / max|w|^(1 - a), and a model of the rounding noise picks the
+// strength a. A step d adds the noise d^2 / 12 to each value, and channels count as independent.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "onnxq/kernels/scheme.hpp"
+#include "onnxq/refine/weight_matrix.hpp"
+#include <cstdlib>
+inline double knob(const char* name, double usual) { const char* v = std::getenv(name); return v ? std::atof(v) : usual; }
+
+namespace onnxq::detail {
+
+class noise_model {
+ public:
+  explicit noise_model(std::size_t channels) : activations_(channels), weights_(channels) {}
+
+  /// An activation that is rounded with one scale. Its noise reaches the products that read values from `id` on.
+  void add_activation(value_id id, const channel_record& seen, const scheme& format) {
+    rounded& added = rounded_.emplace_back(id, format, 1);
+    for (std::size_t at = 0; at < seen.size(); ++at) {
+      added.ranges.push_back({seen.min[at], seen.max[at]});
+      activations_[at] = std::max(activations_[at], seen.magnitude(at));
+    }
+  }
+
+  /// A weight with one scale that gives the value `id` from the input `seen`.
+  void add_source(value_id id, const weight_matrix& matrix, const channel_record& seen, const scheme& format) {
+    double power = 0;
+    for (std::size_t at = 0; at < seen.size(); ++at) power += seen.mean_square(at);
+    rounded_.emplace_back(id, format, power * static_cast<double>(matrix.taps) / static_cast<double>(matrix.groups),
+                          matrix.measure_outputs());
+  }
+
+  /// A product that reads the value `id`. Without a format its weight is not rounded.
+  void add_sink(value_id id, const weight_matrix& matrix, const channel_record& seen, std::optional<scheme> format,
+                bool per_tensor) {
+    sink& added = sinks_.emplace_back(id, matrix, &seen, std::move(format), per_tensor);
+    const channel_record terms = matrix.measure_terms();
+    added.squares.resize(matrix.inputs);
+    for (std::size_t at = 0; at < terms.size(); ++at) added.squares[at / matrix.taps] += terms.squares[at];
+    for (std::size_t at = 0; at < matrix.inputs; ++at) added.power += added.squares[at] * seen.mean_square(at);
+    for (std::size_t at = 0; added.format && at < terms.size(); ++at)
+      weights_[at / matrix.taps] = std::max(weights_[at / matrix.taps], terms.magnitude(at));
+  }
+
+  /// The factors with the least noise, if that is at most `share` of the noise without any.
+  [[nodiscard]] std::optional<std::vector<float>> best_factors(double share) const {
+    // A channel that was quiet in the samples may not be so in use, so none counts as quieter than the usual one.
+    const std::vector<float> activations = raised_to_usual(activations_, knob("QA", 0.5));
+    const std::vector<float> weights = raised_to_usual(weights_, knob("QW", 0.5));
+    std::optional<std::vector<float>> best;
+    const double before = noise(std::vector(activations.size(), 1.0F));
+    double least = share * before;
+    double ba = -1;
+    for (const double strength : {0.2, 0.35, 0.5, 0.65, 0.8, 0.95}) {
+      if (strength > knob("AMAX", 1)) break;
+      std::vector<float> factors(activations.size());
+      for (std::size_t at = 0; at < factors.size(); ++at) {
+        const double factor = std::pow(activations[at], strength) / std::pow(weights[at], (1 - strength) * knob("WB", 1));
+        factors[at] = static_cast<float>(std::clamp(factor, 1 / widest, widest));
+      }
+      if (const double found = noise(factors); found < least) {
+        least = found;
+        ba = strength;
+        best = std::move(factors);
+      }
+    }
+    if (knob("V", 0) != 0) std::fprintf(stderr, "C=%zu sinks=%zu acts=%zu a=%.2f %.1f -> %.1f\n", activations.size(), sinks_.size(), rounded_.size(), ba, -10 * std::log10(before), -10 * std::log10(least));
+    return best;
+  }
+
+ private:
+  static constexpr double widest = 4096;
+
+  struct rounded {
+    value_id id;
+    scheme format;
+    /// What its noise is multiplied by on its way into the activation.
+    double gain;
+    std::vector<value_range> ranges = {};
+  };
+
+  struct sink {
+    value_id id;
+    weight_matrix matrix;
+    const channel_record* seen;
+    std::optional<scheme> format;
+    bool per_tensor;
+    /// Of the weights of each input.
+    std::vector<double> squares = {};
+    /// Of its outputs together.
+    double power = 0;
+  };
+
+  /// Each size over the quantile of those above zero, or 1 if it is less.
+  static std::vector<float> raised_to_usual(std::vector<float> sizes, double quantile) {
+    std::vector<float> sorted = sizes;
+    std::erase(sorted, 0.0F);
+    std::ranges::sort(sorted);
+    const float usual = sorted.empty() ? 1 : sorted[static_cast<std::size_t>(quantile * static_cast<double>(sorted.size()))];
+    for (float& size : sizes) size = std::max(size / usual, 1.0F);
+    return sizes;
+  }
+
+  static double step_noise(const scheme& format, const value_range& range) {
+    return range.magnitude() > 0 ? std::pow(double{format(range).scale}, 2) / 12 : 0;
+  }
+
+  /// The noise that rounding the weights adds to all outputs.
+  static double weight_noise(const sink& product, const scheme& format, std::span<const float> factors) {
+    const weight_matrix& matrix = product.matrix;
+    std::vector<double> powers(matrix.groups);
+    for (std::size_t at = 0; at < matrix.inputs; ++at)
+      powers[at / (matrix.inputs / matrix.groups)] += product.seen->mean_square(at) / std::pow(factors[at], 2);
+    const std::vector<value_range> ranges = matrix.times_inputs(factors).measure_outputs();
+    value_range whole;
+    for (const value_range& range : ranges) whole.merge(range);
+    double sum = 0;
+    for (std::size_t at = 0; at < ranges.size(); ++at)
+      sum += step_noise(format, product.per_tensor ? whole : ranges[at]) * powers[matrix.group_of(at)];
+    return sum * static_cast<double>(matrix.taps);
+  }
+
+  /// The sum over the products of their noise as a share of their power.
+  [[nodiscard]] double noise(std::span<const float> factors) const {
+    std::vector<double> noises;
+    for (const rounded& each : rounded_) {
+      value_range whole;
+      for (std::size_t at = 0; at < factors.size(); ++at)
+        whole.merge({each.ranges[at].min / factors[at], each.ranges[at].max / factors[at]});
+      noises.push_back(each.gain * step_noise(each.format, whole));
+    }
+    double total = 0;
+    for (const sink& product : sinks_) {
+      double incoming = 0;
+      for (std::size_t at = 0; at < rounded_.size(); ++at) incoming += rounded_[at].id <= product.id ? noises[at] : 0;
+      double gain = 0;
+      for (std::size_t at = 0; at < factors.size(); ++at) gain += product.squares[at] * std::pow(factors[at], 2);
+      const double own = product.format ? weight_noise(product, *product.format, factors) : 0;
+      if (product.power > 0) total += ((incoming * gain) + own) / product.power;
+    }
+    return total;
+  }
+
+  /// The greatest magnitude in each channel.
+  std::vector<float> activations_, weights_;
+  std::vector<rounded> rounded_;
+  std::vector<sink> sinks_;
+};
+
+}  // namespace onnxq::detail

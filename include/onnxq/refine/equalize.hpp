@@ -1,0 +1,160 @@
+// Decides where channels are rescaled: between the weights of neighbouring layers (cross-layer equalization), or by
+// a Mul before a product (SmoothQuant).
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "onnxq/plan/plan.hpp"
+#include "onnxq/plan/selection.hpp"
+#include "onnxq/plan/weights.hpp"
+#include "onnxq/prepare/clamp.hpp"
+#include "onnxq/refine/channel_factors.hpp"
+#include "onnxq/refine/channel_spaces.hpp"
+#include "onnxq/refine/observations.hpp"
+
+namespace onnxq::detail {
+
+/// The values of `space` are divided by `factors`. If it has no sources, it is one value, and a new Mul does that.
+struct rescaling {
+  channel_space space;
+  std::vector<float> factors = {};
+};
+
+inline bool computes_in_integers(const planned_node& node) { return node.calibrated || node.how.integer; }
+
+class equalizer {
+ public:
+  equalizer(const graph& input, const recipe& wanted, const statistics& gathered, const plan& outline)
+      : graph_(input), known_(input), recipe_(wanted), seen_(input, gathered), planned_(input.nodes().size()) {
+    for (const planned_node& each : outline.nodes) {
+      const auto& node = input.nodes()[each.node];
+      planned_[each.node] = &each;
+      if (each.how.integer && each.how.integer->activations == std::vector{0})
+        rounded_.emplace(node.input(0), wanted.activations);
+      if (!each.calibrated) continue;
+      const auto note = [&](std::size_t index) {
+        if (index != none)
+          rounded_.emplace(input.find(node.scope, outline.encodings[index].name), outline.encodings[index].format);
+      };
+      std::ranges::for_each(each.calibrated->inputs, note);
+      std::ranges::for_each(each.calibrated->outputs, note, &static_node::result::encoding);
+    }
+  }
+
+  [[nodiscard]] std::vector<rescaling> choose(std::size_t threads) const {
+    std::vector<rescaling> result;
+    std::set<value_id> taken;
+    for (channel_space& space : recipe_.equalize ? closed_spaces(graph_, known_) : std::vector<channel_space>()) {
+      if (!is_free(space)) continue;
+      for (const auto& [id, trailing] : space.values) taken.insert(id);
+      result.push_back({std::move(space)});
+    }
+    for (const auto& [id, format] : rounded_) {
+      channel_space space = recipe_.smooth && !taken.contains(id) ? space_after_mul(id) : channel_space();
+      if (!space.sinks.empty() && is_free(space)) result.push_back({std::move(space)});
+    }
+    parallel_for(result.size(), threads, [&](std::size_t index, std::size_t) {
+      try {
+        result[index].factors = factors_for(result[index].space);
+      } catch (const non_finite_error&) {  // NOLINT(bugprone-empty-catch): the planner names such a weight
+      }
+    });
+    std::erase_if(result, [](const rescaling& each) { return each.factors.empty(); });
+    return result;
+  }
+
+ private:
+  [[nodiscard]] bool is_integer(node_id id) const {
+    return planned_[id] != nullptr && computes_in_integers(*planned_[id]);
+  }
+
+  /// A Mul helps only where the value is at hand as floats, and all who round it are products that can take factors.
+  [[nodiscard]] channel_space space_after_mul(value_id id) const {
+    const graph::value& value = graph_.values()[id];
+    const auto gives_codes = [&](node_id node) {
+      return node != none && planned_[node] != nullptr && planned_[node]->calibrated &&
+             std::ranges::any_of(planned_[node]->calibrated->outputs, [](auto each) { return each.encoding != none; });
+    };
+    const auto clamps_codes = [&](const graph::node& node) {
+      return clamp_bounds(node, known_) && gives_codes(graph_.values()[node.input(0)].producer);
+    };
+    if (gives_codes(value.producer) || (value.producer != none && clamps_codes(graph_.nodes()[value.producer])))
+      return {};
+    channel_space space;
+    for (const graph::use& use : value.uses) {
+      if (use.node == none || !is_integer(use.node)) continue;
+      const auto& node = graph_.nodes()[use.node];
+      const auto matrix = weight_matrix::of(node, known_);
+      if (!matrix || use.slot != 0 || !can_rescale(node, known_) || seen_.channels(node, *matrix) == nullptr ||
+          (!space.sinks.empty() && graph_.nodes()[space.sinks.front()].scope != node.scope))
+        return {};
+      space.channels = matrix->inputs;
+      space.values[id] = matrix->trailing;
+      space.sinks.push_back(use.node);
+    }
+    return space;
+  }
+
+  /// False if nothing in it computes in integers, or the recipe speaks of one of its tensors as it is now.
+  [[nodiscard]] bool is_free(const channel_space& space) const {
+    const auto is_named = [&](value_id id) {
+      return id != none &&
+             override_for(recipe_, known_.find(id) != nullptr ? known_.origin(id) : graph_.values()[id].name).matched;
+    };
+    const auto has_named_weight = [&](node_id id) { return is_named(graph_.nodes()[id].input(1)); };
+    return std::ranges::any_of(space.sinks, [&](node_id id) { return is_integer(id); }) &&
+           std::ranges::none_of(space.values, [&](const auto& entry) { return is_named(entry.first); }) &&
+           std::ranges::none_of(space.sinks, has_named_weight) && std::ranges::none_of(space.sources, has_named_weight);
+  }
+
+  /// Null if the node's weight stays float.
+  [[nodiscard]] const weight_use* use_of(node_id id) const {
+    return planned_[id] != nullptr && !planned_[id]->uses.empty() ? &planned_[id]->uses.front() : nullptr;
+  }
+
+  /// None if the statistics do not tell enough, or the gain is too small.
+  [[nodiscard]] std::vector<float> factors_for(const channel_space& space) const {
+    noise_model noise(space.channels);
+    for (const auto& [id, trailing] : space.values) {
+      const auto format = rounded_.find(id);
+      if (format == rounded_.end()) continue;
+      const channel_record* seen = seen_.channels(id, space.channels, trailing);
+      if (seen == nullptr || !format->second.integer_codes()) return {};
+      noise.add_activation(id, *seen, format->second);
+    }
+    for (const auto* nodes : {&space.sources, &space.sinks}) {
+      for (const node_id id : *nodes) {
+        const auto& node = graph_.nodes()[id];
+        const auto matrix = weight_matrix::of(node, known_);
+        const channel_record* seen = matrix ? seen_.channels(node, *matrix) : nullptr;
+        const weight_use* use = use_of(id);
+        if (!matrix || (nodes == &space.sources && (use == nullptr || !use->per_tensor))) continue;
+        if (seen == nullptr) return {};
+        if (nodes == &space.sources) {
+          noise.add_source(node.output(0), *matrix, *seen, use->format);
+        } else {
+          noise.add_sink(node.input(0), *matrix, *seen, use != nullptr ? std::optional(use->format) : std::nullopt,
+                         use != nullptr && use->per_tensor);
+        }
+      }
+    }
+    // A Mul costs time, so it must take away a good part of the noise.
+    return noise.best_factors(space.sources.empty() ? knob("SM", 0.7) : knob("EQ", 0.9)).value_or(std::vector<float>());
+  }
+
+  const graph& graph_;
+  constants known_;
+  const recipe& recipe_;
+  observations seen_;
+  std::vector<const planned_node*> planned_;
+  /// The activations whose range sets a scale.
+  std::map<value_id, scheme> rounded_;
+};
+
+}  // namespace onnxq::detail

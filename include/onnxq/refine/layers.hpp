@@ -1,0 +1,101 @@
+// The layers that a repair may move, and how a recipe says so.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "onnxq/refine/equalize.hpp"
+#include "onnxq/refine/search.hpp"
+
+namespace onnxq::detail {
+
+/// A node with weights, and the quantized nodes without any that follow it.
+struct layer {
+  enum class step : std::uint8_t { wider_activations, float_math, unchanged };
+
+  /// The first is that of the node with weights.
+  std::vector<std::string> labels;
+  /// Its operator and the shape of its weight.
+  std::string kind;
+  std::vector<step> steps = {};
+  double saving = 0;
+  double bytes = 0;
+  /// The square of its input's greatest magnitude over its power, which the rounding noise grows with.
+  double crest = 0;
+
+  [[nodiscard]] bool is_integer() const { return steps.size() > 1; }
+};
+
+/// A node is the user's if the recipe insists on it or gives it choices of its own.
+inline bool is_settled_by(const recipe& wanted, const graph::node& node, const plan& chosen, const planned_node& planned) {
+  const auto selects_it = [&](const node_override& choice) { return selects(choice.pattern, *node.proto); };
+  const auto is_named = [&](const weight_use& use) { return override_for(wanted, chosen.weights[use.weight].name).matched; };
+  return is_demanded(wanted, *node.proto) || std::ranges::any_of(wanted.node_overrides, selects_it) ||
+         std::ranges::any_of(planned.uses, is_named);
+}
+
+inline std::vector<layer> layers_of(const graph& input, const plan& chosen, const statistics& gathered,
+                                    const recipe& wanted, bool can_widen) {
+  const observations seen(input, gathered);
+  std::vector<layer> layers;
+  for (const planned_node& planned : chosen.nodes) {
+    const auto& node = input.nodes()[planned.node];
+    if (is_settled_by(wanted, node, chosen, planned)) continue;
+    if (planned.uses.empty() || rule_for(*node.proto).dynamic == nullptr) {
+      if (!layers.empty()) layers.back().labels.push_back(label_of(*node.proto));
+      continue;
+    }
+    layer& added = layers.emplace_back(std::vector{label_of(*node.proto)},
+                                       node.proto->op_type() + to_string(planned.uses.front().dims));
+    const bool is_lookup = planned.how.integer && planned.how.integer->is_static;
+    if (planned.calibrated && can_widen) added.steps.push_back(layer::step::wider_activations);
+    if (computes_in_integers(planned) && !is_lookup) added.steps.push_back(layer::step::float_math);
+    added.steps.push_back(layer::step::unchanged);
+    added.saving = std::max(planned.saving, 0.0);
+    for (const weight_use& use : planned.uses) added.bytes += static_cast<double>(chosen.weights[use.weight].values.bytes());
+    const tensor_statistics* found = seen.find(node.input(0));
+    if (added.is_integer() && found != nullptr && found->root_mean_square() > 0)
+      added.crest = std::pow(found->extremes().magnitude() / found->root_mean_square(), 2);
+  }
+  return layers;
+}
+
+/// A step costs its share of the time that integers save, or for the last one its share of the weights.
+inline std::vector<searched_layer> with_costs(const std::vector<layer>& layers) {
+  constexpr double crest_of_weights = 50;
+  double saving = 0;
+  double bytes = 0;
+  for (const layer& each : layers) {
+    saving += each.saving;
+    bytes += each.bytes;
+  }
+  std::vector<searched_layer> result;
+  for (const layer& each : layers) {
+    // No step is free, or a layer would move for any trace of noise.
+    const double least = 0.02 / static_cast<double>(layers.size());
+    const double time = least + (saving > 0 ? each.saving / saving : each.bytes / bytes);
+    result.push_back({std::vector(each.steps.size(), time), each.crest + crest_of_weights});
+    result.back().costs.back() = least + (each.bytes / bytes);
+  }
+  return result;
+}
+
+inline void apply_step(const layer& moved, layer::step step, const std::optional<scheme>& wider, recipe& wanted) {
+  for (const std::string& label : moved.labels) {
+    const recipe::node_selection nodes = wanted.nodes("name:" + label);
+    if (step == layer::step::wider_activations && wider) {
+      nodes.activations(*wider);
+    } else if (step == layer::step::float_math && &label == &moved.labels.front()) {
+      nodes.float_math();
+    } else {
+      nodes.keep_float();
+    }
+  }
+}
+
+}  // namespace onnxq::detail
