@@ -40,6 +40,7 @@ model_tests = executable(
   'model/tensor_test.cpp',
   'plan/plan_test.cpp',
   'plan/static_plan_test.cpp',
+  'plan/targets_test.cpp',
   'prepare/constants_test.cpp',
   'prepare/fold_test.cpp',
   'prepare/opset_test.cpp',

@@ -54,6 +54,8 @@ class recipe_options {
     add_selection(*command.add_option_group("Nodes"));
     add_types(*command.add_option_group("Numbers"));
     add_effort(*command.add_option_group("Accuracy"));
+    command.add_option("--target", target_, "The runtime that the result is for; cpu by default")
+        ->transform(one_of(onnxq::target_names));
     command.add_option("--recipe", file, "Start from this recipe")->type_name("FILE");
     if (!is_static) {
       command.add_flag("--integer-conv", given_.integer_conv, "Use ConvInteger, which is slower than float Conv");
@@ -110,7 +112,7 @@ class recipe_options {
     auto* per_channel =
         group.add_flag("--per-channel", per_channel_, "One scale for each output channel (the default)");
     group.add_flag("--per-tensor", per_tensor_, "One scale for each weight")->excludes(per_channel);
-    group.add_option("--activation-type", activations_.type, "uint8 by default")->transform(types);
+    group.add_option("--activation-type", activations_.type, "The target's by default: mostly uint8")->transform(types);
     if (is_static_) group.add_option("--activation-policy", activations_.policy, policies);
     group.add_option("--weight-type", weights_.type, "int8 by default")->transform(types);
     group.add_option("--weight-policy", weights_.policy, policies);
@@ -147,6 +149,7 @@ class recipe_options {
 
   void apply(onnxq::recipe& chosen) const {
     if (!format_.empty()) chosen.format = value_named(onnxq::format_names, format_);
+    if (!target_.empty() && target_ != chosen.target.name) chosen.aim_at(*value_named(onnxq::target_names, target_));
     onnxq::scheme_description weights = changed(chosen.weights, weights_);
     weights.reduced_range = reduced_range_ || (weights.reduced_range && !full_range_);
     weights.pair_safe = weights.pair_safe && !full_range_;
@@ -173,7 +176,7 @@ class recipe_options {
   onnxq::recipe given_;  // only its flags, lists and floor
   calibration_options ranges_;
   scheme_options activations_, weights_;
-  std::string format_, effort_;
+  std::string target_, format_, effort_;
   std::vector<std::string> float_outputs_;
   std::optional<float> minimum_range_;
   bool per_channel_ = false;

@@ -39,6 +39,7 @@ TEST_CASE_FIXTURE(command_fixture, "the command writes what the library writes")
   excluding.nodes("second").keep_float();
   const std::vector<std::pair<std::string, recipe>> cases{
       {"", dynamic_recipe()},
+      {"--target x86-vnni", dynamic_recipe(targets::x86_vnni)},
       {"--exclude second --threads 1", excluding},
       {"--include first --per-channel", excluding},
       {"--per-tensor --weight-type uint8", dynamic_recipe(asymmetric<uint8>{}, asymmetric<uint8>{}, per_tensor)},

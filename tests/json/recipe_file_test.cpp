@@ -65,3 +65,20 @@ TEST_CASE("a fault in a recipe is named") {
   CHECK_FAILS(save_recipe(dynamic_recipe(asymmetric<uint8>{}, halving{}), folder / "own.json"), "a policy of your own");
   CHECK(folder.files().empty());
 }
+
+TEST_CASE("a target sets the defaults that other keys change") {
+  for (const auto& [name, runtime] : target_names) CHECK(runtime->name == name);
+  const recipe read = from_text(R"({"version": 1, "activations": "uint16", "mode": "qdq", "target": "qnn"})");
+  CHECK((read.target == targets::qnn));
+  CHECK((read.activations.type() == element_type::uint16));
+  CHECK_FALSE(read.weights.description().pair_safe);
+  CHECK_FAILS(from_text(R"({"version": 1, "mode": "qdq", "target": "gpu"})"), "'gpu' is not one of cpu");
+  CHECK_FAILS(from_text(R"({"version": 1, "mode": "dynamic", "target": "qnn"})"), "qnn cannot run dynamic");
+
+  const test::scratch_folder folder;
+  save_recipe(read, folder / "saved.json");
+  CHECK((load_recipe(folder / "saved.json").target == targets::qnn));
+  recipe own = read;
+  own.target.costs.node = 0;
+  CHECK_FAILS(save_recipe(own, folder / "own.json"), "a target of your own");
+}

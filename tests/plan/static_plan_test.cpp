@@ -224,7 +224,7 @@ TEST_CASE("the options of the QDQ form") {
   const std::size_t pairs = count(checked(model, chosen, 25), "QuantizeLinear");
   chosen.dedicated_pairs = true;
   CHECK(count(checked(model, chosen, 25), "QuantizeLinear") == pairs + 1);
-  chosen.dedicated_pairs = false;
+  chosen.dedicated_pairs = chosen.correct_bias = false;
   chosen.float_weights = chosen.float_bias = chosen.nnapi_sigmoid = true;
   auto result = quantized(model, chosen).model;
   CHECK(count(result, "QuantizeLinear") == pairs + 2);
@@ -264,7 +264,7 @@ TEST_CASE("an activation whose range a few outliers set stays float, unless the 
   test::feeds inputs = test::random_feeds(model, 0);
   inputs["x"].values[5] = 300;
   const statistics gathered = test::calibrated(model, static_recipe(), {test::as_sample(inputs)});
-  const test::result result = quantized(model, static_recipe(), gathered);
+  const test::result result = quantized(model, {.format = model_format::qdq, .smooth = false}, gathered);
   CHECK(reason_for(result, "product") == doctest::Contains("outliers"));
   CHECK(test::sqnr(model, result.model) > 40);
   recipe clipping = static_recipe();

@@ -5,6 +5,8 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <string>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -36,6 +38,21 @@ void write_static_nodes(const graph& input, const plan& chosen, builder& edit, s
   }
 }
 
+/// Names each node that has no name, or that of an earlier one, after its output.
+inline void name_nodes(proto::GraphProto& body) {
+  std::unordered_set<std::string> taken;
+  std::vector<proto::NodeProto*> nameless;
+  for_each_node(*body.mutable_node(), [&](proto::NodeProto& node) {
+    if (node.name().empty() || !taken.insert(node.name()).second) nameless.push_back(&node);
+  });
+  for (proto::NodeProto* node : nameless) {
+    node->clear_name();
+    std::string name(label_of(*node));
+    while (name.empty() || !taken.insert(name).second) name += '_';
+    node->set_name(name);
+  }
+}
+
 inline model emit(graph input, const plan& chosen) {
   builder edit(input);
   shared_parts shared{chosen.activations};
@@ -50,7 +67,9 @@ inline model emit(graph input, const plan& chosen) {
       write_with_stored_weights(planned, input, edit, shared);
     }
   }
-  return std::move(edit).apply();
+  model result = std::move(edit).apply();
+  if (chosen.names_nodes) name_nodes(*result.skeleton.mutable_graph());
+  return result;
 }
 
 }  // namespace onnxq::detail

@@ -90,11 +90,14 @@ class static_writer {
   std::string codes_of(site& context, int slot, std::size_t index) {
     const auto made = products_.find(context.node.input(slot));
     const bool matches = made != products_.end() && made->second.encoding == index;
-    if (plan_.dedicated_pairs)
-      return encode(context, matches ? made->second.unrounded : as_float32(context, slot), index);
+    const auto real = [&] {
+      const std::string values = as_float32(context, slot);
+      return std::ranges::count(context.solved.shielded_inputs, slot) > 0 ? context.at.shield(values) : values;
+    };
+    if (plan_.dedicated_pairs) return encode(context, matches ? made->second.unrounded : real(), index);
     if (matches) return made->second.codes;
     std::string& name = encoded_[{context.node.scope, context.node.input(slot), index}];
-    if (name.empty()) name = encode(context, as_float32(context, slot), index);
+    if (name.empty()) name = encode(context, real(), index);
     return name;
   }
 

@@ -20,6 +20,13 @@ using name_list = std::array<std::pair<std::string_view, T>, Count>;
 inline constexpr name_list<model_format, 3> format_names{
     {{"dynamic", model_format::integer_ops}, {"qdq", model_format::qdq}, {"qoperator", model_format::qoperator}}};
 
+inline constexpr name_list<const target*, 6> target_names{{{"cpu", &targets::cpu},
+                                                           {"x86-vnni", &targets::x86_vnni},
+                                                           {"arm", &targets::arm},
+                                                           {"openvino", &targets::openvino},
+                                                           {"tensorrt", &targets::tensorrt},
+                                                           {"qnn", &targets::qnn}}};
+
 inline constexpr name_list<granularity, 2> granularity_names{
     {{"per_channel", per_channel}, {"per_tensor", per_tensor}}};
 

@@ -1,6 +1,7 @@
 // Recipes as JSON files. Needs nlohmann_json.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstdint>
 #include <filesystem>
@@ -8,6 +9,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "onnxq/json/json_file.hpp"
@@ -25,6 +27,7 @@ inline constexpr std::uint64_t format_version = 1;
 
 void fields(auto& field, recipe& value) {
   field("mode", value.format, true);
+  field("target", value.target);
   field("activations", value.activations);
   field("weights", value.weights);
   field("granularity", value.weight_granularity);
@@ -109,6 +112,10 @@ ordered_json write(const T& value) {
   } else if constexpr (std::same_as<T, scheme>) {
     if (value.description().policy.empty()) fail("a policy of your own cannot be saved in a recipe file");
     return write(value.description());
+  } else if constexpr (std::same_as<T, target>) {
+    if (std::ranges::none_of(target_names, [&](const auto& entry) { return *entry.second == value; }))
+      fail("a target of your own cannot be saved in a recipe file");
+    return value.name;
   } else if constexpr (optional_value<T>) {
     return value ? write(*value) : ordered_json();
   } else if constexpr (list_value<T>) {
@@ -147,6 +154,10 @@ void read_object(const json& given, T& value) {
     if (required && !given.contains(key)) fail('"' + std::string(key), "\" is missing");
     if (given.contains(key))
       with_context([&] { return '"' + std::string(key) + '"'; }, [&] { read(given[key], member); });
+    // The mode comes before the target, and the keys that change the target's defaults after it.
+    if constexpr (std::same_as<T, recipe>) {
+      if (std::string_view(key) == "target") value.aim_at(value.target);
+    }
   };
   fields(field, value);
 }
@@ -168,6 +179,9 @@ void read(const json& given, T& value) {
     value = value_named(names_of(value), given.get<std::string>());
   } else if constexpr (std::same_as<T, scheme> || std::same_as<T, std::optional<scheme>>) {
     value = read_scheme(given);
+  } else if constexpr (std::same_as<T, target>) {
+    expect(given.is_string(), "text");
+    value = *value_named(target_names, given.get<std::string>());
   } else if constexpr (optional_value<T>) {
     read(given, value.emplace());
   } else if constexpr (list_value<T>) {

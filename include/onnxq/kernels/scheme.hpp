@@ -42,6 +42,8 @@ class scheme {
   /// The same for all copies of a scheme.
   [[nodiscard]] const void* identity() const { return self_.get(); }
 
+  friend bool operator==(const scheme& a, const scheme& b) { return a.identity() == b.identity(); }
+
   /// All codes of its type, if that is an integer one.
   [[nodiscard]] std::optional<code_range> integer_codes() const { return integer_codes_; }
 

@@ -37,6 +37,12 @@ class evidence {
 
   [[nodiscard]] bool has_statistics(value_id id) const { return found_[id] != nullptr; }
 
+  /// The mean number of elements that a sample gave `id`; 0 if that is not known.
+  [[nodiscard]] double size(value_id id) const {
+    if (id == none || found_[id] == nullptr || found_[id]->record().samples == 0) return 0;
+    return static_cast<double>(found_[id]->count()) / static_cast<double>(found_[id]->record().samples);
+  }
+
   /// Why `id` must stay float; empty if it need not. A range or parameters from the recipe settle the matter.
   [[nodiscard]] std::string_view objection(value_id id) const {
     if (known_.find(id) == nullptr && override_for(recipe_, graph_.values()[id].name).is_fixed()) return {};

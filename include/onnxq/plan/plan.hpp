@@ -76,6 +76,8 @@ struct static_node {
   std::vector<std::size_t> inputs = {};
   /// One for each of `form.outputs`.
   std::vector<result> outputs = {};
+  /// The input slots whose float producers the runtime must not see as part of the quantized region.
+  std::vector<int> shielded_inputs = {};
   node_id dropped = none;
   std::optional<planned_bias> bias = {};
 };
@@ -86,7 +88,7 @@ struct planned_node {
   /// One for each of `how.weights`.
   std::vector<weight_use> uses = {};
   std::optional<static_node> calibrated = {};
-  /// The time that integers are expected to save on a sample, in any unit that all nodes share; 0 if it is not known.
+  /// The nanoseconds that a sample is expected to lose if this node alone is float: at least 1, or 0 if not known.
   double saving = 0;
 };
 
@@ -96,6 +98,7 @@ struct plan {
   element_type activations;
   bool dedicated_pairs = false;
   bool float_weights = false;
+  bool names_nodes = false;
   std::vector<encoding> encodings = {};
   std::vector<planned_weight> weights = {};
   /// In the order of the graph.

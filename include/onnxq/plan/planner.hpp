@@ -29,9 +29,11 @@ class planner {
                  .integer_conv = wanted.integer_conv,
                  .nnapi_sigmoid = wanted.nnapi_sigmoid,
                  .longest_sum = longest_sum(wanted.weights)},
-        result_{wanted.format, wanted.activations.type(), wanted.dedicated_pairs, wanted.float_weights} {
+        result_{wanted.format, wanted.activations.type(), wanted.dedicated_pairs, wanted.float_weights,
+                wanted.target.names_nodes} {
+    if (wanted.target.static_graphs_only) check_graph_is_static();
     std::vector<candidate> candidates = find_candidates();
-    apply_safeguards(candidates, graph_, known_);
+    apply_safeguards(candidates, graph_, known_, wanted.target.placement == placement_style::units);
     if (wanted.is_static() && mode_.opset_obstacle.empty()) place_static_nodes(candidates, gathered);
     for (candidate& each : candidates) add_candidate(each);
     if (!mode_.trial) check_choices();
@@ -53,7 +55,17 @@ class planner {
   }
 
  private:
-  static constexpr std::string_view float_math_reason = "the recipe asks for float math";
+  void check_graph_is_static() const {
+    const std::string refusal = join("the target ", recipe_.target.name, " cannot run ");
+    if (graph_.scopes().size() > 1)
+      fail(refusal, describe(*graph_.nodes()[graph_.scopes()[1].owner].proto), ", which has a subgraph");
+    for (const auto& input : graph_.scopes().front().proto->input()) {
+      const auto& type = input.type().tensor_type();
+      if (!type.has_shape() ||
+          std::ranges::any_of(type.shape().dim(), [](const auto& dim) { return dim.dim_value() <= 0; }))
+        fail(refusal, "open shapes; give the input ", in_quotes(input.name()), " fixed dimensions");
+    }
+  }
 
   [[nodiscard]] const tensor& values_of(node_id node, const weight_input& weight) const {
     return *known_.parameter(graph_.nodes()[node].input(weight.slot));
@@ -120,6 +132,8 @@ class planner {
   void add_candidate(candidate& each) {
     if (lines_.contains(each.node)) return;
     const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
+    if (each.kept_because.empty() && !recipe_.target.stores_weights && (recipe_.is_static() || !each.how.integer))
+      each.kept_because = each.how.integer ? "the target takes no 8-bit tables" : each.how.reason;
     if (!each.kept_because.empty()) {
       note(each.node, outcome::kept, each.kept_because, each.how);
       if (reason_to_pass_over(recipe_, node).empty()) check_numbers(each);
@@ -146,7 +160,9 @@ class planner {
     std::vector<std::string> patterns = recipe_.included;
     patterns.insert(patterns.end(), recipe_.forced.begin(), recipe_.forced.end());
     const std::size_t requests = patterns.size();  // dropping a Relu or Clip serves these, but gives it no types
-    for (const node_override& choice : recipe_.node_overrides) patterns.push_back(choice.pattern);
+    for (const node_override& choice : recipe_.node_overrides) {
+      if (!choice.float_math) patterns.push_back(choice.pattern);  // any float node serves that
+    }
     for (std::size_t at = 0; at < patterns.size(); ++at) {
       const std::string& pattern = patterns[at];
       std::string why = join("they have no ", recipe_.is_static() ? "static form that pays" : "dynamic form");

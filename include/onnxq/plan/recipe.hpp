@@ -10,7 +10,7 @@
 
 #include "onnxq/calibrate/methods.hpp"
 #include "onnxq/kernels/scheme.hpp"
-#include "onnxq/rules/formats.hpp"
+#include "onnxq/rules/targets.hpp"
 
 namespace onnxq {
 
@@ -50,6 +50,8 @@ inline constexpr double default_min_sqnr = 20;
 
 struct recipe {
   model_format format = model_format::integer_ops;
+  /// The runtime that the result is for. `aim_at` sets its default types too.
+  onnxq::target target = targets::cpu;
   /// In dynamic quantization only its type counts: uint8 is asymmetric and int8 symmetric.
   scheme activations = asymmetric<uint8>{};
   scheme weights = symmetric<int8>{};
@@ -93,6 +95,13 @@ struct recipe {
   std::vector<tensor_override> tensor_overrides = {};
 
   [[nodiscard]] bool is_static() const { return format != model_format::integer_ops; }
+
+  /// Sets the target, and its defaults for `activations` and `weights`.
+  void aim_at(const onnxq::target& runtime) {
+    target = runtime;
+    weights = runtime.weights;
+    if (is_static()) activations = runtime.activations;
+  }
 
   // NOLINTBEGIN(modernize-use-nodiscard): the results are only for chaining
   class node_selection {
@@ -162,6 +171,13 @@ struct recipe {
 /// uint8 activations, and pair-safe int8 weights with a scale for each channel.
 inline recipe dynamic_recipe() { return {}; }
 
+/// The same with the target's weights.
+inline recipe dynamic_recipe(const target& runtime) {
+  recipe result;
+  result.aim_at(runtime);
+  return result;
+}
+
 /// The activation policy only names a formula, which the model then applies at run time; its members are not used.
 template <policy Activations, policy Weights>
 recipe dynamic_recipe(const Activations& activations, const Weights& weights, granularity scales = per_channel) {
@@ -181,6 +197,14 @@ recipe static_recipe(const Activations& activations = {}, const Weights& weights
   static_assert(detail::objection_to(Format::format, Activations::type::type, Weights::type::type).empty(),
                 "onnxq: this format does not take these activation and weight types together");
   return {.format = Format::format, .activations = activations, .weights = weights, .weight_granularity = scales};
+}
+
+/// A target's defaults.
+template <class Format = qdq>
+recipe static_recipe(const target& runtime) {
+  recipe result = static_recipe<Format>();
+  result.aim_at(runtime);
+  return result;
 }
 
 }  // namespace onnxq

@@ -202,15 +202,17 @@ inline void keep_shared_with_float(std::span<candidate> candidates, const graph&
   }
 }
 
-inline void apply_safeguards(std::span<candidate> candidates, const graph& input, const constants& known) {
-  keep_tiny(candidates);
+/// With `however_small`, for a runtime that pays dearly for any float node, no node stays float for its size.
+inline void apply_safeguards(std::span<candidate> candidates, const graph& input, const constants& known,
+                             bool however_small) {
+  if (!however_small) keep_tiny(candidates);
   keep_filter_banks(candidates, input);
   keep_unscaled_inputs(candidates, input, known);
   keep_masks(candidates, input, known);
   const std::size_t model_elements = stored_elements(input);
-  keep_sensitive(candidates, model_elements);
+  if (!however_small) keep_sensitive(candidates, model_elements);
   decode_small_tables(candidates, model_elements);
-  keep_shared_with_float(candidates, input, known);
+  if (!however_small) keep_shared_with_float(candidates, input, known);
 }
 
 }  // namespace onnxq::detail

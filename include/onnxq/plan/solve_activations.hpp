@@ -32,6 +32,7 @@ class activation_solver {
       const value_id from = roots_[node.input(each.form.inputs.front())].value;
       if (each.form.fill) roots_[from].fills.merge({*each.form.fill, *each.form.fill});
       if (each.form.unit_output) roots_[placed.ranged_by(each, 0)].unit = true;
+      if (!each.form.outputs.empty()) roots_[placed.ranged_by(each, 0)].op_type = node.proto->op_type();
       for (const int slot : each.form.outputs) {
         if (each.form.shares_parameters) roots_[node.output(slot)].value = from;
       }
@@ -41,10 +42,11 @@ class activation_solver {
   /// All of a node's static plan but its bias.
   static_node solve(const placed_node& each) {
     const auto& node = graph_.nodes()[each.node];
-    const scheme usual = settings_for(recipe_, *node.proto).activations;
+    const scheme& usual = each.activations;
     static_node result{each.form};
     for (const int slot : each.form.inputs) {
       result.inputs.push_back(known_.find(node.input(slot)) != nullptr ? none : encoding_of(node.input(slot), usual));
+      if (placed_.needs_shield_before(node.input(slot))) result.shielded_inputs.push_back(slot);
     }
     for (const int slot : each.form.outputs) {
       std::size_t chosen = none;
@@ -69,6 +71,8 @@ class activation_solver {
     /// The values that it gets padded with.
     value_range fills;
     bool unit = false;
+    /// The quantized operator that gives it.
+    std::string_view op_type;
   };
 
   std::size_t encoding_of(value_id id, const scheme& usual) {
@@ -83,6 +87,13 @@ class activation_solver {
     const std::string_view name = graph_.values()[id].name;
     const tensor_settings given = override_for(recipe_, name);
     given.check(name, format, 1);
+    const target& runtime = recipe_.target;
+    for (const fixed_output& fixed : runtime.fixed_outputs) {
+      if (fixed.op_type != roots_[id].op_type || fixed.type != format.type()) continue;
+      if (given.is_fixed())
+        fail("the target ", runtime.name, " cannot run ", in_quotes(name), " with a range or scale of its own");
+      return fixed.params;
+    }
     if (!given.params.empty()) return given.params.front();
     if (!given.ranges.empty()) return format(given.ranges.front());
     const std::size_t levels = std::size_t{1} << bits_of(format.type());
@@ -90,6 +101,7 @@ class activation_solver {
     if (!seen_.has_statistics(id)) return {};  // this plan only tells calibration what to watch
     value_range range = seen_.range(id, format);
     range.merge(roots_[id].fills);
+    if (runtime.minimum_range > 0) range.max = static_cast<float>(widened(range, runtime.minimum_range).high);
     return format(range);
   }
 

@@ -38,7 +38,8 @@ class static_planner {
       const auto& node = graph_.nodes()[each.node];
       planned_node planned{each.node, {.type = each.type}};
       const static_node& solved = planned.calibrated.emplace(solver.solve(each));
-      add_weights(planned, each.form);
+      add_weights(planned, each);
+      planned.saving = each.saving;
       with_context([&] { return describe(*node.proto); }, [&] { check_node(planned, solved, result); });
       for (const weight_input& weight : planned.how.weights)
         quantized.push_back(known_.origin(node.input(weight.slot)));
@@ -88,8 +89,9 @@ class static_planner {
     for (const placed_node& each : placed_.nodes()) {
       if (!each.objection.empty()) continue;
       add_inputs(each.node, each.form);
-      for (const int slot : each.float_output ? std::vector<int>() : each.form.outputs)
-        ids.push_back(placed_.ranged_by(each, slot));
+      // The costs need the size of a float output too, unless the weight and the input tell it.
+      if (each.float_output && each.form.work.kind == workload::kernel::matrix) continue;
+      for (const int slot : each.form.outputs) ids.push_back(placed_.ranged_by(each, slot));
     }
     std::erase_if(ids, [&](value_id id) { return known_.parameter(id) != nullptr; });
     std::ranges::sort(ids);
@@ -99,19 +101,21 @@ class static_planner {
 
  private:
   /// The weight comes first. Other constant inputs are stored as the node's activations are encoded.
-  void add_weights(planned_node& planned, const static_form& form) const {
+  void add_weights(planned_node& planned, const placed_node& placed) const {
+    const static_form& form = placed.form;
     const auto& node = graph_.nodes()[planned.node];
     const node_settings usual = settings_for(recipe_, *node.proto);
     if (form.weight) {
       const tensor_settings given = override_for(recipe_, known_.origin(node.input(form.weight->slot)));
-      const bool whole =
-          !form.axis || given.weight_granularity.value_or(usual.weight_granularity) == granularity::per_tensor;
+      const bool whole = !form.axis ||
+                         std::ranges::count(recipe_.target.per_tensor_operators, node.proto->op_type()) > 0 ||
+                         given.weight_granularity.value_or(usual.weight_granularity) == granularity::per_tensor;
       const weight_use& use = planned.uses.emplace_back(given.format.value_or(usual.weights), whole);
       given.check(known_.origin(node.input(form.weight->slot)), use.format,
                   whole ? 1 : element_count(form.weight->layout.channels));
       weight_input& weight = planned.how.weights.emplace_back(*form.weight);
       // Only 8-bit kernels exist to make demands.
-      if (whole || !is_byte(use.format.type()) || !is_byte(usual.activations.type()))
+      if (whole || !is_byte(use.format.type()) || !is_byte(placed.activations.type()))
         weight.demand = weight_demand::any;
       const auto differs = [&](const quant_params& each) { return each.zero_point != given.params.front().zero_point; };
       if (weight.demand != weight_demand::any && std::ranges::any_of(given.params, differs)) {
@@ -123,21 +127,26 @@ class static_planner {
       if (constant == nullptr) continue;
       planned.how.weights.push_back({.slot = slot, .layout = {constant->dims, shape(constant->rank(), 1)}});
       planned.uses.push_back(
-          {override_for(recipe_, known_.origin(node.input(slot))).format.value_or(usual.activations), true});
+          {override_for(recipe_, known_.origin(node.input(slot))).format.value_or(placed.activations), true});
     }
   }
 
   void check_node(const planned_node& planned, const static_node& solved, const plan& result) const {
+    const target& runtime = recipe_.target;
+    if (solved.form.weight) check_scheme(runtime, runtime.weight_types, "weights", planned.uses.front().format);
     std::vector<element_type> types;
+    const auto add = [&](const scheme& format) {
+      check_scheme(runtime, runtime.activation_types, "activations", format);
+      types.push_back(format.type());
+    };
     for (const std::size_t index : solved.inputs) {
-      if (index != none) types.push_back(result.encodings[index].format.type());
+      if (index != none) add(result.encodings[index].format);
     }
     const std::size_t inputs = types.size();
     for (const auto& output : solved.outputs) {
-      if (output.encoding != none) types.push_back(result.encodings[output.encoding].format.type());
+      if (output.encoding != none) add(result.encodings[output.encoding].format);
     }
-    for (std::size_t at = solved.form.weight ? 1 : 0; at < planned.uses.size(); ++at)
-      types.push_back(planned.uses[at].format.type());
+    for (std::size_t at = solved.form.weight ? 1 : 0; at < planned.uses.size(); ++at) add(planned.uses[at].format);
     for (std::size_t at = 0; at < types.size(); ++at) {
       if (at < inputs && solved.form.weight) check_types(recipe_.format, types[at], planned.uses.front().format.type());
       if (const auto objection = objection_to(recipe_.format, types[at], types[at]); !objection.empty())
@@ -153,7 +162,7 @@ class static_planner {
     const tensor& values = *known_.parameter(node.input(1));
     if (!each.form.pair_order.empty()) reader.paired = transposed(values, each.form.pair_order);
     const std::size_t input = reader.node->inputs.front();
-    if (recipe_.float_bias || !weight.format.integer_codes() || input == none) return;
+    if (recipe_.float_bias || recipe_.target.float_bias || !weight.format.integer_codes() || input == none) return;
     reader.input_scale = result.encodings[input].params.scale;
 
     float_bias bias{each.node, each.form.bias, {}, {}};

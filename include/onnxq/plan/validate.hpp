@@ -1,8 +1,11 @@
 // The checks of a recipe that need no model.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
+#include <optional>
 #include <string_view>
+#include <vector>
 
 #include "onnxq/plan/recipe.hpp"
 
@@ -27,6 +30,41 @@ inline void check_override(const tensor_override& choice) {
   }
 }
 
+/// An empty list of a target allows all.
+template <class T>
+bool allows(const std::vector<T>& list, T item) {
+  return list.empty() || std::ranges::count(list, item) > 0;
+}
+
+/// Throws unless the target can run `what`, which are its activations or its weights, in `chosen`.
+inline void check_scheme(const target& runtime, const std::vector<element_type>& types, std::string_view what,
+                         const std::optional<scheme>& chosen) {
+  if (!chosen) return;
+  if (!allows(types, chosen->type()))
+    fail("the target ", runtime.name, " cannot run ", name_of(chosen->type()), " ", what);
+  if (runtime.symmetric_only && chosen->fixed_zero_point() != 0)
+    fail("the target ", runtime.name, " cannot run asymmetric ", what);
+}
+
+/// Choices for tensors are checked in the plan, which knows activations from weights.
+inline void check_target(const recipe& wanted) {
+  const target& runtime = wanted.target;
+  if (!allows(runtime.formats, wanted.format)) {
+    const std::string_view format = wanted.format == model_format::qdq ? "the QDQ format" : "the QOperator format";
+    fail("the target ", runtime.name, " cannot run ", wanted.is_static() ? format : "dynamic quantization");
+  }
+  check_scheme(runtime, runtime.activation_types, "activations", wanted.activations);
+  check_scheme(runtime, runtime.weight_types, "weights", wanted.weights);
+  for (const node_override& choice : wanted.node_overrides) {
+    check_scheme(runtime, runtime.activation_types, "activations", choice.activations);
+    check_scheme(runtime, runtime.weight_types, "weights", choice.weights);
+  }
+  for (const tensor_override& choice : wanted.tensor_overrides) {
+    if (runtime.symmetric_only && std::ranges::any_of(choice.params, &quant_params::zero_point))
+      fail("the target ", runtime.name, " cannot run the zero points given for ", in_quotes(choice.pattern));
+  }
+}
+
 }  // namespace detail
 
 /// Throws if the recipe's choices do not go together.
@@ -35,6 +73,7 @@ inline void validate(const recipe& wanted) {
     if (chosen && !possible) detail::fail(message);
   };
   const bool is_qdq = wanted.format == model_format::qdq;
+  detail::check_target(wanted);
   detail::check_types(wanted.format, wanted.activations.type(), wanted.weights.type());
   validate(wanted.calibration);
   needs(wanted.integer_conv, !wanted.is_static(),

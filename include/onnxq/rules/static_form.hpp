@@ -2,6 +2,7 @@
 // QOperator spells the fused operator.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -24,12 +25,27 @@ struct fused_operator {
   bool takes_opset = false;
 };
 
+/// What the time of a node depends on, beside the size of its activations.
+struct workload {
+  enum class kernel : std::uint8_t { elementwise, dense, depthwise, matrix };
+
+  kernel kind = kernel::elementwise;
+  /// The slot of an activation that it reads.
+  int slot = 0;
+  /// For a product with a weight: the multiply-adds for each output, the weight's channels, and all its elements.
+  std::int64_t terms = 0;
+  std::int64_t input_channels = 0;
+  std::int64_t output_channels = 0;
+  std::size_t weights = 0;
+};
+
 struct static_form {
   /// When the defaults quantize it.
   enum class role : std::uint8_t {
-    product,     ///< Always: this is where the time goes.
+    product,     ///< Wherever it pays: this is where the time goes.
     follower,    ///< Between convolutions, where it saves a conversion to float and back.
     on_request,  ///< Never, as it gains nothing or loses much.
+    unit,        ///< Not even on request: the form is only for targets that list the operator.
   };
 
   role when;
@@ -62,6 +78,8 @@ struct static_form {
   bool joins = false;
   /// The value that the node pads with, which is input 2.
   std::optional<float> fill = {};
+
+  workload work = {};
 };
 
 }  // namespace onnxq::detail

@@ -52,11 +52,15 @@ inline std::optional<static_form> product(const site& at) {
   const int slot = rules::weight_slot(at);
   const tensor* values = at.weight(slot);
   static_form form{.when = values != nullptr || at.options.activation_products ? role::product : role::on_request,
-                   .inputs = {0, 1}};
+                   .inputs = {0, 1},
+                   .work = {workload::kernel::matrix}};
   if (values != nullptr) {
     if (values->rank() < 2 || at.weight(1 - slot) != nullptr) return std::nullopt;
     const std::size_t summed = rules::summed_axis(at, slot);
     if (values->dims[summed] > rules::longest_uncentred_sum) return std::nullopt;
+    const std::int64_t terms = values->dims[summed];
+    const std::size_t kept = summed + 1 == values->rank() ? summed - 1 : summed + 1;
+    form.work = {workload::kernel::matrix, 1 - slot, terms, terms, values->dims[kept], values->size()};
     if (slot == 1) {
       form.inputs = {0};
       form.weight = {.slot = 1, .layout = channel_layout::across(values->dims, summed), .paired = true};
@@ -88,11 +92,19 @@ inline std::optional<static_form> conv(const site& at) {
     set_weight(form, values->dims, 1);
     return form;
   }
-  if (std::cmp_greater(extent(values->dims, 1, values->rank()), rules::longest_uncentred_sum)) return std::nullopt;
+  const auto terms = static_cast<std::int64_t>(extent(values->dims, 1, values->rank()));
+  if (terms > rules::longest_uncentred_sum) return std::nullopt;
+  const bool depthwise = values->dims[1] == 1 && values->dims[0] == at.attribute("group", 1);
+  form.work = {depthwise ? workload::kernel::depthwise : workload::kernel::dense,
+               0,
+               terms,
+               values->dims[1],
+               values->dims[0],
+               values->size()};
   form.when = role::product;
   set_weight(form, values->dims, 0).demand = weight_demand::one_zero_point;
   // The kernel puts the input channels last. A depthwise one multiplies in 16 bits and adds in 32.
-  if (values->dims[1] != 1 || values->dims[0] != at.attribute("group", 1)) {
+  if (!depthwise) {
     form.pair_order.resize(values->rank());
     std::iota(form.pair_order.begin(), form.pair_order.end(), 0);
     std::rotate(form.pair_order.begin() + 1, form.pair_order.begin() + 2, form.pair_order.end());
@@ -198,5 +210,23 @@ inline std::optional<static_form> norm(const site& at) {
 }
 
 inline std::optional<static_form> cumulative(const site& /*at*/) { return static_form{.when = role::on_request}; }
+
+/// An operator that computes on its first input. Any others are settings, such as axes.
+inline std::optional<static_form> unit(const site& /*at*/) { return static_form{.when = role::unit}; }
+
+/// An operator that computes on all its inputs.
+inline std::optional<static_form> variadic_unit(const site& at) {
+  return static_form{.when = role::unit, .inputs = all_slots(at.node.inputs.size())};
+}
+
+inline std::optional<static_form> clip(const site& /*at*/) { return static_form{.when = role::unit, .reals = {1, 2}}; }
+
+/// Any divisor but a single constant might be rounded to zero.
+inline std::optional<static_form> quotient(const site& at) {
+  return at.weight(1) != nullptr && at.weight(1)->size() == 1 ? variadic_unit(at) : std::nullopt;
+}
+
+/// As a unit, a table has one scale.
+inline std::optional<static_form> gather(const site& at) { return at.weight(0) != nullptr ? unit(at) : mover(at); }
 
 }  // namespace onnxq::detail::static_rules
