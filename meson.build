@@ -25,6 +25,7 @@ cli_deps = [
   dependency('CLI11', kwargs: wanted),
   dependency('nlohmann_json', kwargs: wanted),
   dependency('flatbuffers', kwargs: wanted).partial_dependency(compile_args: true, includes: true),
+  dependency('eigen3', kwargs: wanted),
   dependency('miniz', kwargs: wanted),
   dependency('libpng', kwargs: wanted),
   dependency('libturbojpeg', kwargs: wanted),

@@ -14,6 +14,7 @@ GUARD = "ONNXQ_SINGLE_HEADER"
 OPT_IN = {
     "ONNXQ_WITH_ONNXRUNTIME": ["onnxq/onnxruntime.hpp"],
     "ONNXQ_WITH_SAMPLES": ["onnxq/samples.hpp"],
+    "ONNXQ_WITH_GPTQ": ["onnxq/gptq.hpp"],
     "ONNXQ_WITH_JSON": ["onnxq/json/recipe_file.hpp", "onnxq/json/statistics_file.hpp"],
     "ONNXQ_WITH_TENSORRT_TABLES": ["onnxq/json/tensorrt_tables.hpp"],
 }

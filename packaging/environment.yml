@@ -14,6 +14,7 @@ dependencies:
   - libpng=1.6
   - zlib=1.3  # libpng.pc requires its headers
   - libjpeg-turbo=3
+  - eigen=5.0
   - onnxruntime-cpp=1.24.2=*cpu  # without the build string, the newest is a CUDA one
   # Building. clang-tidy finds its headers only beside a compiler of the same version.
   - clangxx=22

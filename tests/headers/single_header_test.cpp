@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 #include <hwy/highway.h>
 
+#define ONNXQ_WITH_GPTQ
 #define ONNXQ_WITH_JSON
 #define ONNXQ_WITH_ONNXRUNTIME
 #define ONNXQ_WITH_SAMPLES

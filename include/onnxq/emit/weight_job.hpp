@@ -16,6 +16,19 @@
 
 namespace onnxq::detail {
 
+/// The parameters that a weight is written with: those of the plan, or else those for its ranges.
+inline std::vector<quant_params> params_of(const planned_weight& weight, std::size_t threads) {
+  if (!weight.params.empty()) return weight.params;
+  std::vector<value_range> ranges(weight.per_tensor ? 1 : weight.groupings.front().groups());
+  for (const grouping& groups : weight.groupings) {
+    measure_stream(weight.values.reader(), groups, threads,
+                   [&](std::size_t group, const value_range& range) { ranges[group % ranges.size()].merge(range); });
+  }
+  std::vector<quant_params> params(ranges.size());
+  std::ranges::transform(ranges, params.begin(), weight.format);
+  return params;
+}
+
 class weight_job final : public job {
  public:
   enum output : std::uint8_t { codes, scales, zero_points };
@@ -40,13 +53,8 @@ class weight_job final : public job {
   static constexpr std::size_t band_bytes = std::size_t{4} << 20U;
 
   [[nodiscard]] quant_params solve_whole(const quantized_sinks& sinks, std::size_t threads) const {
-    if (!weight_.params.empty()) return weight_.params.front();
-    value_range whole;
-    for (const grouping& groups : weight_.groupings) {
-      measure_stream(weight_.values.reader(), groups, threads,
-                     [&](std::size_t, const value_range& range) { whole.merge(range); });
-    }
-    const quant_params params = weight_.format(whole);
+    const quant_params params = params_of(weight_, threads).front();
+    if (!weight_.params.empty()) return params;
     sinks.scales(0, std::as_bytes(std::span(&params.scale, 1)));
     if (sinks.zero_points)
       sinks.zero_points(0, std::as_bytes(std::span(&params.zero_point, 1)).first(weight_.format.code_size()));

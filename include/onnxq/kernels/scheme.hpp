@@ -32,9 +32,12 @@ class scheme {
  public:
   template <policy P>
   scheme(const P& rule)
-      : self_(std::make_shared<const erased<P>>(rule)), type_(P::type::type) {  // NOLINT(*-explicit-*)
+      : self_(std::make_shared<const erased<P>>(rule)),
+        type_(P::type::type),
+        used_codes_(P::type::codes) {  // NOLINT(*-explicit-*)
     if constexpr (requires { rule.zero_point(); }) fixed_zero_point_ = rule.zero_point();
     if constexpr (integer_type<typename P::type>) integer_codes_ = P::type::codes;
+    if constexpr (requires { rule.codes(); }) used_codes_ = rule.codes();
   }
 
   [[nodiscard]] scheme_description description() const { return self_->describe(); }
@@ -46,6 +49,9 @@ class scheme {
 
   /// All codes of its type, if that is an integer one.
   [[nodiscard]] std::optional<code_range> integer_codes() const { return integer_codes_; }
+
+  /// The codes that `encode` saturates to.
+  [[nodiscard]] code_range used_codes() const { return used_codes_; }
 
   [[nodiscard]] element_type type() const { return type_; }
 
@@ -68,7 +74,7 @@ class scheme {
   /// Encodes a matrix with parameters for each row, or for each column.
   void encode(const float* values, std::size_t rows, std::size_t columns, bool by_column, const float* scales,
               const std::int32_t* zero_points, std::byte* codes) const {
-    self_->encode(values, rows, columns, by_column, scales, zero_points, codes);
+    self_->encode(values, rows, columns, by_column, scales, zero_points, used_codes_, codes);
   }
 
   /// The numbers that codes stand for with the scale 1 and the zero point 0.
@@ -82,7 +88,7 @@ class scheme {
     virtual ~base() = default;
     [[nodiscard]] virtual scheme_description describe() const = 0;
     virtual void solve(std::span<const value_range>, float*, std::int32_t*) const = 0;
-    virtual void encode(const float*, std::size_t, std::size_t, bool, const float*, const std::int32_t*,
+    virtual void encode(const float*, std::size_t, std::size_t, bool, const float*, const std::int32_t*, code_range,
                         std::byte*) const = 0;
     virtual void widen(const std::byte*, std::size_t, float*) const = 0;
     virtual void store(std::span<const std::int32_t>, std::byte*) const = 0;
@@ -113,9 +119,7 @@ class scheme {
     }
 
     void encode(const float* values, std::size_t rows, std::size_t columns, bool by_column, const float* scales,
-                const std::int32_t* zero_points, std::byte* codes) const override {
-      code_range limits = Q::codes;
-      if constexpr (requires { rule.codes(); }) limits = rule.codes();
+                const std::int32_t* zero_points, code_range limits, std::byte* codes) const override {
       auto* out = reinterpret_cast<typename Q::code*>(codes);
       detail::dispatch([&](auto kernels) {
         if (by_column) {
@@ -143,6 +147,7 @@ class scheme {
 
   std::shared_ptr<const base> self_;
   element_type type_;
+  code_range used_codes_;
   std::optional<std::int32_t> fixed_zero_point_;
   std::optional<code_range> integer_codes_;
 };
