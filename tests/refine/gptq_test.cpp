@@ -1,3 +1,4 @@
+#include <array>
 #include <numeric>
 #include <onnxq/gptq.hpp>
 #include <onnxq/onnxruntime.hpp>
@@ -191,24 +192,30 @@ TEST_CASE("far fewer rows than inputs still gain on other inputs") {
 }
 
 TEST_CASE("the codes keep their limits and the pair bound") {
-  // Weights that are all near the largest put every pair at the bound.
-  const auto crowded = [](const std::string& text) {
+  // Each output's first pair sets its scale to 1. Most other weights round to 64, and compensation wants many a 65.
+  const auto crowded = [](const std::string& text, const std::function<std::size_t(std::size_t)>& place) {
     auto model = make_model(text);
-    test::edit_weight(model, "w", [](std::size_t, float value) { return 1 + (0.004F * value); });
+    test::edit_weight(model, "w", [&](std::size_t at, float) {
+      return place(at) % 10 >= 8 ? 20.4F : std::array{127.0F, 0.0F, 64.4F}[std::min<std::size_t>(place(at), 2)];
+    });
     return model;
   };
-  const auto conv = crowded("g (float[1, 8, 90] x, float[40, 8, 3] w) => (float[1, 40, 88] y) { y = Conv(x, w) }");
+  const auto product = crowded(matmul, [](std::size_t at) { return at / 40; });
+  const auto conv = crowded("g (float[1, 8, 90] x, float[40, 8, 3] w) => (float[1, 40, 88] y) { y = Conv(x, w) }",
+                            [](std::size_t at) { return (at % 3 * 8) + (at / 3 % 8); });
   const auto check = [](const proto::ModelProto& model, const recipe& wanted, const shape& dims, const shape& perm) {
     const std::vector<int> codes = codes_of(rounded(model, wanted));
     CHECK(codes != codes_of(rounded(model, wanted, {.compensates = false})));
-    CHECK(largest_pair(codes, dims, perm) <= 128);
+    CHECK(largest_pair(codes, dims, perm) == 128);
   };
-  check(crowded(matmul), dynamic_recipe(), {70, 40}, {1, 0});
-  check(crowded(matmul), static_recipe(), {70, 40}, {1, 0});
-  check(conv, static_recipe(), {40, 8, 3}, {0, 2, 1});
+  const symmetric<int8> full{.pair_safe = false};
+  check(product, dynamic_recipe(asymmetric<uint8>{}, full), {70, 40}, {1, 0});
+  check(product, static_recipe(asymmetric<uint8>{}, full), {70, 40}, {1, 0});
+  check(conv, static_recipe(asymmetric<uint8>{}, full), {40, 8, 3}, {0, 2, 1});
 
   const recipe reduced = dynamic_recipe(asymmetric<uint8>{}, symmetric<int8>{.reduced_range = true});
-  CHECK(std::ranges::max(codes_of(rounded(crowded(matmul), reduced))) == 64);
+  CHECK(std::ranges::max(codes_of(rounded(make_model(matmul), reduced))) == 64);
+  CHECK(gain(make_model(matmul), reduced) > 1);
 }
 
 TEST_CASE("only the codes change, whatever the threads and the memory") {
