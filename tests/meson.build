@@ -44,6 +44,7 @@ model_tests = executable(
   'prepare/constants_test.cpp',
   'prepare/fold_test.cpp',
   'prepare/opset_test.cpp',
+  'refine/compare_test.cpp',
   'refine/gptq_test.cpp',
   'rules/products_test.cpp',
   'rules/recurrent_test.cpp',

@@ -8,3 +8,4 @@
 #include "onnxq/model/inventory.hpp"
 #include "onnxq/model/load.hpp"
 #include "onnxq/quantize.hpp"
+#include "onnxq/refine/compare.hpp"

@@ -12,7 +12,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -20,6 +22,7 @@
 
 #include "onnxq/calibrate/runner.hpp"
 #include "onnxq/model/graph.hpp"
+#include "onnxq/model/load.hpp"
 #include "onnxq/model/names.hpp"
 
 namespace onnxq {
@@ -116,12 +119,20 @@ inline void choose_provider(Ort::SessionOptions& options, const std::string& nam
 
 class ort_session final : public runner::session {
  public:
-  ort_session(const model& source, std::span<const probe> probes, const std::string& provider, std::size_t threads) {
+  /// The runtime writes the graph that it executes to `optimized`, if that is given, and the weights beside it.
+  ort_session(const model& source, std::span<const probe> probes, const std::string& provider, std::size_t threads,
+              const std::filesystem::path& optimized = {}) {
     environment_.DisableTelemetryEvents();
     domain_.Add(&tap_);
     Ort::SessionOptions options;
     options.Add(domain_);
     options.SetIntraOpNumThreads(static_cast<int>(threads));
+    // Sessions take turns, so the threads of one must not spin on while another runs.
+    options.AddConfigEntry("session.force_spinning_stop", "1");
+    if (!optimized.empty()) {
+      options.SetOptimizedModelFilePath(optimized.c_str());
+      options.AddConfigEntry("session.optimized_model_external_initializers_file_name", "weights");
+    }
     choose_provider(options, provider);
     // The runtime takes a model above 2 GiB only from files. It needs them no longer once it has loaded them.
     const temporary_folder folder;
@@ -192,6 +203,18 @@ class ort_runner final : public runner {
     } catch (const Ort::Exception& cause) {
       detail::fail("ONNX Runtime cannot load it: ", detail::ort_session::one_line(cause.what()));
     }
+  }
+
+  /// Nothing if the runtime cannot write its graph, as when a provider compiles nodes.
+  [[nodiscard]] std::optional<model> optimized(const model& source) const override {
+    const detail::temporary_folder folder;
+    const std::filesystem::path file = folder.path() / "optimized.onnx";
+    try {
+      const detail::ort_session writing(source, {}, provider_, 1, file);
+    } catch (const Ort::Exception&) {
+      return std::nullopt;
+    }
+    return load(file);  // which keeps the files open
   }
 
  private:

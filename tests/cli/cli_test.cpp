@@ -177,3 +177,37 @@ TEST_CASE_FIXTURE(command_fixture, "static quantization from samples, from stati
     CHECK(run(wrong) == 2);
   }
 }
+
+TEST_CASE_FIXTURE(command_fixture, "compare prints tables or JSON, and writes a page") {
+  auto original =
+      test::make_model("g (float[2, 64] x, float[64, 64] w) => (float[2, 64] y) { t = MatMul(x, w) y = Neg(t) }");
+  const std::string name = "<b>\"\x1b\xff";
+  original.mutable_graph()->mutable_node(0)->set_output(0, name);
+  original.mutable_graph()->mutable_node(1)->set_input(0, name);
+  test::write_file(folder / "in.onnx", original.SerializeAsString());
+  proto::TensorProto input = test::initializer(original, "w");
+  input.set_name("x");
+  input.set_dims(0, 2);
+  const std::vector<float> values = test::floats_of(test::initializer(original, "w"));
+  input.clear_float_data();
+  input.set_raw_data(std::string(reinterpret_cast<const char*>(values.data()), sizeof(float) * 2 * 64));
+  std::filesystem::create_directories(folder / "data/test_data_set_0");
+  test::write_file(folder / "data/test_data_set_0/input_0.pb", input.SerializeAsString());
+  REQUIRE(run("dynamic in.onnx -o out.onnx") == 0);
+
+  const std::string line = "compare in.onnx out.onnx --data data --threads 1 ";
+  REQUIRE(run(line + "--html page.html") == 0);
+  CHECK(out == Contains("<b>\"\\x1b\\xff"));
+  CHECK(test::read_file(folder / "page.html") == Contains("<svg"));
+  REQUIRE(run(line + "--json") == 0);
+  const auto found = nlohmann::json::parse(out);
+  CHECK(found["quantized"]["bytes"] == std::filesystem::file_size(folder / "out.onnx"));
+  CHECK(found["outputs"][0]["sqnr"] > 30);
+  CHECK(found["layers"][0]["tensor"] == "<b>\"\x1b\xef\xbf\xbd");
+  CHECK(found["executed"]["integer"] == 1);
+  for (const char* file : {"in.onnx", "out.onnx", "data/test_data_set_0/input_0.pb"}) {
+    CHECK(run(line + "--html " + file) == 1);
+    CHECK(err == Contains("would destroy"));
+  }
+  CHECK(run("compare in.onnx out.onnx") == 2);
+}

@@ -1,9 +1,10 @@
-// What calibration needs of an inference runtime.
+// What calibration and comparison need of an inference runtime.
 #pragma once
 
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -37,6 +38,9 @@ class runner {
   virtual ~runner() = default;
 
   [[nodiscard]] virtual std::unique_ptr<session> open(const model& source, std::span<const probe> probes) const = 0;
+
+  /// The graph that the runtime executes for `source`, after its own rewrites; nothing if it cannot tell.
+  [[nodiscard]] virtual std::optional<model> optimized(const model& /*source*/) const { return std::nullopt; }
 };
 
 }  // namespace onnxq

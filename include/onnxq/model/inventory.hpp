@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "onnxq/model/graph.hpp"
@@ -37,25 +38,51 @@ struct inventory {
 
 namespace detail {
 
-/// For each value, the operator of the first node after it that also reads something which varies.
-inline std::vector<std::string_view> final_readers(const graph& indexed) {
-  const auto& values = indexed.values();
-  std::vector<bool> fixed(indexed.nodes().size());
-  const auto is_fixed = [&](value_id id) {
-    return id == none || values[id].initializer != nullptr ||
-           (values[id].producer != none && fixed[values[id].producer]);
-  };
-  for (node_id id = 0; id < fixed.size(); ++id) fixed[id] = std::ranges::all_of(indexed.nodes()[id].inputs, is_fixed);
+/// For each value, whether it is the same in every run.
+inline std::vector<bool> fixed_values(const graph& indexed) {
+  std::vector<bool> fixed;
+  for (const auto& value : indexed.values()) fixed.push_back(value.initializer != nullptr);
+  for (const auto& node : indexed.nodes()) {
+    const bool all = std::ranges::all_of(node.inputs, [&](value_id id) { return id == none || fixed[id]; });
+    for (const value_id id : node.outputs) {
+      if (id != none) fixed[id] = all;
+    }
+  }
+  return fixed;
+}
 
-  std::vector<std::string_view> readers(values.size());
-  for (node_id id = fixed.size(); id-- > 0;) {
+/// For each value, the first node after it that also reads something which varies, or `none`.
+inline std::vector<node_id> final_readers(const graph& indexed) {
+  const std::vector<bool> fixed = fixed_values(indexed);
+  std::vector<node_id> readers(fixed.size(), none);
+  for (node_id id = indexed.nodes().size(); id-- > 0;) {
     const auto& node = indexed.nodes()[id];
-    const bool passes_on = fixed[id] && node.output(0) != none && !readers[node.output(0)].empty();
+    const bool passes_on = node.output(0) != none && fixed[node.output(0)] && readers[node.output(0)] != none;
     for (const value_id input : node.inputs) {
-      if (input != none) readers[input] = passes_on ? readers[node.output(0)] : node.proto->op_type();
+      if (input != none) readers[input] = passes_on ? readers[node.output(0)] : id;
     }
   }
   return readers;
+}
+
+inline std::size_t stored_size(const proto::TensorProto& header) {
+  return bits_of(type_of(header)) > 0 ? byte_size_of(header) : header.ByteSizeLong();
+}
+
+/// For each initializer and tensor attribute, the node that first computes with it, or `none`.
+inline std::unordered_map<const proto::TensorProto*, node_id> tensor_readers(const graph& indexed) {
+  std::unordered_map<const proto::TensorProto*, node_id> reader_of;
+  const auto readers = final_readers(indexed);
+  for (value_id id = 0; id < readers.size(); ++id) {
+    const auto& value = indexed.values()[id];
+    if (value.initializer != nullptr) reader_of[value.initializer] = readers[id];
+    if (value.producer == none) continue;
+    const auto& producer = *indexed.nodes()[value.producer].proto;
+    for (const auto& attribute : producer.attribute()) {
+      if (attribute.has_t()) reader_of[&attribute.t()] = is_op(producer, "Constant") ? readers[id] : value.producer;
+    }
+  }
+  return reader_of;
 }
 
 }  // namespace detail
@@ -72,22 +99,13 @@ inline inventory inspect(const model& source) {
   for (const auto& node : indexed.nodes()) ++result.operators[node.proto->op_type()];
 
   std::unordered_map<const proto::TensorProto*, std::string> reader_of;
-  const auto readers = detail::final_readers(indexed);
-  for (detail::value_id id = 0; id < readers.size(); ++id) {
-    const auto& value = indexed.values()[id];
-    if (value.initializer != nullptr) reader_of[value.initializer] = readers[id];
-    if (value.producer == detail::none) continue;
-    const auto& producer = *indexed.nodes()[value.producer].proto;
-    for (const auto& attribute : producer.attribute()) {
-      if (attribute.has_t())
-        reader_of[&attribute.t()] = detail::is_op(producer, "Constant") ? readers[id] : producer.op_type();
-    }
+  for (const auto& [header, reader] : detail::tensor_readers(indexed)) {
+    if (reader != detail::none) reader_of[header] = indexed.nodes()[reader].proto->op_type();
   }
   model walked = std::move(indexed).release();
   detail::for_each_tensor(walked.skeleton, [&](const proto::TensorProto& header, const std::string& name) {
-    const element_type type = detail::type_of(header);
-    const std::size_t bytes = bits_of(type) > 0 ? detail::byte_size_of(header) : header.ByteSizeLong();
-    result.tensors.push_back({name, type, detail::dims_of(header), bytes, reader_of[&header]});
+    result.tensors.push_back(
+        {name, detail::type_of(header), detail::dims_of(header), detail::stored_size(header), reader_of[&header]});
   });
   std::ranges::stable_sort(result.tensors, std::greater{}, &stored_tensor::bytes);
   return result;
