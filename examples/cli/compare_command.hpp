@@ -73,7 +73,7 @@ inline void print_comparison(std::ostream& out, const onnxq::comparison& found, 
   table rows{{"", "float", "quantized", ""},
              {"size", text::size(before.bytes), text::size(after.bytes), text::share(after.bytes, before.bytes)}};
   if (found.timed_runs > 0) {
-    rows.push_back({"latency", text::milliseconds(before.seconds), text::milliseconds(after.seconds),
+    rows.push_back({"latency", text::duration(before.seconds), text::duration(after.seconds),
                     text::fixed(found.speedup(), 2) + " times as fast"});
   }
   print_table(out, rows, "lrrl");

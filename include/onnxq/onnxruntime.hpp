@@ -15,6 +15,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -119,7 +120,8 @@ inline void choose_provider(Ort::SessionOptions& options, const std::string& nam
 
 class ort_session final : public runner::session {
  public:
-  /// The runtime writes the graph that it executes to `optimized`, if that is given, and the weights beside it.
+  /// The runtime writes the graph that it executes to `optimized`, if that is given. The model is then copied beside
+  /// it, because that graph goes on naming the data file for the weights of subgraphs.
   ort_session(const model& source, std::span<const probe> probes, const std::string& provider, std::size_t threads,
               const std::filesystem::path& optimized = {}) {
     environment_.DisableTelemetryEvents();
@@ -136,8 +138,9 @@ class ort_session final : public runner::session {
     choose_provider(options, provider);
     // The runtime takes a model above 2 GiB only from files. It needs them no longer once it has loaded them.
     const temporary_folder folder;
-    with_taps(source, probes).save(folder.path() / "model.onnx", {.external_data = true, .threads = threads});
-    session_ = Ort::Session(environment_, (folder.path() / "model.onnx").c_str(), options);
+    const std::filesystem::path file = (optimized.empty() ? folder.path() : optimized.parent_path()) / "model.onnx";
+    with_taps(source, probes).save(file, {.external_data = true, .threads = threads});
+    session_ = Ort::Session(environment_, file.c_str(), options);
     outputs_ = session_.GetOutputNames();
   }
 
@@ -214,7 +217,17 @@ class ort_runner final : public runner {
     } catch (const Ort::Exception&) {
       return std::nullopt;
     }
-    return load(file);  // which keeps the files open
+    model written = load(file);  // which keeps the files open
+    // With a data file, the runtime lists the initializers of a subgraph twice.
+    detail::for_each_node(*written.skeleton.mutable_graph()->mutable_node(), [](proto::NodeProto& node) {
+      for (auto& attribute : *node.mutable_attribute()) {
+        if (!attribute.has_g()) continue;
+        std::set<std::string> seen;
+        detail::erase_where(*attribute.mutable_g()->mutable_initializer(),
+                            [&](const auto& each) { return !seen.insert(each.name()).second; });
+      }
+    });
+    return written;
   }
 
  private:

@@ -102,6 +102,18 @@ TEST_CASE("a dynamic model is compared in memory, inside its subgraphs too") {
   CHECK(found.count(node_kind::integer) == 2);
 }
 
+TEST_CASE("the runtime's graph is read when a subgraph holds weights") {
+  auto original = make_model(R"(g (float[8, 64] x, bool c, float[64, 64] w) => (float[8, 64] y) {
+    y = If(c) <then_branch = a () => (float[8, 64] u) { u = MatMul(x, w) },
+               else_branch = b () => (float[8, 64] v) { v = Relu(x) }>
+  })");
+  auto& body = *original.mutable_graph();
+  body.mutable_node(0)->mutable_attribute(0)->mutable_g()->mutable_initializer()->Swap(body.mutable_initializer());
+  const comparison found = compared(original, original);
+  CHECK(found.notes.empty());
+  CHECK(std::ranges::count(found.executed, "MatMul", &executed_node::op_type) == 1);
+}
+
 TEST_CASE("factors that moved between weights are no error") {
   const auto original = convolutions();
   auto other = original;

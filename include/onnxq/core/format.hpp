@@ -43,7 +43,9 @@ inline std::string share(std::size_t part, std::size_t whole) {
   return fixed(100.0 * static_cast<double>(part) / static_cast<double>(std::max<std::size_t>(whole, 1)), 1) + "%";
 }
 
-inline std::string milliseconds(double seconds) { return brief(seconds * 1000) + " ms"; }
+inline std::string duration(double seconds) {
+  return seconds < 1e-4 ? brief(seconds * 1e6) + " us" : brief(seconds * 1e3) + " ms";
+}
 
 /// A signal-to-noise ratio.
 inline std::string decibels(double sqnr) {

@@ -103,8 +103,7 @@ inline std::string cards(const comparison& found) {
        after.bytes > before.bytes);
   if (found.speedup() > 0) {
     card("Speed", text::fixed(found.speedup(), 2) + "&#215;",
-         join(text::milliseconds(after.seconds), "; float takes ", text::milliseconds(before.seconds)),
-         found.speedup() < 1);
+         join(text::duration(after.seconds), "; float takes ", text::duration(before.seconds)), found.speedup() < 1);
   }
   // A mismatch is the worst, then the lowest SQNR, then the lowest agreement.
   const auto worst = std::ranges::min_element(found.outputs, {}, [](const output_error& each) {

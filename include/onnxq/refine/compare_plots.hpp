@@ -182,11 +182,15 @@ inline std::string bytes_plot(std::vector<layer_bytes> rows) {
     plot.line("grid", x.start, y(value), x.end, y(value));
     plot.label("right", x.start - 8, y(value) + 4, text::size(static_cast<std::size_t>(value)));
   });
+  const bool crowded = rows.size() > 200;  // one bar is then drawn over the other
+  const double gap = crowded ? 0 : 0.08;
   for (double at = 0; const layer_bytes& row : rows) {
     const std::string tip = join(escape(row.op_type), " ", escape(row.node), ": ", text::size(row.float_bytes), " to ",
                                  text::size(row.quantized_bytes));
-    plot.box("float", x(at + 0.08), y.start, x(at + 0.5), y(static_cast<double>(row.float_bytes)), tip);
-    plot.box("integer", x(at + 0.5), y.start, x(at + 0.92), y(static_cast<double>(row.quantized_bytes)), tip);
+    plot.box("bar float", x(at + gap), y.start, x(at + (crowded ? 1 : 0.5)), y(static_cast<double>(row.float_bytes)),
+             tip);
+    plot.box("bar integer", x(at + (crowded ? 0 : 0.5)), y.start, x(at + 1 - gap),
+             y(static_cast<double>(row.quantized_bytes)), tip);
     ++at;
   }
   plot.label("middle", (x.start + x.end) / 2, 190,
