@@ -6,6 +6,7 @@
 #include <exception>
 #include <filesystem>
 #include <iostream>
+#include <onnxq/gptq.hpp>
 #include <onnxq/json/statistics_file.hpp>
 #include <onnxq/json/tensorrt_tables.hpp>
 #include <onnxq/onnxq.hpp>
@@ -76,7 +77,7 @@ class quantize_command {
         bar.update(done, total);
       };
       return onnxq::quantize(source, chosen, data_.runner(saving_.threads), data_.samples(source),
-                             {.threads = saving_.threads, .progress = show});
+                             {.rounding = onnxq::gptq, .threads = saving_.threads, .progress = show});
     }
     if (!chosen.is_static()) return onnxq::quantize(std::move(source), chosen);
     const onnxq::statistics gathered = onnxq::load_statistics(stats_);

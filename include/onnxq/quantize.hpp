@@ -80,12 +80,12 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   };
   const statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
   const bool checks = wanted.effort != effort::fast || wanted.min_sqnr || options.metric;
-  const std::set<std::string> names = checked_values(prepared).names();
+  const auto limits = checked_values(prepared).limits(wanted.min_sqnr);
   const drafter drafts(std::move(prepared), wanted, gathered, threads);
   if (!checks) return drafts.make(wanted);
 
   std::size_t inferences = 0;
-  checker check(normalize(source).model(), names, engine, samples, options.metric,
+  checker check(normalize(source).model(), {limits, options.metric, options.max_loss}, engine, samples,
                 [&] { stage("checking")(inferences++, 0); });
   drafter::step round;
   if (wanted.effort == effort::max) {
@@ -93,8 +93,7 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
       options.rounding(input, chosen, engine, samples, threads, stage("rounding"));
     };
   }
-  const double limit = options.metric ? options.max_loss : std::pow(10, -wanted.min_sqnr.value_or(default_min_sqnr) / 10);
-  return repairer(drafts, check, wanted, limit).run(round);
+  return repairer(drafts, check, wanted).run(round);
 }
 
 }  // namespace detail
@@ -105,7 +104,8 @@ inline quantized_model quantize(model source, const recipe& wanted) {
   if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
   detail::check_needs_no_samples(wanted);
   return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
-    return detail::quantize_prepared(std::move(prepared), wanted, nullptr, 1);
+    detail::plan chosen = detail::make_plan(prepared, wanted, nullptr, 1);
+    return detail::carry_out(std::move(prepared), std::move(chosen));
   });
 }
 

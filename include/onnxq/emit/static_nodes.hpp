@@ -131,7 +131,6 @@ class static_writer {
   }
 
   static std::string decoded_bias(site_writer& at, const planned_bias& bias) {
-    if (bias.codes.type == element_type::float32) return at.constant("bias", bias.codes);
     const auto axis = bias.scales.dims.empty() ? std::nullopt : std::optional<std::int64_t>(0);
     return emitter<qdq, int32>::dequantize(
         at, {at.constant("bias", bias.codes), at.constant("bias_scale", bias.scales), ""}, axis);

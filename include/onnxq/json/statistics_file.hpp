@@ -67,7 +67,10 @@ inline ordered_json entry_of(const std::string& name, const tensor_statistics& t
     entry["bins"] = tensor.empty() ? ordered_json::array() : packed_counts(*record.bins, tensor.extremes());
   }
   if (const auto& each = record.channels) {
-    entry["channels"] = {{"trailing_axes", each->trailing}, {"min", each->min}, {"max", each->max}, {"sum", each->sums},
+    entry["channels"] = {{"trailing_axes", each->trailing},
+                         {"min", each->min},
+                         {"max", each->max},
+                         {"sum", each->sums},
                          {"sum_of_squares", each->squares}};
   }
   return entry;

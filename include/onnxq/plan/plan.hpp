@@ -54,7 +54,6 @@ struct planned_bias {
   /// The input that it replaces, of the node itself or of the Add after it.
   node_id node;
   int slot;
-  /// int32; or float32, and then there are no scales.
   tensor codes;
   /// One, or one for each channel.
   tensor scales;

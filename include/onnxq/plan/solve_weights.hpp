@@ -31,24 +31,6 @@ struct weight_reader {
   float input_scale = 1;
 };
 
-inline planned_bias encode_bias(const float_bias& bias, float input_scale, const planned_weight& weight) {
-  const std::size_t count = weight.params.size();
-  std::vector<float> scales(count);
-  for (std::size_t at = 0; at < count; ++at) scales[at] = input_scale * weight.params[at].scale;
-  std::vector<std::int32_t> codes(bias.values.size());
-  for (std::size_t at = 0; at < codes.size(); ++at) {
-    const double code = bias.values[at] == 0 ? 0 : std::nearbyint(double{bias.values[at]} / scales[at % count]);
-    if (!(std::abs(code) <= std::numeric_limits<std::int32_t>::max())) {
-      fail("the bias that goes with ", in_quotes(weight.name),
-           std::isfinite(bias.values[at]) ? " does not fit int32 at the scales given" : " is not finite");
-    }
-    codes[at] = static_cast<std::int32_t>(code);
-  }
-  const shape scale_dims = weight.per_tensor ? shape() : shape{std::ssize(scales)};
-  return {bias.node, bias.slot, tensor::of(element_type::int32, bias.dims, std::move(codes)),
-          float_tensor(element_type::float32, scale_dims, std::move(scales))};
-}
-
 class weight_solver {
  public:
   weight_solver(planned_weight& weight, std::span<const weight_reader> readers, const recipe& wanted)
@@ -72,7 +54,7 @@ class weight_solver {
     }
     if (given_.params.empty()) widen(ranges);
     for (const weight_reader& reader : readers_) {
-      if (reader.bias) reader.node->bias = encode_bias(*reader.bias, reader.input_scale, weight_);
+      if (reader.bias) reader.node->bias = encode(*reader.bias, reader.input_scale);
     }
   }
 
@@ -115,6 +97,23 @@ class weight_solver {
       const bool free = ranges[at].magnitude() == 0 && least[at] > std::numeric_limits<float>::min();
       if (free || least[at] > scale) scale = static_cast<float>(least[at]);
     }
+  }
+
+  [[nodiscard]] planned_bias encode(const float_bias& bias, float input_scale) const {
+    std::vector<float> scales(count_);
+    for (std::size_t at = 0; at < count_; ++at) scales[at] = input_scale * weight_.params[at].scale;
+    std::vector<std::int32_t> codes(bias.values.size());
+    for (std::size_t at = 0; at < codes.size(); ++at) {
+      const double code = bias.values[at] == 0 ? 0 : std::nearbyint(double{bias.values[at]} / scales[at % count_]);
+      if (!(std::abs(code) <= std::numeric_limits<std::int32_t>::max())) {
+        fail("the bias that goes with ", in_quotes(weight_.name),
+             std::isfinite(bias.values[at]) ? " does not fit int32 at the scales given" : " is not finite");
+      }
+      codes[at] = static_cast<std::int32_t>(code);
+    }
+    const shape scale_dims = weight_.per_tensor ? shape() : shape{std::ssize(scales)};
+    return {bias.node, bias.slot, tensor::of(element_type::int32, bias.dims, std::move(codes)),
+            float_tensor(element_type::float32, scale_dims, std::move(scales))};
   }
 
   planned_weight& weight_;

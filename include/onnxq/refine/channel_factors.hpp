@@ -15,8 +15,6 @@
 
 #include "onnxq/kernels/scheme.hpp"
 #include "onnxq/refine/weight_matrix.hpp"
-#include <cstdlib>
-inline double knob(const char* name, double usual) { const char* v = std::getenv(name); return v ? std::atof(v) : usual; }
 
 namespace onnxq::detail {
 
@@ -55,28 +53,25 @@ class noise_model {
 
   /// The factors with the least noise, if that is at most `share` of the noise without any.
   [[nodiscard]] std::optional<std::vector<float>> best_factors(double share) const {
-    // A channel that was quiet in the samples may not be so in use, so none counts as quieter than the usual one.
-    const std::vector<float> activations = raised_to_usual(activations_, knob("QA", 0.5));
-    const std::vector<float> weights = raised_to_usual(weights_, knob("QW", 0.5));
+    const std::vector<float> activations = over_median(activations_);
+    const std::vector<float> weights = over_median(weights_);
     std::optional<std::vector<float>> best;
     const double before = noise(std::vector(activations.size(), 1.0F));
-    double least = share * before;
-    double ba = -1;
+    double least = before;
     for (const double strength : {0.2, 0.35, 0.5, 0.65, 0.8, 0.95}) {
-      if (strength > knob("AMAX", 1)) break;
       std::vector<float> factors(activations.size());
       for (std::size_t at = 0; at < factors.size(); ++at) {
-        const double factor = std::pow(activations[at], strength) / std::pow(weights[at], (1 - strength) * knob("WB", 1));
+        const double factor = std::pow(activations[at], strength) / std::pow(weights[at], 1 - strength);
         factors[at] = static_cast<float>(std::clamp(factor, 1 / widest, widest));
       }
-      if (const double found = noise(factors); found < least) {
-        least = found;
-        ba = strength;
-        best = std::move(factors);
-      }
+      // More strength leaves less room for values that the samples lacked, so it must gain clearly.
+      const double found = noise(factors);
+      if (strength > 0.4 && found > 0.85 * least) break;
+      if (found >= least) continue;
+      least = found;
+      best = std::move(factors);
     }
-    if (knob("V", 0) != 0) std::fprintf(stderr, "C=%zu sinks=%zu acts=%zu a=%.2f %.1f -> %.1f\n", activations.size(), sinks_.size(), rounded_.size(), ba, -10 * std::log10(before), -10 * std::log10(least));
-    return best;
+    return least <= share * before ? best : std::nullopt;
   }
 
  private:
@@ -102,12 +97,13 @@ class noise_model {
     double power = 0;
   };
 
-  /// Each size over the quantile of those above zero, or 1 if it is less.
-  static std::vector<float> raised_to_usual(std::vector<float> sizes, double quantile) {
+  /// Each size over the median of those above zero. A channel that was quiet in the samples may not be so in use, so
+  /// none counts as less than that.
+  static std::vector<float> over_median(std::vector<float> sizes) {
     std::vector<float> sorted = sizes;
     std::erase(sorted, 0.0F);
     std::ranges::sort(sorted);
-    const float usual = sorted.empty() ? 1 : sorted[static_cast<std::size_t>(quantile * static_cast<double>(sorted.size()))];
+    const float usual = sorted.empty() ? 1 : sorted[sorted.size() / 2];
     for (float& size : sizes) size = std::max(size / usual, 1.0F);
     return sizes;
   }
@@ -116,7 +112,8 @@ class noise_model {
     return range.magnitude() > 0 ? std::pow(double{format(range).scale}, 2) / 12 : 0;
   }
 
-  /// The noise that rounding the weights adds to all outputs.
+  /// The noise that rounding the weights adds to all outputs. It counts twice, as the pair-safe bound widens the steps
+  /// and as it does not average out over positions.
   static double weight_noise(const sink& product, const scheme& format, std::span<const float> factors) {
     const weight_matrix& matrix = product.matrix;
     std::vector<double> powers(matrix.groups);
@@ -128,7 +125,7 @@ class noise_model {
     double sum = 0;
     for (std::size_t at = 0; at < ranges.size(); ++at)
       sum += step_noise(format, product.per_tensor ? whole : ranges[at]) * powers[matrix.group_of(at)];
-    return sum * static_cast<double>(matrix.taps);
+    return 2 * sum * static_cast<double>(matrix.taps);
   }
 
   /// The sum over the products of their noise as a share of their power.

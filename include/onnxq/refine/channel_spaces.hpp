@@ -166,7 +166,8 @@ class space_finder {
       made.trailing = 0;
       made.reshaped = true;
     } else if (!is_one_of(op, {"Relu", "LeakyRelu", "PRelu", "Identity", "Mul", "Div"}) &&
-               (read.trailing == 0 || !is_one_of(op, {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}))) {
+               (read.trailing == 0 ||
+                !is_one_of(op, {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}))) {
       return;
     }
     facts_[node.output(0)] = made;

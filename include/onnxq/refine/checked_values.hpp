@@ -6,10 +6,13 @@
 #pragma once
 
 #include <algorithm>
-#include <set>
+#include <cmath>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "onnxq/plan/recipe.hpp"
 #include "onnxq/refine/channel_spaces.hpp"
 #include "onnxq/rules/table.hpp"
 
@@ -31,12 +34,20 @@ class checked_values {
     while (!pending_.empty()) {
       const value_id id = pending_.back();
       pending_.pop_back();
-      if (names_.emplace(input.values()[id].name).second) add_parts(id);
+      const auto [entry, is_new] = names_.try_emplace(std::string(input.values()[id].name));
+      if (is_new) entry->second = look_before(id);
     }
   }
 
-  /// All are in the main graph.
-  [[nodiscard]] const std::set<std::string>& names() const { return names_; }
+  /// The most noise that each may have, as a share of its power. All are in the main graph.
+  [[nodiscard]] std::map<std::string, double> limits(std::optional<double> min_sqnr) const {
+    std::map<std::string, double> result;
+    for (const auto& [name, is_probability] : names_) {
+      const double floor = min_sqnr.value_or(is_probability ? default_probability_sqnr : default_min_sqnr);
+      result[name] = std::pow(10, -floor / 10);
+    }
+    return result;
+  }
 
  private:
   struct facts {
@@ -51,7 +62,8 @@ class checked_values {
     const auto is_weight = [&](value_id id) { return known.parameter(id) != nullptr; };
     return std::ranges::any_of(node.proto->attribute(), &proto::AttributeProto::has_g) ||
            (rule_for(*node.proto).dynamic != nullptr && std::ranges::any_of(node.inputs, is_weight) &&
-            (!is_op(*node.proto, "Gather") || (is_weight(node.input(0)) && !known.parameter(node.input(0))->is_small())));
+            (!is_op(*node.proto, "Gather") ||
+             (is_weight(node.input(0)) && !known.parameter(node.input(0))->is_small())));
   }
 
   static bool decides(const proto::NodeProto& node) {
@@ -77,8 +89,8 @@ class checked_values {
 
   void trace_forward(const graph::node& node, bool has_weights) {
     const bool reads_noise = any(node.inputs, &facts::affected) && !is_one_of(*node.proto, {"Shape", "Size"});
-    const bool decided = any(node.inputs, &facts::decided) ||
-                         (reads_noise && decides(*node.proto) && !any(node.outputs, &facts::inner));
+    const bool decided =
+        any(node.inputs, &facts::decided) || (reads_noise && decides(*node.proto) && !any(node.outputs, &facts::inner));
     for (const value_id id : node.outputs) {
       if (id != none) facts_[id] = {has_weights || reads_noise, facts_[id].inner, decided};
     }
@@ -87,23 +99,24 @@ class checked_values {
     }
   }
 
-  void add_parts(value_id id) {
-    for (node_id at = graph_.values()[id].producer; at != none; at = graph_.values()[id].producer) {
-      const auto& node = graph_.nodes()[at];
+  /// Adds the parts of a value that a Concat gives. Returns true if the value holds probabilities.
+  bool look_before(value_id id) {
+    while (id != none && graph_.values()[id].producer != none) {
+      const auto& node = graph_.nodes()[graph_.values()[id].producer];
       for (const value_id part : node.inputs) {
         if (is_op(*node.proto, "Concat") && part != none && facts_[part].affected) pending_.push_back(part);
       }
+      if (!is_one_of(*node.proto, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}))
+        return is_one_of(*node.proto, {"Softmax", "Sigmoid", "Concat"});  // the parts of the last have floors too
       id = node.input(0);
-      if (id == none ||
-          !is_one_of(*node.proto, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}))
-        return;
     }
+    return false;
   }
 
   const graph& graph_;
   std::vector<facts> facts_;
   std::vector<value_id> pending_;
-  std::set<std::string> names_;
+  std::map<std::string, bool> names_;
 };
 
 }  // namespace onnxq::detail

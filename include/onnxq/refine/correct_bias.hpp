@@ -5,14 +5,14 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
-#include <numeric>
 #include <optional>
-#include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
-#include "onnxq/plan/solve_weights.hpp"
+#include "onnxq/emit/weight_job.hpp"
+#include "onnxq/model/builder.hpp"
+#include "onnxq/prepare/affine.hpp"
 #include "onnxq/refine/observations.hpp"
 
 namespace onnxq::detail {
@@ -40,7 +40,8 @@ inline std::vector<double> mean_outputs(const weight_matrix& matrix, const chann
     if (rounding != nullptr) {
       const scheme& format = rounding->format;
       std::byte* encoded = codes.reserve(rows * columns * format.code_size());
-      format.encode(band, rows, columns, !by_row, &scales[by_row ? first : 0], &zero_points[by_row ? first : 0], encoded);
+      format.encode(band, rows, columns, !by_row, &scales[by_row ? first : 0], &zero_points[by_row ? first : 0],
+                    encoded);
       format.widen(encoded, rows * columns, steps.reserve(rows * columns));
       band = steps.reserve(rows * columns);
     }
@@ -58,55 +59,76 @@ inline std::vector<double> mean_outputs(const weight_matrix& matrix, const chann
   return sums;
 }
 
-/// The bias of a product as it is now: zeros if a Conv or Gemm has none, and nothing if a MatMul has none.
-inline std::optional<float_bias> bias_of(const graph& input, const constants& known, const plan& chosen,
-                                         const planned_node& planned, std::size_t outputs) {
-  const auto& node = input.nodes()[planned.node];
-  float_bias bias{planned.node, 2, {static_cast<std::int64_t>(outputs)}, {0}};
+/// A bias, and the input that it is read from.
+struct placed_bias {
+  node_id node;
+  int slot;
+  std::vector<float> values;
+};
+
+/// The bias of a product: zeros if a Conv or Gemm has none, and nothing if no Add gives a MatMul one.
+inline std::optional<placed_bias> bias_of(const graph& input, const constants& known, node_id id, std::size_t outputs) {
+  const auto& node = input.nodes()[id];
+  if (float_attribute(*node.proto, "alpha", 1) != 1 || float_attribute(*node.proto, "beta", 1) != 1)
+    return std::nullopt;
+  placed_bias bias{id, 2, std::vector<float>(outputs)};
   if (is_op(*node.proto, "MatMul")) {
     bias.node = input.sole_consumer(node.output(0));
-    const auto is_planned = std::ranges::binary_search(chosen.nodes, bias.node, {}, &planned_node::node);
-    if (bias.node == none || is_planned || !is_op(*input.nodes()[bias.node].proto, "Add")) return std::nullopt;
+    if (bias.node == none || !is_op(*input.nodes()[bias.node].proto, "Add")) return std::nullopt;
     bias.slot = input.nodes()[bias.node].input(0) == node.output(0) ? 1 : 0;
   }
-  if (const value_id id = input.nodes()[bias.node].input(bias.slot); id != none) {
-    const tensor* stored = bias.node == planned.node ? known.parameter(id) : known.find(id);
-    if (stored == nullptr || (bias.node != planned.node && stored->dims != bias.dims)) return std::nullopt;
-    bias.values = stored->floats();
-  }
-  bias.values.resize(outputs, float{bias.values.front()});
+  const value_id given = input.nodes()[bias.node].input(bias.slot);
+  if (given == none) return bias;
+  const auto values = channel_axis{outputs, 0, bias.node == id ? 2U : 1U}.spread(known.beside(node.input(1), given));
+  if (!values) return std::nullopt;
+  bias.values.assign(values->begin(), values->end());
   return bias;
 }
 
-inline void correct_biases(const graph& input, const statistics& gathered, const recipe& wanted, plan& chosen,
-                           std::size_t threads) {
+inline std::optional<placed_bias> corrected_bias(const graph& input, const constants& known, const observations& seen,
+                                                 const plan& chosen, const planned_node& planned) {
+  const auto& node = input.nodes()[planned.node];
+  const auto exact = weight_matrix::of(node, known);
+  if (!exact || planned.uses.size() != 1) return std::nullopt;
+  planned_weight weight = chosen.weights[planned.uses.front().weight];
+  const channel_record* channels = seen.channels(node, *exact);
+  auto bias = bias_of(input, known, planned.node, exact->outputs);
+  if (channels == nullptr || !bias || !weight.format.integer_codes()) return std::nullopt;
+
+  on_weight("", weight.name, [&] { weight.params = params_of(weight, 1); });
+  const bool flipped = is_byte(weight.format.type()) && known.find(node.input(1))->flipped;
+  const auto rounded = weight_matrix::of(*node.proto, flipped ? weight.values.flip() : weight.values);
+  if (!rounded) return std::nullopt;
+  const std::vector<double> wanted = mean_outputs(*exact, *channels, nullptr);
+  const std::vector<double> given = mean_outputs(*rounded, *channels, &weight);
+  for (std::size_t at = 0; at < given.size(); ++at)
+    bias->values[at] = static_cast<float>(bias->values[at] + (wanted[at] - given[at]));
+  return bias;
+}
+
+/// The float graph with the biases that suit the weights of `chosen`. It has the same nodes, with the same ids.
+inline graph with_corrected_biases(graph input, const statistics& gathered, const plan& chosen, std::size_t threads) {
   const constants known(input);
   const observations seen(input, gathered);
-  parallel_for(chosen.nodes.size(), threads, [&](std::size_t index, std::size_t) {
-    planned_node& planned = chosen.nodes[index];
-    const auto& node = input.nodes()[planned.node];
-    const auto exact = weight_matrix::of(node, known);
-    if (!planned.calibrated || !planned.calibrated->form.weight || !exact) return;
-    static_node& solved = *planned.calibrated;
-    const planned_weight& weight = chosen.weights[planned.uses.front().weight];
-    const channel_record* channels = seen.channels(node, *exact);
-    const tensor stored = planned.uses.front().flipped ? weight.values.flip() : weight.values;
-    const auto rounded = weight_matrix::of(*node.proto, stored);
-    auto bias = bias_of(input, known, chosen, planned, exact->outputs);
-    if (channels == nullptr || !rounded || !bias || !weight.format.integer_codes()) return;
-
-    const std::vector<double> wanted_means = mean_outputs(*exact, *channels, nullptr);
-    const std::vector<double> means = mean_outputs(*rounded, *channels, &weight);
-    for (std::size_t at = 0; at < means.size(); ++at)
-      bias->values[at] = static_cast<float>(bias->values[at] + (wanted_means[at] - means[at]));
-    const bool is_own = bias->node == planned.node;
-    if (is_own) solved.form.bias = bias->slot;
-    if (solved.bias || (is_own && !wanted.float_bias)) {
-      solved.bias = encode_bias(*bias, chosen.encodings[solved.inputs.front()].params.scale, weight);
-    } else {
-      solved.bias = {bias->node, bias->slot, tensor::of(element_type::float32, bias->dims, bias->values), {}};
-    }
+  std::vector<std::optional<placed_bias>> biases(chosen.nodes.size());
+  parallel_for(biases.size(), threads, [&](std::size_t index, std::size_t) {
+    biases[index] = corrected_bias(input, known, seen, chosen, chosen.nodes[index]);
   });
+  builder edit(input);
+  for (std::size_t at = 0; at < biases.size(); ++at) {
+    std::optional<placed_bias>& bias = biases[at];
+    if (!bias) continue;
+    const value_id weight = input.nodes()[chosen.nodes[at].node].input(1);
+    const auto& holder = input.nodes()[bias->node];
+    const value_id old = holder.input(bias->slot);
+    const shape dims{std::ssize(bias->values)};
+    const std::string name = edit.constant(
+        old != none ? edit.fresh(known.origin(old), "corrected") : edit.fresh(known.origin(weight), "bias"),
+        float_tensor(known.find(weight)->type, dims, std::move(bias->values)));
+    if (old != none) edit.derive(name, known.origin(old));
+    set_input(edit.add(edit.remove(bias->node), *holder.proto), bias->slot, name);
+  }
+  return graph(std::move(edit).apply());
 }
 
 }  // namespace onnxq::detail

@@ -39,11 +39,9 @@ struct quantized_model : model {
 
 namespace detail {
 
-/// Sees, and may change, a finished plan.
-using plan_step = std::function<void(const graph&, plan&)>;
-
-inline quantized_model quantize_prepared(graph prepared, const recipe& wanted, const statistics* gathered,
-                                         std::size_t threads, plan_mode mode = {}, const plan_step& refine = {}) {
+/// Raises the opset of `prepared` if the plan needs that.
+inline plan make_plan(graph& prepared, const recipe& wanted, const statistics* gathered, std::size_t threads,
+                      plan_mode mode = {}) {
   std::optional<planner> planning(std::in_place, prepared, wanted, gathered, mode);
   if (const std::int64_t opset = least_opset(planning->outline()); opset > opset_of(prepared.model().skeleton)) {
     try {
@@ -53,8 +51,10 @@ inline quantized_model quantize_prepared(graph prepared, const recipe& wanted, c
     }
     planning.emplace(prepared, wanted, gathered, mode);
   }
-  plan chosen = std::move(*planning).finish(threads);
-  if (refine) refine(prepared, chosen);
+  return std::move(*planning).finish(threads);
+}
+
+inline quantized_model carry_out(graph prepared, plan chosen) {
   model result = emit(std::move(prepared), chosen);
   if (opset_of(result.skeleton) == 0 && !chosen.nodes.empty()) set_opset(result.skeleton, oldest_opset);
   return {std::move(result), std::move(chosen.report)};
@@ -65,11 +65,12 @@ class drafter {
   /// Sees a plan before its biases are corrected, with the statistics of its graph.
   using step = std::function<void(const graph&, plan&, const statistics&)>;
 
-  drafter(graph prepared, const recipe& wanted, const statistics& gathered, std::size_t threads)
-      : graph_(std::move(prepared)), gathered_(gathered), threads_(threads) {
+  drafter(graph prepared, const recipe& wanted, statistics gathered, std::size_t threads)
+      : graph_(std::move(prepared)), gathered_(std::move(gathered)), threads_(threads) {
     if (wanted.effort == effort::fast) return;
-    const planner hopeful(graph_, wanted, &gathered, {.despite_outliers = true, .trial = true});
-    rescalings_ = equalizer(graph_, wanted, gathered, hopeful.outline()).choose(threads);
+    gathered_ = without_dead_ranges(graph_, gathered_, wanted);
+    const planner hopeful(graph_, wanted, &gathered_, {.despite_outliers = true, .trial = true});
+    rescalings_ = equalizer(graph_, wanted, gathered_, hopeful.outline()).choose(threads);
   }
 
   /// `wanted` is the recipe given above, or a trial: that with more choices for single nodes.
@@ -77,17 +78,34 @@ class drafter {
     std::vector<rescaling> used = rescalings_;
     calibrated_graph input = rescaled(graph_, gathered_, wanted, used);
     if (!used.empty() && drop_idle(used, input, wanted)) input = rescaled(graph_, gathered_, wanted, used);
-    const statistics& seen = input.gathered;
-    const auto refine = [&](const graph& planned, plan& chosen) {
-      if (visit) visit(planned, chosen, seen);
-      if (wanted.effort != effort::fast && wanted.correct_bias) correct_biases(planned, seen, wanted, chosen, threads_);
-    };
-    quantized_model result = quantize_prepared(std::move(input.indexed), wanted, &seen, threads_, {.trial = trial}, refine);
+    const auto planned = [&] { return make_plan(input.indexed, wanted, &input.gathered, threads_, {.trial = trial}); };
+    plan chosen = planned();
+    if (visit) visit(input.indexed, chosen, input.gathered);
+    if (wanted.effort != effort::fast && wanted.correct_bias) {
+      input.indexed = with_corrected_biases(std::move(input.indexed), input.gathered, chosen, threads_);
+      const plan first = std::exchange(chosen, planned());
+      keep_rounding(first, chosen);
+    }
+    quantized_model result = carry_out(std::move(input.indexed), std::move(chosen));
     note_rescalings(used, result.report);
     return result;
   }
 
  private:
+  /// Gives the weights of `to` the values that they have in `from`, where a rounding method may have changed them.
+  static void keep_rounding(const plan& from, plan& to) {
+    for (const planned_node& node : to.nodes) {
+      const auto before = std::ranges::lower_bound(from.nodes, node.node, {}, &planned_node::node);
+      if (before == from.nodes.end() || before->node != node.node || before->uses.empty() || node.uses.empty())
+        continue;
+      const planned_weight& rounded = from.weights[before->uses.front().weight];
+      planned_weight& weight = to.weights[node.uses.front().weight];
+      if (weight.values.rank() < 2 || weight.values.dims != rounded.values.dims) continue;
+      weight.values = rounded.values;
+      if (weight.params.empty()) weight.params = rounded.params;
+    }
+  }
+
   /// Drops the rescalings that serve no integer node after all, as they would only cost time and harm the weights.
   bool drop_idle(std::vector<rescaling>& used, const calibrated_graph& input, const recipe& wanted) const {
     std::set<std::string> integer;
@@ -96,13 +114,15 @@ class drafter {
       if (computes_in_integers(each)) integer.insert(label_of(*input.indexed.nodes()[each.node].proto));
     }
     const auto is_integer = [&](node_id id) { return integer.contains(label_of(*graph_.nodes()[id].proto)); };
-    return std::erase_if(used, [&](const rescaling& each) { return std::ranges::none_of(each.space.sinks, is_integer); }) > 0;
+    return std::erase_if(used,
+                         [&](const rescaling& each) { return std::ranges::none_of(each.space.sinks, is_integer); }) > 0;
   }
 
   void note_rescalings(const std::vector<rescaling>& used, report& lines) const {
     std::map<std::string, bool> by_mul;
     for (const rescaling& each : used) {
-      for (const node_id id : each.space.sinks) by_mul[label_of(*graph_.nodes()[id].proto)] = each.space.sources.empty();
+      for (const node_id id : each.space.sinks)
+        by_mul[label_of(*graph_.nodes()[id].proto)] = each.space.sources.empty();
     }
     for (node_report& line : lines) {
       if (const auto found = by_mul.find(line.name); found != by_mul.end())
@@ -111,7 +131,7 @@ class drafter {
   }
 
   graph graph_;
-  const statistics& gathered_;
+  statistics gathered_;
   std::size_t threads_;
   std::vector<rescaling> rescalings_;
 };

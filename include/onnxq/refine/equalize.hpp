@@ -145,7 +145,7 @@ class equalizer {
       }
     }
     // A Mul costs time, so it must take away a good part of the noise.
-    return noise.best_factors(space.sources.empty() ? knob("SM", 0.7) : knob("EQ", 0.9)).value_or(std::vector<float>());
+    return noise.best_factors(space.sources.empty() ? 0.6 : 0.9).value_or(std::vector<float>());
   }
 
   const graph& graph_;

@@ -23,43 +23,63 @@ struct layer {
   /// Its operator and the shape of its weight.
   std::string kind;
   std::vector<step> steps = {};
+  /// It computes in float from the start.
+  bool is_stored = false;
   double saving = 0;
   double bytes = 0;
   /// The square of its input's greatest magnitude over its power, which the rounding noise grows with.
   double crest = 0;
 
-  [[nodiscard]] bool is_integer() const { return steps.size() > 1; }
+  /// Adds to `wanted` what the first `taken` steps come to.
+  void write(std::size_t taken, recipe& wanted) const {
+    const bool in_float = is_stored || (taken > 0 && steps[taken - 1] != step::wider_activations);
+    for (const std::string& label : labels) {
+      const recipe::node_selection nodes = wanted.nodes("name:" + label);
+      if (in_float && (taken == steps.size() || &label != &labels.front())) {
+        nodes.keep_float();
+      } else if (in_float) {
+        nodes.float_math();
+      } else if (taken > 0 && wanted.target.wider_activations) {
+        nodes.activations(*wanted.target.wider_activations);
+      }
+    }
+  }
 };
 
 /// A node is the user's if the recipe insists on it or gives it choices of its own.
-inline bool is_settled_by(const recipe& wanted, const graph::node& node, const plan& chosen, const planned_node& planned) {
+inline bool is_settled_by(const recipe& wanted, const graph::node& node, const plan& chosen,
+                          const planned_node& planned) {
   const auto selects_it = [&](const node_override& choice) { return selects(choice.pattern, *node.proto); };
-  const auto is_named = [&](const weight_use& use) { return override_for(wanted, chosen.weights[use.weight].name).matched; };
+  const auto is_named = [&](const weight_use& use) {
+    return override_for(wanted, chosen.weights[use.weight].name).matched;
+  };
   return is_demanded(wanted, *node.proto) || std::ranges::any_of(wanted.node_overrides, selects_it) ||
          std::ranges::any_of(planned.uses, is_named);
 }
 
 inline std::vector<layer> layers_of(const graph& input, const plan& chosen, const statistics& gathered,
-                                    const recipe& wanted, bool can_widen) {
+                                    const recipe& wanted) {
   const observations seen(input, gathered);
   std::vector<layer> layers;
   for (const planned_node& planned : chosen.nodes) {
     const auto& node = input.nodes()[planned.node];
     if (is_settled_by(wanted, node, chosen, planned)) continue;
     if (planned.uses.empty() || rule_for(*node.proto).dynamic == nullptr) {
-      if (!layers.empty()) layers.back().labels.push_back(label_of(*node.proto));
+      if (!layers.empty() && layers.back().steps.size() > 1) layers.back().labels.push_back(label_of(*node.proto));
       continue;
     }
     layer& added = layers.emplace_back(std::vector{label_of(*node.proto)},
                                        node.proto->op_type() + to_string(planned.uses.front().dims));
     const bool is_lookup = planned.how.integer && planned.how.integer->is_static;
-    if (planned.calibrated && can_widen) added.steps.push_back(layer::step::wider_activations);
+    if (planned.calibrated && wanted.target.wider_activations) added.steps.push_back(layer::step::wider_activations);
     if (computes_in_integers(planned) && !is_lookup) added.steps.push_back(layer::step::float_math);
     added.steps.push_back(layer::step::unchanged);
+    added.is_stored = !computes_in_integers(planned);
     added.saving = std::max(planned.saving, 0.0);
-    for (const weight_use& use : planned.uses) added.bytes += static_cast<double>(chosen.weights[use.weight].values.bytes());
+    for (const weight_use& use : planned.uses)
+      added.bytes += static_cast<double>(chosen.weights[use.weight].values.bytes());
     const tensor_statistics* found = seen.find(node.input(0));
-    if (added.is_integer() && found != nullptr && found->root_mean_square() > 0)
+    if (added.steps.size() > 1 && found != nullptr && found->root_mean_square() > 0)
       added.crest = std::pow(found->extremes().magnitude() / found->root_mean_square(), 2);
   }
   return layers;
@@ -83,19 +103,6 @@ inline std::vector<searched_layer> with_costs(const std::vector<layer>& layers) 
     result.back().costs.back() = least + (each.bytes / bytes);
   }
   return result;
-}
-
-inline void apply_step(const layer& moved, layer::step step, const std::optional<scheme>& wider, recipe& wanted) {
-  for (const std::string& label : moved.labels) {
-    const recipe::node_selection nodes = wanted.nodes("name:" + label);
-    if (step == layer::step::wider_activations && wider) {
-      nodes.activations(*wider);
-    } else if (step == layer::step::float_math && &label == &moved.labels.front()) {
-      nodes.float_math();
-    } else {
-      nodes.keep_float();
-    }
-  }
 }
 
 }  // namespace onnxq::detail

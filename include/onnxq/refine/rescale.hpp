@@ -11,24 +11,24 @@
 
 #include "onnxq/model/builder.hpp"
 #include "onnxq/refine/equalize.hpp"
+#include "onnxq/refine/saturation.hpp"
 
 namespace onnxq::detail {
 
 /// The statistics of a tensor with its channels divided by `factors`. Its histogram cannot follow, so the range that
-/// `method` gave it is applied to each channel, and what that leaves is the new range.
-inline tensor_statistics divided(const tensor_statistics& before, channel_record channels,
-                                 std::span<const float> factors, calibration method, std::size_t levels) {
-  method.symmetric = false;
-  const value_range bounds = before.range(method, levels);
-  tensor_record after{.count = before.count(), .samples = before.record().samples, .given = true};
-  for (std::size_t at = 0; at < factors.size(); ++at) {
-    channels.min[at] = std::clamp(channels.min[at], bounds.min, bounds.max) / factors[at];
-    channels.max[at] = std::clamp(channels.max[at], bounds.min, bounds.max) / factors[at];
+/// the recipe's method gave it is applied to each channel, and what that leaves is the new range.
+inline tensor_statistics divided(const tensor_statistics& before, std::span<const float> factors,
+                                 const recipe& wanted) {
+  tensor_record after = within(before, chosen_range(before, wanted)).record();
+  after.values = {};
+  for (std::size_t at = 0; after.channels && at < factors.size(); ++at) {
+    channel_record& channels = *after.channels;
+    channels.min[at] /= factors[at];
+    channels.max[at] /= factors[at];
     channels.sums[at] /= factors[at];
     channels.squares[at] /= double{factors[at]} * factors[at];
     after.values.merge({{channels.min[at], channels.max[at]}, channels.sums[at], channels.squares[at]});
   }
-  after.channels = std::move(channels);
   return tensor_statistics(std::move(after));
 }
 
@@ -53,11 +53,9 @@ class rescaler {
     for (const node_id id : space.sinks) changes_[id].input = &chosen;
     for (const auto& [id, trailing] : space.values) {
       const std::string key = space.sources.empty() ? add_mul(chosen, id) : seen_.key(id);
-      const channel_record* channels = seen_.channels(id, space.channels, trailing);
       gathered_.tensors.erase(key);
-      if (channels == nullptr) continue;
-      gathered_.tensors.emplace(key, divided(*seen_.find(id), *channels, chosen.factors, recipe_.calibration,
-                                             std::size_t{1} << bits_of(recipe_.activations.type())));
+      if (seen_.channels(id, space.channels, trailing) != nullptr)
+        gathered_.tensors.emplace(key, divided(*seen_.find(id), chosen.factors, recipe_));
     }
   }
 

@@ -32,11 +32,13 @@ class layer_search {
  public:
   using run = std::function<double(const step_counts&)>;
 
-  /// `estimate` may measure on fewer samples than `verify`. `floor` is the loss with every step taken.
-  layer_search(std::vector<searched_layer> layers, double limit, double floor, run estimate, run verify)
+  /// `estimate` may measure on fewer samples than `verify`. `floor` is the loss with every step taken. A loss is
+  /// `erratic` if it comes from rare events, and so adds up badly.
+  layer_search(std::vector<searched_layer> layers, double limit, double floor, bool erratic, run estimate, run verify)
       : layers_(std::move(layers)),
         limit_(limit),
         floor_(floor),
+        erratic_(erratic),
         estimate_(std::move(estimate)),
         verify_(std::move(verify)),
         steps_(layers_.size()) {
@@ -53,7 +55,8 @@ class layer_search {
       const double aim = (limit_ - floor_) * std::pow(0.92, round + 1);
       spread(open, total);
       if (total > 2 * expected && round < most_surveys) survey(open, total, total - aim);
-      expected = total - take_steps(total - aim, round < 4 ? 1 : std::size_t{1} << std::min<std::size_t>(round - 3, 20));
+      expected =
+          total - take_steps(total - aim, round < 4 ? 1 : std::size_t{1} << std::min<std::size_t>(round - 3, 20));
       loss = verify_(steps_);
     }
     return std::move(steps_);
@@ -107,7 +110,7 @@ class layer_search {
   /// Splits the group with the most loss, until single layers with more than any group explain `excess`.
   void survey(std::span<const std::size_t> open, double total, double excess) {
     std::vector<group> groups{{open, total}};
-    for (std::size_t runs = 2 * std::bit_width(open.size()); runs > 0; --runs) {
+    for (std::size_t runs = 4 * std::bit_width(open.size()); runs > 0; --runs) {
       std::ranges::stable_sort(groups, std::greater{}, &group::loss);
       double explained = 0;
       auto next = groups.begin();
@@ -119,8 +122,12 @@ class layer_search {
       for (double sum = shares_[whole.members[0]]; 2 * (count + 1) <= whole.members.size() && sum < half; ++count)
         sum += shares_[whole.members[count]];
       const double found = loss_of_only(whole.members.first(count));
+      // The rest has what is left, unless that is a surprise: then it may be that the layers only fail together.
+      const bool surprises = erratic_ && found < whole.loss / 4 && runs > 1;
+      runs -= surprises ? 1 : 0;
+      const double rest = surprises ? loss_of_only(whole.members.subspan(count)) : whole.loss - found;
       *next = {whole.members.first(count), found};
-      groups.push_back({whole.members.subspan(count), std::max(whole.loss - found, whole.loss / 16)});
+      groups.push_back({whole.members.subspan(count), std::max(rest, whole.loss / 32)});
     }
     for (const group& each : groups) spread(each.members, each.loss);
     spread(open, total);
@@ -155,6 +162,7 @@ class layer_search {
 
   std::vector<searched_layer> layers_;
   double limit_, floor_;
+  bool erratic_;
   run estimate_, verify_;
   step_counts steps_;
   /// The loss that each layer is believed to cause now.

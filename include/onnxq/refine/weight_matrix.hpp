@@ -36,8 +36,9 @@ struct weight_matrix {
     const std::int64_t groups = int_attribute(node, "group", 1);
     if (values.rank() < 3 || !is_op(node, "Conv") || groups < 1 || values.dims[0] % groups != 0) return std::nullopt;
     const auto count = static_cast<std::size_t>(groups);
-    return weight_matrix{values.row_major(), true, length(1) * count, length(0), count,
-                         extent(values.dims, 2, values.rank()), values.rank() - 2};
+    return weight_matrix{values.row_major(), true,  length(1) * count,
+                         length(0),          count, extent(values.dims, 2, values.rank()),
+                         values.rank() - 2};
   }
 
   static std::optional<weight_matrix> of(const graph::node& node, const constants& known) {
