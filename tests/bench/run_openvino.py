@@ -54,13 +54,11 @@ class Compiled:
         self.request.infer(sample)
         return time.process_time() - start
 
-    def integer_kernels(self) -> int | None:
-        """None if the model has an If, whose branches the runtime model does not show."""
-        layers = [node.get_rt_info() for node in self.model.get_runtime_model().get_ops()]
-        kinds = [(layer["layerType"].astype(str), layer["runtimePrecision"].astype(str)) for layer in layers]
-        if any(kind == "If" for kind, _ in kinds):
-            return None
-        return sum(kind in KERNELS and precision in ("u8", "i8") for kind, precision in kinds)
+    def integer_kernels(self) -> int:
+        """By the type of their data, since a layer's own precision is 8 bits too if it only has such weights."""
+        layers = self.model.get_runtime_model().get_ops()
+        kernels = [layer for layer in layers if layer.get_rt_info()["layerType"].astype(str) in KERNELS]
+        return sum(layer.get_input_element_type(0).get_type_name() in ("u8", "i8") for layer in kernels)
 
 
 def speed(models: list[Compiled], samples: list[Sample], seconds: float = 3) -> float:
@@ -76,19 +74,24 @@ def speed(models: list[Compiled], samples: list[Sample], seconds: float = 3) -> 
 def evaluate(folder: Path, file: Path, nodes: list[dict[str, Any]], limit: int | None) -> bool:
     task, samples = TASKS[folder.name], list(load_samples(folder / "test"))[:limit]
     labels = json.loads((folder / "labels.json").read_text())[:limit] if (folder / "labels.json").exists() else []
-    models = [Compiled(folder / "model.onnx"), Compiled(file)]
+    try:
+        original = Compiled(folder / "model.onnx")
+    except RuntimeError as error:
+        print(f"{folder.name:9} not run: OpenVINO refuses the float model ({str(error).strip().splitlines()[-1]})")
+        return True
+    models = [original, Compiled(file)]
     expected, actual = (model.run(samples, task.carried) for model in models)
     floats, answers = (task.answer(next(iter(outputs.values()))) for outputs in (expected, actual))
     before, after = (next(iter(task.judge(each, floats, labels).values())) for each in (floats, answers))
     worst = min(sqnr(expected[name], actual[name]) for name in expected)
-    planned = sum(node["operator"] in PRODUCTS and node["result"] == "integer" for node in nodes)
+    planned: int = sum(node["operator"] in PRODUCTS and node["result"] == "integer" for node in nodes)
     found = models[1].integer_kernels()
     print(
         f"{folder.name:9} measure {after:.3f} (float {before:.3f}), {worst:.1f} dB, {speed(models, samples):.2f}x, "
-        f"{'unseen' if found is None else found} of {planned} products in 8 bits",
+        f"{found} of {planned} products in 8 bits",
         flush=True,
     )
-    return found is None or found >= planned
+    return found >= planned
 
 
 def main() -> int:

@@ -136,6 +136,22 @@ TEST_CASE("the cut is the cheapest of all splits") {
   }
 }
 
+TEST_CASE("a chain of 50,000 is cut where its gains end") {
+  using detail::min_cut;
+  constexpr std::size_t half = 25'000;
+  min_cut cut;
+  for (std::size_t at = 0; at < 2 * half; ++at) {
+    const std::size_t added = cut.add_vertex();
+    at < half ? cut.charge(min_cut::source, added, 10) : cut.charge(added, min_cut::sink, 10);
+    if (at == 0) continue;
+    cut.charge(added - 1, added, 1000);
+    cut.charge(added, added - 1, 1000);
+  }
+  CHECK(cut.solve() == (10 * half) - 1000);
+  CHECK(cut.is_with_source(half + 1));
+  CHECK_FALSE(cut.is_with_source(half + 2));
+}
+
 TEST_CASE("a layer that does not pay for its borders computes in float") {
   const auto model = thin_then_thick();
   recipe chosen = plain(targets::cpu);
@@ -221,6 +237,21 @@ TEST_CASE("TensorRT and OpenVINO get pairs on the inputs of products and on the 
       CHECK(codes_of(result, &node) == "int8");
       CHECK(test::initializer(result, node.input(2)).raw_data().find_first_not_of('\0') == std::string::npos);
     }
+  }
+}
+
+TEST_CASE("a gate becomes HardSwish only if it has that very formula") {
+  const auto gated = [](const std::string& gate, const target& runtime) {
+    const auto model = make_model(
+        "g (float[1, 16, 8, 8] x, float[16, 16, 1, 1] w) => (float[1, 16, 8, 8] y) { a = Conv(x, w) g = HardSigmoid" +
+            gate + " y = Mul(g, a) }",
+        13);
+    return count(test::checked(model, plain(runtime), 27), "HardSwish");
+  };
+  for (const target& runtime : {targets::cpu, targets::openvino, targets::qnn}) {
+    CHECK(gated("<alpha = 0.16666667>(a)", runtime) == 1);
+    CHECK(gated("<alpha = 0.16666667>(x)", runtime) == 0);
+    CHECK(gated("(a)", runtime) == 0);
   }
 }
 

@@ -10,6 +10,7 @@
 #include "onnxq/prepare/fold_shapes.hpp"
 #include "onnxq/prepare/fuse_gelu.hpp"
 #include "onnxq/prepare/fuse_hard_sigmoid.hpp"
+#include "onnxq/prepare/fuse_hard_swish.hpp"
 #include "onnxq/prepare/fuse_layer_norm.hpp"
 #include "onnxq/prepare/inline_functions.hpp"
 #include "onnxq/prepare/list_all_axes.hpp"
@@ -64,7 +65,8 @@ inline graph prepare_static(graph input) {
   const node_filter all = [](const proto::NodeProto&) { return true; };
   input = run_in_opset(std::move(input), all, fuse_layer_norms, 17);
   input = run_in_opset(std::move(input), all, fuse_gelus, 20);
-  return run_passes(fold(std::move(input), all), all, {split_gemms, list_all_axes});
+  input = run_in_opset(fold(std::move(input), all), all, fuse_hard_swishes, 14);
+  return run_passes(std::move(input), all, {split_gemms, list_all_axes});
 }
 
 }  // namespace onnxq::detail
