@@ -100,6 +100,7 @@ TEST_CASE("a dynamic model is compared in memory, inside its subgraphs too") {
   CHECK(std::ranges::count(found.layers, "p", &layer_error::tensor) == 2);
   for (const layer_error& each : found.layers) CHECK((each.error.sqnr() > 20 && each.error.sqnr() < 60));
   CHECK(found.count(node_kind::integer) == 2);
+  CHECK(layer(found, "y").added_noise() == 0);
 }
 
 TEST_CASE("the runtime's graph is read when a subgraph holds weights") {

@@ -145,7 +145,7 @@ class comparer {
   static constexpr std::size_t passes = 3;
 
   template <class Work>
-  auto on_side(std::size_t side, const Work& work) const {
+  [[nodiscard]] auto on_side(std::size_t side, const Work& work) const {
     return with_context([&] { return side == 0 ? "the float model" : "the quantized model"; }, work);
   }
 

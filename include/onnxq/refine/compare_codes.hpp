@@ -135,6 +135,8 @@ inline std::vector<executed_node> classify_nodes(const graph& indexed) {
       gives = content::codes;
     } else if (is_dq(node) || (on_codes && is_among(node, {"Cast"}))) {
       kind = node_kind::conversion;
+    } else if (is_among(node, {"If", "Loop", "Scan", "ConstantOfShape"})) {
+      kind = node_kind::floating;  // sizes may steer them, but their results are no sizes
     } else if (is_among(node, {"Shape", "Size"}) || (reads(content::sizes) && !reads(content::real) && !on_codes)) {
       kind = node_kind::shapes;
       gives = content::sizes;

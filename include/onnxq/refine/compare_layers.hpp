@@ -162,6 +162,8 @@ class layer_comparison {
         const node_id head = matched_.head_of(producer, [&](value_id before) { return chosen.contains(before); });
         layer.node = label_of(*original_.nodes()[head].proto);
         layer.op_type = original_.nodes()[head].proto->op_type();
+        // The noise of these arises in their subgraphs, which have layers of their own.
+        if (is_among(original_.nodes()[producer], {"If", "Loop", "Scan"})) layer.incoming = layer.error;
       }
       sources.push_back(found->second.second);
       if (layer.added_noise() > 0) result.worst.push_back(result.layers.size() - 1);
