@@ -14,6 +14,7 @@ from .scoring import Score
 MIN_SHARE_OF_MEASURE = 0.99
 MIN_SPEED = {"resnet50": 1.5, "minilm": 1.5, "sst2": 1.5}  # The others must be as fast as float.
 MIN_MEAN_GAIN = 3.0
+CLEAR_SPEED = 1.1  # Sets aside peers that quantize next to nothing, which noise puts on either side of 1.0.
 COPIES, MAX_GROWTH = 3, 1.1
 UNQUANTIZED_SQNR = 80.0  # A result this close to float was left in float, and is no rival.
 
@@ -87,17 +88,17 @@ def verdicts(each: Comparison) -> Iterator[Verdict]:
         yield f"{COPIES}x the samples take at most {MAX_GROWTH}x the memory", f"{growth:.2f}x", growth <= MAX_GROWTH
 
 
-def gain_verdict(comparisons: Sequence[Comparison]) -> Iterator[Verdict]:
-    """A model counts only if onnxq quantized it, and so did a peer without slowing it down."""
+def mean_gain(comparisons: Sequence[Comparison], speed: float) -> tuple[float, str] | None:
+    """Our SQNR over that of the best peer with at least that speed, on the models that have one, and its parts."""
     gains = {
         each.model: each.ours.score.worst_sqnr - rivals[0][0]
         for each in comparisons
-        if each.ours.score and each.ours.score.worst_sqnr < UNQUANTIZED_SQNR and (rivals := each.rivals(1.0))
+        if each.ours.score and each.ours.score.worst_sqnr < UNQUANTIZED_SQNR and (rivals := each.rivals(speed))
     }
-    if gains:
-        mean, parts = statistics.mean(gains.values()), ", ".join(f"{name} {gain:+.1f}" for name, gain in gains.items())
-        target = f"mean SQNR gain over the best peer that is as fast as float is at least {MIN_MEAN_GAIN} dB"
-        yield target, f"{mean:+.1f} dB ({parts})", mean >= MIN_MEAN_GAIN
+    if not gains:
+        return None
+    mean = statistics.mean(gains.values())
+    return mean, f"{mean:+.1f} dB ({', '.join(f'{name} {gain:+.1f}' for name, gain in gains.items())})"
 
 
 def report(comparisons: Sequence[Comparison]) -> bool:
@@ -106,7 +107,11 @@ def report(comparisons: Sequence[Comparison]) -> bool:
     print_table("Results", HEADER, table)
     print(LEGEND)
     checks = [(each.model, *verdict) for each in comparisons for verdict in verdicts(each)]
-    checks += [("all", *verdict) for verdict in gain_verdict(comparisons)]
+    if gain := mean_gain(comparisons, 1.0):
+        target = f"mean SQNR gain over the best peer that is as fast as float is at least {MIN_MEAN_GAIN} dB"
+        checks.append(("all", target, gain[1], gain[0] >= MIN_MEAN_GAIN))
     lines = ([model, target, measured, "met" if met else "MISSED"] for model, target, measured, met in checks)
     print_table("Targets", ["Model", "Target", "Measured", "Result"], lines)
+    if gain := mean_gain(comparisons, CLEAR_SPEED):
+        print(f"\nOver the best peer with at least {CLEAR_SPEED}x the speed of float, the mean gain is {gain[1]}.")
     return all(met for *_, met in checks)
