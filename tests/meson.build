@@ -46,6 +46,8 @@ model_tests = executable(
   'prepare/opset_test.cpp',
   'refine/compare_test.cpp',
   'refine/gptq_test.cpp',
+  'refine/repair_test.cpp',
+  'refine/rescale_test.cpp',
   'rules/products_test.cpp',
   'rules/recurrent_test.cpp',
   'rules/static_rules_test.cpp',

@@ -35,6 +35,7 @@ class quantize_command {
     if (is_static)
       command.add_option("--stats", stats_, "Statistics, in place of --data")->type_name("FILE")->excludes(data);
     recipe_.add_to(command, is_static);
+    command.add_flag("--time-layers", time_layers_, "Choose the integer layers by timing them here")->needs(data);
     command.add_option("--save-recipe", saved_recipe_, "Also write the recipe that the options make")
         ->type_name("FILE");
     command.add_flag("--external-data", saving_.external_data, "Put weights in OUT.data even if they fit in OUT");
@@ -76,8 +77,9 @@ class quantize_command {
         bar.begin(stage);
         bar.update(done, total);
       };
-      return onnxq::quantize(source, chosen, data_.runner(saving_.threads), data_.samples(source),
-                             {.rounding = onnxq::gptq, .threads = saving_.threads, .progress = show});
+      return onnxq::quantize(
+          source, chosen, data_.runner(saving_.threads), data_.samples(source),
+          {.rounding = onnxq::gptq, .time_layers = time_layers_, .threads = saving_.threads, .progress = show});
     }
     if (!chosen.is_static()) return onnxq::quantize(std::move(source), chosen);
     const onnxq::statistics gathered = onnxq::load_statistics(stats_);
@@ -99,8 +101,9 @@ class quantize_command {
       cli::print_check(std::cout, result.check);
     } else if (!quiet_) {
       std::cout << onnxq::printable(output_ + (saved.data_file.empty() ? "" : " and " + saved.data_file.string()))
-                << ": " << cli::size_text(saved.bytes) << ", " << cli::share_text(saved.bytes, result.source_bytes)
-                << " of " << cli::size_text(result.source_bytes) << ", in " << cli::fixed(seconds, 2) << " s\n";
+                << ": " << onnxq::text::size(saved.bytes) << ", "
+                << onnxq::text::share(saved.bytes, result.source_bytes) << " of "
+                << onnxq::text::size(result.source_bytes) << ", in " << onnxq::text::fixed(seconds, 2) << " s\n";
       cli::print_summary(std::cout, result.report);
       cli::print_check(std::cout, result.check);
     }
@@ -110,6 +113,7 @@ class quantize_command {
   cli::recipe_options recipe_;
   cli::data_options data_;
   onnxq::save_options saving_;
+  bool time_layers_ = false;
   bool dry_run_ = false;
   bool json_ = false;
   bool quiet_ = false;

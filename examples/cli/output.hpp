@@ -2,14 +2,11 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
-#include <iomanip>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <onnxq/onnxq.hpp>
 #include <ostream>
-#include <sstream>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -18,24 +15,6 @@ namespace cli {
 
 using json = nlohmann::ordered_json;
 using table = std::vector<std::vector<std::string>>;
-
-inline std::string fixed(double value, int digits) {
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(digits) << value;
-  return text.str();
-}
-
-inline std::string size_text(std::size_t bytes) {
-  constexpr std::array units{" B", " kB", " MB", " GB", " TB"};
-  auto value = static_cast<double>(bytes);
-  std::size_t unit = 0;
-  for (; value >= 999.95 && unit + 1 < units.size(); ++unit) value /= 1000;
-  return fixed(value, unit == 0 ? 0 : 1) + units.at(unit);
-}
-
-inline std::string share_text(std::size_t part, std::size_t whole) {
-  return fixed(100.0 * static_cast<double>(part) / static_cast<double>(std::max<std::size_t>(whole, 1)), 1) + "%";
-}
 
 /// `alignment` has an 'l' or an 'r' for each column.
 inline void print_table(std::ostream& out, table rows, std::string_view alignment) {
@@ -70,7 +49,8 @@ inline std::string outcome_text(onnxq::outcome result) {
 inline void print_plan(std::ostream& out, const onnxq::report& nodes) {
   table rows{{"operator", "weights", "result", "node", "reason"}};
   for (const auto& node : nodes)
-    rows.push_back({node.op_type, size_text(node.weight_bytes), outcome_text(node.result), node.name, node.reason});
+    rows.push_back(
+        {node.op_type, onnxq::text::size(node.weight_bytes), outcome_text(node.result), node.name, node.reason});
   print_table(out, rows, "lrlll");
 }
 
@@ -85,7 +65,7 @@ inline void print_summary(std::ostream& out, const onnxq::report& nodes) {
   table rows;
   for (const auto& [kind, total] : totals) {
     const auto& [result, op_type, reason] = kind;
-    rows.push_back({std::to_string(total.first), op_type, total.second > 0 ? size_text(total.second) : "",
+    rows.push_back({std::to_string(total.first), op_type, total.second > 0 ? onnxq::text::size(total.second) : "",
                     outcome_text(result) + (reason.empty() ? "" : ": " + reason)});
   }
   print_table(out, rows, "rlrl");
@@ -106,7 +86,7 @@ inline void print_check(std::ostream& out, const onnxq::check_report& found) {
   }
   const auto worst = std::ranges::min_element(found.sqnr, {}, [](const auto& entry) { return entry.second; });
   out << "Signal to noise on " << found.samples << (found.samples == 1 ? " sample: " : " samples: ")
-      << fixed(worst->second, 1) << " dB for '" << onnxq::printable(worst->first) << "'"
+      << onnxq::text::fixed(worst->second, 1) << " dB for '" << onnxq::printable(worst->first) << "'"
       << (found.sqnr.size() > 1 ? ", the least of " + std::to_string(found.sqnr.size()) : "")
       << (found.runs > 1 ? ", after " + std::to_string(found.runs) + " trials.\n" : ".\n");
 }
@@ -163,17 +143,17 @@ inline table bytes_by_reader(const onnxq::inventory& found) {
   std::ranges::stable_sort(sorted, std::greater{}, [](const auto& entry) { return entry.second; });
   table rows{{"read by", "type", "tensors", "size", "share"}};
   for (const auto& [kind, total] : sorted) {
-    rows.push_back({kind.first, std::string(name_of(kind.second)), std::to_string(total.second), size_text(total.first),
-                    share_text(total.first, found.bytes)});
+    rows.push_back({kind.first, std::string(name_of(kind.second)), std::to_string(total.second),
+                    onnxq::text::size(total.first), onnxq::text::share(total.first, found.bytes)});
   }
-  rows.push_back({"(graph)", "", "", size_text(rest), share_text(rest, found.bytes)});
+  rows.push_back({"(graph)", "", "", onnxq::text::size(rest), onnxq::text::share(rest, found.bytes)});
   return rows;
 }
 
 inline void print_inventory(std::ostream& out, const onnxq::inventory& found, std::size_t top) {
   std::size_t nodes = 0;
   for (const auto& [op_type, count] : found.operators) nodes += count;
-  out << size_text(found.bytes) << ", " << nodes << " nodes, IR " << found.ir_version;
+  out << onnxq::text::size(found.bytes) << ", " << nodes << " nodes, IR " << found.ir_version;
   for (const auto& [domain, version] : found.opsets) out << ", " << onnxq::printable(domain) << ' ' << version;
   out << "\n\n";
   print_table(out, bytes_by_reader(found), "llrrr");
@@ -181,8 +161,8 @@ inline void print_inventory(std::ostream& out, const onnxq::inventory& found, st
 
   table rows{{"size", "share", "type", "shape", "read by", "largest tensors"}};
   for (const auto& each : std::span(found.tensors).first(std::min(top, found.tensors.size()))) {
-    rows.push_back({size_text(each.bytes), share_text(each.bytes, found.bytes), std::string(name_of(each.type)),
-                    onnxq::to_string(each.dims), each.reader, each.name});
+    rows.push_back({onnxq::text::size(each.bytes), onnxq::text::share(each.bytes, found.bytes),
+                    std::string(name_of(each.type)), onnxq::to_string(each.dims), each.reader, each.name});
   }
   out << '\n';
   print_table(out, rows, "rrllll");

@@ -80,16 +80,10 @@ inline std::vector<layer_grams> gather_grams(const graph& prepared, std::span<co
   }
   const auto session = engine.open(prepared.model(), probes);
   for (std::size_t index = 0; index < samples.count; ++index) {
-    const sample inputs = samples.get(index);
-    const observer observe = [&](std::size_t probe, std::span<const float> values, const shape& dims) {
+    run_sample(*session, samples, index, [&](std::size_t probe, std::span<const float> values, const shape& dims) {
       const auto [layer, input] = readers.at(probe);
       grams[layer].observe(input, values, dims, index, samples.count, threads);
-    };
-    with_context([&] { return samples.name(index); },
-                 [&] {
-                   check_sample(inputs);
-                   session->run(inputs, observe);
-                 });
+    });
     step();
   }
   return grams;

@@ -12,6 +12,7 @@
 #include "onnxq/prepare/prepare.hpp"
 #include "onnxq/refine/checked_values.hpp"
 #include "onnxq/refine/repair.hpp"
+#include "onnxq/refine/tune.hpp"
 
 namespace onnxq {
 
@@ -33,6 +34,9 @@ struct quantize_options {
   double max_loss = 0.01;
   /// Needed for `effort::max`.
   rounding_method rounding = nullptr;
+  /// Time the layers that are in doubt, in place of trusting the target's costs. The result then depends on the
+  /// machine.
+  bool time_layers = false;
   /// 0 uses every core.
   std::size_t threads = 0;
   /// Receives the name of a stage, its steps done, and its steps in all or 0 if they are not known. Throwing from it
@@ -65,10 +69,6 @@ inline void check_needs_no_samples(const recipe& wanted) {
   if (wanted.min_sqnr) fail("a floor for the signal-to-noise ratio needs samples to check on");
 }
 
-inline sample_set as_set(std::span<const sample> samples) {
-  return {samples.size(), [samples](std::size_t index) { return samples[index]; }};
-}
-
 inline quantized_model quantize_on_samples(const model& source, graph prepared, const recipe& wanted,
                                            const runner& engine, const sample_set& samples,
                                            const quantize_options& options) {
@@ -78,22 +78,29 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
       if (options.progress) options.progress(name, done, total);
     };
   };
-  const statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
-  const bool checks = wanted.effort != effort::fast || wanted.min_sqnr || options.metric;
-  const auto limits = checked_values(prepared).limits(wanted.min_sqnr);
-  const drafter drafts(std::move(prepared), wanted, gathered, threads);
-  if (!checks) return drafts.make(wanted);
-
   std::size_t inferences = 0;
-  checker check(normalize(source).model(), {limits, options.metric, options.max_loss}, engine, samples,
-                [&] { stage("checking")(inferences++, 0); });
+  const auto counter = [&](std::string_view name) { return [&, name] { stage(name)(inferences++, 0); }; };
+  statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
+  const criterion floors{checked_values(prepared).limits(wanted.min_sqnr), options.metric, options.max_loss};
+  const drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
+  const timed_recipe timed =
+      options.time_layers ? tune(drafts, wanted, engine, samples.get(0), counter("timing")) : timed_recipe{wanted};
+
   drafter::step round;
   if (wanted.effort == effort::max) {
     round = [&](const graph& input, plan& chosen, const statistics&) {
       options.rounding(input, chosen, engine, samples, threads, stage("rounding"));
     };
   }
-  return repairer(drafts, check, wanted).run(round);
+  quantized_model result;
+  if (wanted.effort != effort::fast || wanted.min_sqnr || options.metric) {
+    checker check(normalize(source).model(), floors, engine, samples, counter("checking"));
+    result = repairer(drafts, check, timed.chosen).run(round);
+  } else {
+    result = drafts.make(timed.chosen);
+  }
+  timed.explain(result.report);
+  return result;
 }
 
 }  // namespace detail
@@ -141,7 +148,7 @@ inline quantized_model quantize(const model& source, const recipe& wanted, const
 /// The same for samples in memory.
 inline quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
                                 std::span<const sample> samples, const quantize_options& options = {}) {
-  return quantize(source, wanted, engine, detail::as_set(samples), options);
+  return quantize(source, wanted, engine, sample_set::of(samples), options);
 }
 
 /// Runs the model on `samples` and gathers statistics of its activations. A recipe that cannot apply is refused first.
@@ -159,7 +166,7 @@ inline statistics calibrate(const model& source, const recipe& wanted, const run
 /// The same for samples in memory.
 inline statistics calibrate(const model& source, const recipe& wanted, const runner& engine,
                             std::span<const sample> samples, const calibrate_options& options = {}) {
-  return calibrate(source, wanted, engine, detail::as_set(samples), options);
+  return calibrate(source, wanted, engine, sample_set::of(samples), options);
 }
 
 }  // namespace onnxq

@@ -20,6 +20,7 @@ struct halving {
 }  // namespace
 
 TEST_CASE("a recipe of version 1 opens whole, and is written back as it was") {
+  // Every release must read this file. Never change it.
   const std::filesystem::path stored = SOURCE_ROOT "/tests/json/recipe_v1.json";
   const recipe read = load_recipe(stored);
   CHECK((read.activations.description() == scheme_description{element_type::int16, "asymmetric", false, true, 0.5F}));
@@ -31,9 +32,13 @@ TEST_CASE("a recipe of version 1 opens whole, and is written back as it was") {
   CHECK(read.tensor_overrides.at(1).params.at(0) == quant_params{0.125F, -3});
 
   const test::scratch_folder folder;
-  save_recipe(read, folder / "again.json");
-  CHECK(nlohmann::json::parse(test::read_file(folder / "again.json")) ==
-        nlohmann::json::parse(test::read_file(stored)));
+  const auto changes = [&](const std::filesystem::path& path) {
+    save_recipe(load_recipe(path), folder / "again.json");
+    return nlohmann::json::diff(nlohmann::json::parse(test::read_file(path)),
+                                nlohmann::json::parse(test::read_file(folder / "again.json")));
+  };
+  for (const auto& change : changes(stored)) CHECK(change["op"] == "add");  // the keys that it leaves out
+  CHECK(changes(stored.parent_path() / "recipe_all_keys.json").empty());
 }
 
 TEST_CASE("a recipe as people type it keeps the defaults that it leaves out") {

@@ -39,6 +39,11 @@ struct sample_set {
   std::function<sample(std::size_t index)> get;
   /// What messages call a sample, such as its file.
   std::function<std::string(std::size_t index)> name = [](std::size_t index) { return detail::join("sample ", index); };
+
+  /// Refers to `samples`, which must outlive it.
+  static sample_set of(std::span<const sample> samples) {
+    return {samples.size(), [samples](std::size_t index) { return samples[index]; }};
+  }
 };
 
 }  // namespace onnxq

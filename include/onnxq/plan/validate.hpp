@@ -76,6 +76,8 @@ inline void validate(const recipe& wanted) {
   detail::check_target(wanted);
   detail::check_types(wanted.format, wanted.activations.type(), wanted.weights.type());
   validate(wanted.calibration);
+  needs(wanted.min_sqnr.has_value(), std::abs(wanted.min_sqnr.value_or(0)) <= 200,
+        "a floor must be from -200 to 200 dB");
   needs(wanted.integer_conv, !wanted.is_static(),
         "integer Conv is an option of dynamic quantization; static Conv is always integer");
   needs(wanted.integer_conv, wanted.activations.type() == element_type::uint8, "integer Conv needs uint8 activations");

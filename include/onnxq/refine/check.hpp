@@ -85,7 +85,7 @@ class checker {
 
   /// Runs `candidate` on all the samples that are checked.
   check_report measure(const model& candidate) {
-    const comparison found = compare(candidate, all_);
+    const trial found = compare(candidate, all_);
     check_report result{.samples = all_.size(), .loss = found.loss, .runs = runs_};
     for (const auto& [name, by_sample] : found.values) result.sqnr[name] = total(by_sample).sqnr();
     if (!wanted_.own && !draws_ && !result.sqnr.empty()) focus_on(worst_of(result), found, loss_of(result));
@@ -95,7 +95,7 @@ class checker {
   /// The loss of `candidate`, judged by the samples that had the most noise in the last `measure`.
   double estimate(const model& candidate) {
     if (!focus_) return loss_of(measure(candidate));
-    const comparison found = compare(candidate, focus_->samples);
+    const trial found = compare(candidate, focus_->samples);
     return found.values.contains(focus_->name) ? total(found.values.at(focus_->name)).noise * focus_->gain : 0;
   }
 
@@ -105,7 +105,7 @@ class checker {
   [[nodiscard]] std::size_t runs() const { return runs_; }
 
  private:
-  struct comparison {
+  struct trial {
     std::map<std::string, std::vector<difference>> values;
     std::optional<double> loss;
   };
@@ -133,7 +133,7 @@ class checker {
   }
 
   /// Two samples tell enough if all have the same noise, and the more it varies the more are needed.
-  void focus_on(const std::string& name, const comparison& found, double loss) {
+  void focus_on(const std::string& name, const trial& found, double loss) {
     focus_.reset();
     const std::vector<difference>& parts = found.values.at(name);
     const double mean = total(parts).noise / static_cast<double>(parts.size());
@@ -149,10 +149,10 @@ class checker {
     focus_ = {name, std::move(noisiest), loss / noise};
   }
 
-  comparison compare(const model& candidate, const std::vector<std::size_t>& places) {
+  trial compare(const model& candidate, const std::vector<std::size_t>& places) {
     ++runs_;
     const auto run = open(candidate);
-    comparison found;
+    trial found;
     for (const std::size_t at : places) {
       const sample actual = run(at);
       const sample expected = expected_.get(at);

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cmath>
 #include <cstddef>
 #include <map>
@@ -15,6 +14,7 @@
 #include "onnxq/core/format.hpp"
 #include "onnxq/prepare/prepare.hpp"
 #include "onnxq/refine/compare_layers.hpp"
+#include "onnxq/refine/timing.hpp"
 
 namespace onnxq {
 
@@ -117,11 +117,6 @@ inline std::vector<layer_bytes> bytes_by_layer(const graph& original, const grap
 /// `source_bytes` will not do: for a model that was quantized in memory, it is the size of its source.
 inline std::size_t saved_size(const model& source) { return lay_out(source.skeleton, source.payloads).size(); }
 
-inline double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values.empty() ? 0 : (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 /// The passes over the samples. No more than two sessions are open at a time.
 class comparer {
  public:
@@ -174,11 +169,8 @@ class comparer {
       const std::array given{run(0), run(1)};
       for (output_sums& each : outputs) each.add(given[0], given[1]);
       while (seconds[0].size() < options_.timed_runs * (index + 1) / samples_.count) {
-        for (std::size_t side = 0; side < 2; ++side) {
-          const auto start = std::chrono::steady_clock::now();
-          run(side);
-          seconds.at(side).push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-        }
+        for (std::size_t side = 0; side < 2; ++side)
+          seconds.at(side).push_back(on_side(side, [&] { return seconds_of(*sessions.at(side), inputs); }));
         if (options_.progress) options_.progress(index, passes * samples_.count);
       }
     });
@@ -255,8 +247,7 @@ inline comparison compare(const model& float_model, const model& quantized, cons
 /// The same for samples in memory.
 inline comparison compare(const model& float_model, const model& quantized, const runner& engine,
                           std::span<const sample> samples, const compare_options& options = {}) {
-  return compare(float_model, quantized, engine,
-                 sample_set{samples.size(), [&](std::size_t index) { return samples[index]; }}, options);
+  return compare(float_model, quantized, engine, sample_set::of(samples), options);
 }
 
 }  // namespace onnxq

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <map>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -45,6 +45,12 @@ struct layer {
     }
   }
 };
+
+/// The recipe with every product in integers that can be, whether or not that pays.
+inline recipe despite_costs(recipe wanted) {
+  wanted.target.costs.negligible = std::numeric_limits<double>::infinity();
+  return wanted;
+}
 
 /// A node is the user's if the recipe insists on it or gives it choices of its own.
 inline bool is_settled_by(const recipe& wanted, const graph::node& node, const plan& chosen,

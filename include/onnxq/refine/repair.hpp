@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <limits>
 #include <map>
 #include <string>
 #include <utility>
@@ -42,11 +41,9 @@ class repairer {
   }
 
  private:
-  /// With `pinned`, the layers that are not yet float stay as they are, even if without the others that would not pay.
-  [[nodiscard]] recipe recipe_for(const step_counts& steps, bool pinned = false) const {
+  [[nodiscard]] recipe recipe_for(const step_counts& steps) const {
     recipe result = recipe_;
     for (std::size_t at = 0; at < steps.size(); ++at) layers_[at].write(steps[at], result);
-    if (pinned) result.target.costs.negligible = std::numeric_limits<double>::infinity();
     return result;
   }
 
@@ -85,8 +82,9 @@ class repairer {
         fail(check_.describe(least), " with just the nodes quantized that the recipe insists on");
     }
 
+    // The layers on trial stay in integers, though among float ones that might not pay.
     const auto estimate = [&](const step_counts& steps) {
-      return check_.estimate(drafts_.make(recipe_for(steps, true), true));
+      return check_.estimate(drafts_.make(despite_costs(recipe_for(steps)), true));
     };
     const auto verify = [&](const step_counts& steps) { return check_.loss_of((best = checked(steps)).check); };
     auto found = layer_search(with_costs(layers_), check_.limit(), std::min(floor, check_.limit()), check_.is_erratic(),

@@ -48,24 +48,27 @@ class layer_search {
   /// From the loss with no step taken. If the limit is met, the last call of `verify` was with the result.
   std::optional<step_counts> find(double loss) && {
     double expected = 0;
+    std::vector<std::size_t> moved;
     for (std::size_t round = 0; !(loss <= limit_); ++round) {
+      const double total = bounded(loss);
+      blame(moved, total - expected);
       const std::vector<std::size_t> open = movable();
       if (open.empty()) return std::nullopt;
-      const double total = bounded(loss);
+      // Beside a far larger loss, the small ones cannot be told; they wait for the next round.
       const double aim = (limit_ - floor_) * std::pow(0.92, round + 1);
+      const double excess = std::min(total - aim, 0.9 * total);
       spread(open, total);
-      if (total > 2 * expected && round < most_surveys) survey(open, total, total - aim);
-      expected =
-          total - take_steps(total - aim, round < 4 ? 1 : std::size_t{1} << std::min<std::size_t>(round - 3, 20));
+      if (round < most_surveys && total > 2 * std::min(expected, limit_)) survey(open, total, excess);
+      moved = choose(excess, std::size_t{1} << std::min<std::size_t>(round - std::min(round, most_surveys), 20));
+      expected = total - share_of(moved);
+      for (const std::size_t at : moved) ++steps_[at];
       loss = verify_(steps_);
     }
     return std::move(steps_);
   }
 
  private:
-  static constexpr std::size_t most_surveys = 4;
-  /// What a step that is not the last is expected to leave of a layer's loss.
-  static constexpr double remainder = 0.25;
+  static constexpr std::size_t most_surveys = 5;
 
   struct group {
     std::span<const std::size_t> members;
@@ -100,7 +103,12 @@ class layer_search {
     for (const std::size_t at : members) shares_[at] = std::max(shares_[at] / sum * loss, 1e-30);
   }
 
-  double loss_of_only(std::span<const std::size_t> members) const {
+  /// A step is expected to take away all of a layer's loss. If more is left, a quarter of it may be.
+  void blame(std::span<const std::size_t> moved, double surprise) {
+    if (!moved.empty()) spread(moved, std::min(surprise, share_of(moved) / 4));
+  }
+
+  [[nodiscard]] double loss_of_only(std::span<const std::size_t> members) const {
     step_counts steps;
     for (const searched_layer& each : layers_) steps.push_back(each.costs.size());
     for (const std::size_t at : members) steps[at] = steps_[at];
@@ -114,7 +122,7 @@ class layer_search {
       std::ranges::stable_sort(groups, std::greater{}, &group::loss);
       double explained = 0;
       auto next = groups.begin();
-      for (; next != groups.end() && next->members.size() == 1; ++next) explained += next->loss * (1 - remainder);
+      for (; next != groups.end() && next->members.size() == 1; ++next) explained += next->loss;
       if (next == groups.end() || explained >= excess) break;
       const group whole = *next;
       std::size_t count = 1;
@@ -127,37 +135,28 @@ class layer_search {
       runs -= surprises ? 1 : 0;
       const double rest = surprises ? loss_of_only(whole.members.subspan(count)) : whole.loss - found;
       *next = {whole.members.first(count), found};
-      groups.push_back({whole.members.subspan(count), std::max(rest, whole.loss / 32)});
+      groups.push_back({whole.members.subspan(count), std::max(rest, whole.loss / 256)});
     }
     for (const group& each : groups) spread(each.members, each.loss);
     spread(open, total);
   }
 
-  [[nodiscard]] double gain_of(std::size_t at) const {
-    return shares_[at] * (steps_[at] + 1 < layers_[at].costs.size() ? 1 - remainder : 1);
-  }
-
-  /// Moves at least `least` layers, each by one step. Returns the loss that this should take away.
-  double take_steps(double excess, std::size_t least) {
+  /// At least `least` layers, whose loss adds up to `excess`.
+  [[nodiscard]] std::vector<std::size_t> choose(double excess, std::size_t least) const {
     std::vector<std::size_t> chosen = movable();
     std::ranges::stable_sort(chosen, std::greater{},
-                             [&](std::size_t at) { return gain_of(at) / layers_[at].costs[steps_[at]]; });
+                             [&](std::size_t at) { return shares_[at] / layers_[at].costs[steps_[at]]; });
     double gain = 0;
     std::size_t count = 0;
-    while (count < chosen.size() && (gain < excess || count < least)) gain += gain_of(chosen[count++]);
+    while (count < chosen.size() && (gain < excess || count < least)) gain += shares_[chosen[count++]];
     chosen.resize(count);
     // A large gain at the end may have made cheap small ones before it needless.
-    for (std::size_t at = count; at-- > 0;) {
-      const double own = gain_of(chosen[at]);
-      if (count > least && gain - own >= excess) {
-        gain -= own;
-        --count;
-        continue;
-      }
-      shares_[chosen[at]] -= own;
-      ++steps_[chosen[at]];
+    for (std::size_t at = count; at-- > 0 && chosen.size() > least;) {
+      if (gain - shares_[chosen[at]] < excess) continue;
+      gain -= shares_[chosen[at]];
+      chosen.erase(chosen.begin() + static_cast<std::ptrdiff_t>(at));
     }
-    return gain;
+    return chosen;
   }
 
   std::vector<searched_layer> layers_;

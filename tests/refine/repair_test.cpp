@@ -1,0 +1,217 @@
+// Checking a result against the float model, and repairing it.
+#include <onnxq/onnxruntime.hpp>
+#include <random>
+
+#include "support/models.hpp"
+
+using namespace onnxq;
+using doctest::Contains;
+using test::make_model;
+
+namespace {
+
+quantized_model on_samples(const proto::ModelProto& model, const recipe& chosen, const quantize_options& options = {}) {
+  return quantize(load(model), chosen, ort_runner("cpu", 1), test::random_samples(model), options);
+}
+
+/// Six layers and then `tail`. The third reads its input beside an offset that it cancels, which no statistics of one
+/// tensor tell from a harmless one.
+proto::ModelProto with_culprit(const std::string& outputs = "float[64, 32] y", const std::string& tail = "") {
+  std::string nodes = "k = Constant<value_float = 60.0>() ";
+  std::string weights;
+  for (int at = 1; at <= 6; ++at) {
+    const std::string before = at == 1 ? "x" : detail::join("t", at - 1);
+    if (at == 3) nodes += "s = Add(t2, k) ";
+    nodes += detail::join("[layer", at, "] h", at, " = MatMul(", at == 3 ? "s" : before, ", w", at, ") ");
+    nodes += detail::join(at == 6 ? "y" : detail::join("t", at), " = Softsign(h", at, ") ");
+    weights += detail::join(", float[32, 32] w", at);
+  }
+  auto model = make_model(detail::join("g (float[64, 32] x", weights, ") => (", outputs, ") {", nodes, tail, "}"));
+  const std::vector<float> values = test::floats_of(test::initializer(model, "w3"));
+  test::edit_weight(model, "w3",
+                    [&](std::size_t at, float value) { return at / 32 % 2 == 0 ? value : -values[at - 32]; });
+  return model;
+}
+
+std::vector<std::string> repaired(const quantized_model& result) {
+  std::vector<std::string> names;
+  for (const node_report& line : result.report) {
+    if (line.reason == "the outputs need more precision here") names.push_back(line.name);
+  }
+  return names;
+}
+
+std::vector<std::string> checked_names(const quantized_model& result) {
+  std::vector<std::string> names;
+  for (const auto& [name, sqnr] : result.check.sqnr) names.push_back(name);
+  return names;
+}
+
+using names = std::vector<std::string>;
+
+}  // namespace
+
+TEST_CASE("a result that meets the floor is checked once and left alone") {
+  const auto model = test::perceptron();
+  const quantized_model result = on_samples(model, static_recipe());
+  CHECK(result.check.samples == 4);
+  CHECK(result.check.runs == 1);
+  CHECK(result.check.sqnr.at("y") == doctest::Approx(test::sqnr(model, result.to_proto())).epsilon(0.03));
+  CHECK((result.to_proto().SerializeAsString() == test::quantized(model, static_recipe()).model.SerializeAsString()));
+}
+
+TEST_CASE("each mode finds the layer at fault, and moves no other") {
+  const auto model = with_culprit();
+  for (recipe chosen :
+       {static_recipe(), static_recipe<qoperator>(), dynamic_recipe(), static_recipe(targets::tensorrt)}) {
+    const quantized_model result = on_samples(model, chosen);
+    CHECK(repaired(result) == names{"layer3"});
+    CHECK(result.check.runs <= 7);
+    CHECK(test::sqnr(model, result.to_proto()) > default_min_sqnr);
+    CHECK((result.to_bytes() == on_samples(model, chosen, {.threads = 1}).to_bytes()));
+
+    chosen.effort = effort::fast;
+    const quantized_model unchecked = on_samples(model, chosen);
+    CHECK(unchecked.check.samples == 0);
+    CHECK(test::sqnr(model, unchecked.to_proto()) < 15);
+    chosen.min_sqnr = 22;
+    CHECK(repaired(on_samples(model, chosen)) == names{"layer3"});
+  }
+}
+
+TEST_CASE("a target with wider activations gets those before floats") {
+  const auto model = with_culprit();
+  const quantized_model result = on_samples(model, static_recipe(targets::qnn));
+  CHECK_FALSE(repaired(result).empty());
+  CHECK(std::ranges::count(result.report, outcome::integer, &node_report::result) >= 6);
+  CHECK(test::sqnr(model, result.to_proto()) > default_min_sqnr);
+}
+
+TEST_CASE("a higher floor moves more layers, and one that cannot be met is an error") {
+  const auto model = with_culprit();
+  recipe chosen = static_recipe();
+  chosen.min_sqnr = 40;
+  const quantized_model result = on_samples(model, chosen);
+  CHECK(repaired(result).size() > 2);
+  CHECK(result.check.sqnr.at("y") >= 40);
+  chosen.min_sqnr = 80;
+  CHECK_THROWS_WITH_AS(on_samples(model, chosen), Contains("'y' must keep 80 dB"), error);
+  CHECK_THROWS_WITH_AS(quantize(load(model), chosen, test::calibrated(model, chosen)), Contains("needs samples"),
+                       error);
+  chosen.min_sqnr = std::numeric_limits<double>::quiet_NaN();
+  CHECK_THROWS_WITH_AS(on_samples(model, chosen), Contains("floor"), error);
+
+  recipe insisting = static_recipe();
+  insisting.nodes("layer3").include();
+  insisting.nodes("layer*").include();
+  CHECK_THROWS_WITH_AS(on_samples(model, insisting), Contains("that the recipe insists on"), error);
+}
+
+TEST_CASE("small values count beside large ones, in another output or the same") {
+  const std::string large = "n = Constant<value_float = 1000.0>() big = Mul(t1, n) ";
+  const quantized_model apart = on_samples(with_culprit("float[64, 32] big, float[64, 32] y", large), static_recipe());
+  CHECK(checked_names(apart) == names{"big", "y"});
+  CHECK(repaired(apart) == names{"layer3"});
+  const quantized_model joined = on_samples(
+      with_culprit("float[64, 64] z", large + "c = Concat<axis = 1>(big, y) z = Identity(c)"), static_recipe());
+  CHECK(checked_names(joined) == names{"big", "y", "z"});
+  CHECK(repaired(joined) == names{"layer3"});
+}
+
+TEST_CASE("scores stand for the choices that are made by them") {
+  for (const auto& [output, tail] : std::vector<std::pair<std::string, std::string>>{
+           {"int64[64, 1] z", "z = ArgMax<axis = 1>(y)"},
+           {"float[?] z",
+            "o = Constant<value_float = 0.1>() b = Greater(y, o) s1 = Constant<value_ints = [-1]>() "
+            "m = Reshape(b, s1) z = Compress(y, m)"}}) {
+    const quantized_model result = on_samples(with_culprit(output, tail), static_recipe());
+    CHECK(checked_names(result) == names{"y"});
+    CHECK(repaired(result) == names{"layer3"});
+  }
+}
+
+TEST_CASE("a model that draws random numbers is compared on the same draws") {
+  const quantized_model result = on_samples(
+      with_culprit("float[64, 32] z", "r = RandomNormalLike<scale = 0.1>(y) z = Add(y, r)"), static_recipe());
+  CHECK(repaired(result) == names{"layer3"});
+  CHECK(test::producer(result.to_proto(), "r").attribute_size() == 1);
+}
+
+TEST_CASE("a caller's metric takes the place of the floor") {
+  const auto model = with_culprit();
+  std::set<std::size_t> asked;
+  const metric signs_lost = [&](std::size_t index, const sample& expected, const sample& actual) {
+    asked.insert(index);
+    const auto& [wanted, given] = std::tie(expected.at("y").bytes, actual.at("y").bytes);
+    double lost = 0;
+    for (std::size_t at = 3; at < wanted.size(); at += 4) lost += (wanted[at] ^ given[at]) >= std::byte{128} ? 1 : 0;
+    return lost / (64 * 32);
+  };
+  const quantized_model strict = on_samples(model, static_recipe(), {.metric = signs_lost, .max_loss = 0.02});
+  CHECK(repaired(strict) == names{"layer3"});
+  CHECK(strict.check.loss.value_or(1) <= 0.02);
+  CHECK(asked == std::set<std::size_t>{0, 1, 2, 3});
+  CHECK(repaired(on_samples(model, static_recipe(), {.metric = signs_lost, .max_loss = 0.5})).empty());
+  CHECK_THROWS_WITH_AS(on_samples(model, static_recipe(), {.metric = [](auto&&...) { return 1.0; }}),
+                       Contains("the metric may lose 0.01, and loses 1"), error);
+}
+
+TEST_CASE("throwing from the progress callback cancels a check") {
+  const auto cancel = [](std::string_view stage, std::size_t, std::size_t) {
+    if (stage == "checking") throw std::range_error("cancelled");
+  };
+  CHECK_THROWS_AS(on_samples(with_culprit(), static_recipe(), {.progress = cancel}), std::range_error);
+}
+
+TEST_CASE("timing moves the layers that run faster in float") {
+  // In this runtime one kind of layer takes long in integers, and the other in float.
+  struct slow_session : runner::session {
+    std::unique_ptr<runner::session> inner;
+    int delay = 0;
+    sample run(const sample& inputs, const observer& observe) override {
+      std::this_thread::sleep_for(std::chrono::milliseconds(delay));
+      return inner->run(inputs, observe);
+    }
+  };
+  struct slow_runner : runner {
+    [[nodiscard]] std::unique_ptr<session> open(const model& source, std::span<const probe> probes) const override {
+      auto made = std::make_unique<slow_session>();
+      made->inner = ort_runner("cpu", 1).open(source, probes);
+      for (const auto& node : source.skeleton.graph().node()) {
+        if (node.name() == "first" && node.op_type() == "MatMulInteger") made->delay += 30;
+        if (node.name() == "second" && node.op_type() == "MatMul") made->delay += 30;
+      }
+      return made;
+    }
+  };
+  const auto model = test::perceptron();
+  const report lines =
+      quantize(load(model), dynamic_recipe(), slow_runner(), test::random_samples(model, 1), {.time_layers = true})
+          .report;
+  CHECK(lines.at(0).reason == "it was timed faster in float");
+  CHECK(lines.at(1).result == outcome::integer);
+}
+
+TEST_CASE("the search meets the limit in few runs, at near the least cost") {
+  for (unsigned seed = 1; seed <= 30; ++seed) {
+    CAPTURE(seed);
+    constexpr std::size_t count = 200;
+    std::minstd_rand random(seed);
+    std::vector<double> losses(count, 0.5 / count);
+    const std::size_t culprits = 1 + (seed % 3);
+    for (std::size_t at = 0; at < culprits; ++at) losses[(random() % 60) + (60 * at)] = 2;
+    std::size_t runs = 0;
+    const auto run = [&](const detail::step_counts& steps) {
+      ++runs;
+      double loss = 0;
+      for (std::size_t at = 0; at < count; ++at) loss += losses[at] * std::array{1.0, 0.02, 0.0}.at(steps[at]);
+      return loss;
+    };
+    const std::vector layers(count, detail::searched_layer{{1, 1}});
+    const auto found = detail::layer_search(layers, 1, 0, false, run, run).find(run(detail::step_counts(count)));
+    const detail::step_counts steps = found.value_or(detail::step_counts(count));
+    CHECK(runs <= 36);
+    CHECK(run(steps) <= 1);
+    CHECK(std::reduce(steps.begin(), steps.end()) <= 2 * culprits);
+  }
+}
