@@ -230,6 +230,8 @@ TEST_CASE("TensorRT and OpenVINO get pairs on the inputs of products and on the 
     CHECK(named(result, "first").input(2) == "wb");
     CHECK(named(result, "joining").input(0) == named(result, "second").output(0));
     CHECK(is_decoded(result, named(result, "joining").input(1)));
+    const auto corrected = quantized(residual_network(), static_recipe(runtime)).model;
+    CHECK_FALSE(is_decoded(corrected, named(corrected, "first").input(2)));
     CHECK(count(result, "Relu") == 2);
     CHECK(count(result, "QuantizeLinear") == 4);
     for (const auto& node : result.graph().node()) {
