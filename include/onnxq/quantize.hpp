@@ -81,7 +81,9 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   std::size_t inferences = 0;
   const auto counter = [&](std::string_view name) { return [&, name] { stage(name)(inferences++, 0); }; };
   statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
-  const criterion floors{checked_values(prepared).limits(wanted.min_sqnr), options.metric, options.max_loss};
+  const checked_values values(prepared);
+  const standard floors = options.metric ? standard{.limit = options.max_loss} : values.floors(wanted.min_sqnr);
+  const standard goals = options.metric || wanted.min_sqnr ? standard{.limit = floors.limit} : values.goals();
   const drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
   const timed_recipe timed =
       options.time_layers ? tune(drafts, wanted, engine, samples.get(0), counter("timing")) : timed_recipe{wanted};
@@ -94,8 +96,8 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   }
   quantized_model result;
   if (wanted.effort != effort::fast || wanted.min_sqnr || options.metric) {
-    checker check(normalize(source).model(), floors, engine, samples, counter("checking"));
-    result = repairer(drafts, check, timed.chosen).run(round);
+    checker check(normalize(source).model(), floors, options.metric, engine, samples, counter("checking"));
+    result = repairer(drafts, check, timed.chosen, floors, goals).run(round);
   } else {
     result = drafts.make(timed.chosen);
   }

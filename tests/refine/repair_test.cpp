@@ -95,7 +95,7 @@ TEST_CASE("a higher floor moves more layers, and one that cannot be met is an er
   CHECK(repaired(result).size() > 2);
   CHECK(result.check.sqnr.at("y") >= 40);
   chosen.min_sqnr = 80;
-  CHECK_THROWS_WITH_AS(on_samples(model, chosen), Contains("'y' must keep 80 dB"), error);
+  CHECK_THROWS_WITH_AS(on_samples(model, chosen), Contains("'y' must keep 80.0 dB"), error);
   CHECK_THROWS_WITH_AS(quantize(load(model), chosen, test::calibrated(model, chosen)), Contains("needs samples"),
                        error);
   chosen.min_sqnr = std::numeric_limits<double>::quiet_NaN();
@@ -207,9 +207,10 @@ TEST_CASE("the search meets the limit in few runs, at near the least cost") {
       for (std::size_t at = 0; at < count; ++at) loss += losses[at] * std::array{1.0, 0.02, 0.0}.at(steps[at]);
       return loss;
     };
+    const detail::step_counts none(count);
     const std::vector layers(count, detail::searched_layer{{1, 1}});
-    const auto found = detail::layer_search(layers, 1, 0, false, run, run).find(run(detail::step_counts(count)));
-    const detail::step_counts steps = found.value_or(detail::step_counts(count));
+    const auto found = detail::layer_search(layers, none, {1, run, run}).meet_limit(run(none));
+    const detail::step_counts steps = found.value_or(none);
     CHECK(runs <= 36);
     CHECK(run(steps) <= 1);
     CHECK(std::reduce(steps.begin(), steps.end()) <= 2 * culprits);

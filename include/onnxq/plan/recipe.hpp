@@ -46,9 +46,7 @@ struct tensor_override {
   std::vector<quant_params> params = {};
 };
 
-inline constexpr double default_min_sqnr = 25;
-/// Nearly all the noise of probabilities is in the few close calls, so at the same accuracy they show less.
-inline constexpr double default_probability_sqnr = 20;
+inline constexpr double default_min_sqnr = 20;
 
 struct recipe {
   model_format format = model_format::integer_ops;

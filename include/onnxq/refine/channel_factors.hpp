@@ -1,11 +1,12 @@
 // Chooses a factor s for each channel of an activation: it is divided by s, and the weights that read it multiplied.
 //
 // One scale for all channels leaves the quiet ones few codes; dividing the loud ones moves that burden to the weights.
-// The candidates are those of SmoothQuant, s = max|x|^a / max|w|^(1 - a), and a model of the rounding noise picks the
-// strength a. A step d adds the noise d^2 / 12 to each value, and channels count as independent.
+// The candidates are s = max|x|^a / max|w|^b, with b = 1 - a as in SmoothQuant or with b = 0, and a model of the
+// rounding noise picks one. A step d adds the noise d^2 / 12 to each value, and channels count as independent.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <optional>
@@ -56,26 +57,26 @@ class noise_model {
     const std::vector<float> activations = over_median(activations_);
     const std::vector<float> weights = over_median(weights_);
     std::optional<std::vector<float>> best;
-    const double before = noise(std::vector(activations.size(), 1.0F));
-    double least = before;
-    for (const double strength : {0.2, 0.35, 0.5, 0.65, 0.8, 0.95}) {
+    double least = share * noise(std::vector(activations.size(), 1.0F));
+    for (const auto& [of_activations, of_weights] : strengths) {
       std::vector<float> factors(activations.size());
       for (std::size_t at = 0; at < factors.size(); ++at) {
-        const double factor = std::pow(activations[at], strength) / std::pow(weights[at], 1 - strength);
+        const double factor = std::pow(activations[at], of_activations) / std::pow(weights[at], of_weights);
         factors[at] = static_cast<float>(std::clamp(factor, 1 / widest, widest));
       }
       // More strength leaves less room for values that the samples lacked, so it must gain clearly.
-      const double found = noise(factors);
-      if (strength > 0.4 && found > 0.85 * least) break;
+      const double found = noise(factors) * (0.8 + (0.4 * of_activations));
       if (found >= least) continue;
       least = found;
       best = std::move(factors);
     }
-    return least <= share * before ? best : std::nullopt;
+    return best;
   }
 
  private:
   static constexpr double widest = 4096;
+  static constexpr auto strengths = std::to_array<std::pair<double, double>>(
+      {{0.5, 0}, {0.75, 0}, {0.35, 0.65}, {0.5, 0.5}, {0.65, 0.35}, {0.8, 0.2}, {0.95, 0.05}});
 
   struct rounded {
     value_id id;
@@ -112,8 +113,7 @@ class noise_model {
     return range.magnitude() > 0 ? std::pow(double{format(range).scale}, 2) / 12 : 0;
   }
 
-  /// The noise that rounding the weights adds to all outputs. It counts twice, as the pair-safe bound widens the steps
-  /// and as it does not average out over positions.
+  /// The noise that rounding the weights adds to all outputs.
   static double weight_noise(const sink& product, const scheme& format, std::span<const float> factors) {
     const weight_matrix& matrix = product.matrix;
     std::vector<double> powers(matrix.groups);
@@ -125,7 +125,7 @@ class noise_model {
     double sum = 0;
     for (std::size_t at = 0; at < ranges.size(); ++at)
       sum += step_noise(format, product.per_tensor ? whole : ranges[at]) * powers[matrix.group_of(at)];
-    return 2 * sum * static_cast<double>(matrix.taps);
+    return sum * static_cast<double>(matrix.taps);
   }
 
   /// The sum over the products of their noise as a share of their power.

@@ -5,20 +5,17 @@
 #include <cmath>
 #include <cstddef>
 #include <functional>
-#include <iomanip>
 #include <map>
 #include <memory>
 #include <numeric>
-#include <optional>
-#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "onnxq/refine/difference.hpp"
-#include "onnxq/refine/draft.hpp"
 #include "onnxq/refine/gather.hpp"
 #include "onnxq/refine/spool.hpp"
+#include "onnxq/refine/standard.hpp"
 
 namespace onnxq {
 
@@ -35,138 +32,85 @@ inline std::size_t spread_index(std::size_t at, std::size_t count) {
   return at * step % count;
 }
 
-/// What a result must meet.
-struct criterion {
-  /// For values of the main graph, the most noise as a share of their power.
-  std::map<std::string, double> limits;
-  /// If there is one, it alone counts.
-  metric own = {};
-  double max_loss = 0;
+struct measurement {
+  check_report summary;
+  /// For each value, what each sample adds.
+  std::map<std::string, std::vector<difference>> by_sample = {};
+};
+
+/// A quick way to the loss of a model.
+struct estimator {
+  std::function<double(const model&)> loss;
+  /// The loss comes from a few of the samples, or may.
+  bool is_erratic = true;
 };
 
 class checker {
  public:
-  /// `poll` is called before each inference.
-  checker(const model& reference, criterion wanted, const runner& engine, const sample_set& samples,
+  /// Compares the values that `floors` names or, if there is one, asks `own`. `poll` is called before each inference.
+  checker(const model& reference, const standard& floors, metric own, const runner& engine, const sample_set& samples,
           std::function<void()> poll)
-      : wanted_(std::move(wanted)), engine_(engine), samples_(samples), poll_(std::move(poll)) {
-    if (wanted_.own) wanted_.limits.clear();
+      : floors_(floors), own_(std::move(own)), engine_(engine), samples_(samples), poll_(std::move(poll)) {
     const auto run = open(reference);
-    while (expected_.size() < samples.count &&
-           (wanted_.own || (expected_.size() < most_samples && expected_.bytes() < most_bytes))) {
-      all_.push_back(expected_.size());
+    while (all_.size() < samples.count && (own_ || (all_.size() < most_samples && expected_.bytes() < most_bytes))) {
+      all_.push_back(all_.size());
       expected_.add(run(all_.back()));
     }
   }
 
-  /// The most loss that passes.
-  [[nodiscard]] double limit() const { return wanted_.own ? wanted_.max_loss : 1; }
-
-  /// The caller's, or else the noise of the worst value over its limit.
-  [[nodiscard]] double loss_of(const check_report& found) const {
-    return found.loss.value_or(found.sqnr.empty() ? 0 : excess(worst_of(found), found));
-  }
-
-  [[nodiscard]] bool passes(const check_report& found) const { return loss_of(found) <= limit(); }
-
-  /// The loss and its limit, for a message.
-  [[nodiscard]] std::string describe(const check_report& found) const {
-    std::ostringstream text;
-    text << std::setprecision(3);
-    if (found.loss) {
-      text << "the metric may lose " << limit() << ", and loses " << *found.loss;
-    } else {
-      const std::string& name = worst_of(found);
-      text << in_quotes(name) << " must keep " << -10 * std::log10(wanted_.limits.at(name))
-           << " dB of signal to noise (--min-sqnr), and has " << found.sqnr.at(name);
-    }
-    return text.str();
-  }
-
   /// Runs `candidate` on all the samples that are checked.
-  check_report measure(const model& candidate) {
-    const trial found = compare(candidate, all_);
-    check_report result{.samples = all_.size(), .loss = found.loss, .runs = runs_};
-    for (const auto& [name, by_sample] : found.values) result.sqnr[name] = total(by_sample).sqnr();
-    if (!wanted_.own && !draws_ && !result.sqnr.empty()) focus_on(worst_of(result), found, loss_of(result));
-    return result;
-  }
+  measurement measure(const model& candidate) { return measure(candidate, all_); }
 
-  /// The loss of `candidate`, judged by the samples that had the most noise in the last `measure`.
-  double estimate(const model& candidate) {
-    if (!focus_) return loss_of(measure(candidate));
-    const trial found = compare(candidate, focus_->samples);
-    return found.values.contains(focus_->name) ? total(found.values.at(focus_->name)).noise * focus_->gain : 0;
-  }
+  /// Judges by the value that is worst in `known`, on the samples with most of its noise. Two tell enough if all have
+  /// the same, and the more it varies the more are needed.
+  estimator estimator_for(const standard& wanted, const measurement& known) {
+    const std::string* name = wanted.worst(known.summary);
+    const std::vector<difference> parts = name != nullptr ? known.by_sample.at(*name) : std::vector<difference>();
+    const auto count = static_cast<double>(parts.size());
+    const double loss = wanted.loss(known.summary);
+    const double mean = total(parts).noise / std::max(count, 1.0);
+    if (draws_ || parts.size() != all_.size() || !std::isnormal(mean) || !std::isfinite(loss))
+      return {[this, &wanted](const model& candidate) { return wanted.loss(measure(candidate).summary); }};
 
-  /// True if the last loss came from a few of the samples, or may have.
-  [[nodiscard]] bool is_erratic() const { return !focus_ || focus_->samples.size() > 8; }
+    double variance = 0;
+    for (const difference& part : parts) variance += std::pow((part.noise / mean) - 1, 2) / count;
+    const auto needed = static_cast<std::size_t>(std::clamp(12 * std::sqrt(variance), 2.0, 16.0));
+    std::vector<std::size_t> noisiest = all_;
+    std::ranges::stable_sort(noisiest, std::greater{}, [&](std::size_t at) { return parts[at].noise; });
+    noisiest.resize(std::min(all_.size(), needed));
+    double noise = 0;
+    for (const std::size_t at : noisiest) noise += parts[at].noise;
+    return {[this, noisiest, name, gain = loss / noise](const model& candidate) {
+              return total(measure(candidate, noisiest).by_sample[*name]).noise * gain;
+            },
+            needed > 8};
+  }
 
   [[nodiscard]] std::size_t runs() const { return runs_; }
 
  private:
-  struct trial {
-    std::map<std::string, std::vector<difference>> values;
-    std::optional<double> loss;
-  };
-
-  struct focus {
-    std::string name;
-    std::vector<std::size_t> samples;
-    /// From their noise to the loss.
-    double gain;
-  };
-
   static difference total(const std::vector<difference>& parts) {
     difference sum;
     for (const difference& part : parts) sum = {sum.signal + part.signal, sum.noise + part.noise};
     return sum;
   }
 
-  [[nodiscard]] double excess(const std::string& name, const check_report& found) const {
-    return std::pow(10, -found.sqnr.at(name) / 10) / wanted_.limits.at(name);
-  }
-
-  [[nodiscard]] const std::string& worst_of(const check_report& found) const {
-    return std::ranges::max_element(found.sqnr, {}, [&](const auto& entry) { return excess(entry.first, found); })
-        ->first;
-  }
-
-  /// Two samples tell enough if all have the same noise, and the more it varies the more are needed.
-  void focus_on(const std::string& name, const trial& found, double loss) {
-    focus_.reset();
-    const std::vector<difference>& parts = found.values.at(name);
-    const double mean = total(parts).noise / static_cast<double>(parts.size());
-    if (parts.size() != all_.size() || !std::isnormal(mean) || !std::isfinite(loss)) return;
-    double variance = 0;
-    for (const difference& part : parts)
-      variance += std::pow((part.noise / mean) - 1, 2) / static_cast<double>(parts.size());
-    std::vector<std::size_t> noisiest = all_;
-    std::ranges::stable_sort(noisiest, std::greater{}, [&](std::size_t at) { return parts[at].noise; });
-    noisiest.resize(std::min(all_.size(), static_cast<std::size_t>(std::clamp(12 * std::sqrt(variance), 2.0, 16.0))));
-    double noise = 0;
-    for (const std::size_t at : noisiest) noise += parts[at].noise;
-    focus_ = {name, std::move(noisiest), loss / noise};
-  }
-
-  trial compare(const model& candidate, const std::vector<std::size_t>& places) {
-    ++runs_;
+  measurement measure(const model& candidate, const std::vector<std::size_t>& places) {
     const auto run = open(candidate);
-    trial found;
+    measurement found{{.samples = places.size(), .runs = ++runs_}};
+    double loss = 0;
     for (const std::size_t at : places) {
       const sample actual = run(at);
       const sample expected = expected_.get(at);
-      if (wanted_.own) {
-        const double loss = wanted_.own(spread_index(at, samples_.count), expected, actual);
-        found.loss = found.loss.value_or(0) + (loss / static_cast<double>(places.size()));
-        continue;
-      }
+      if (own_) loss += own_(spread_index(at, samples_.count), expected, actual);
       for (const auto& [name, values] : expected) {
-        if (const auto other = actual.find(name); other != actual.end())
-          found.values[name].emplace_back().add(floats_of(values), values.dims, floats_of(other->second),
-                                                other->second.dims);
+        if (own_ || !actual.contains(name)) continue;
+        const array& other = actual.at(name);
+        found.by_sample[name].emplace_back().add(floats_of(values), values.dims, floats_of(other), other.dims);
       }
     }
+    for (const auto& [name, parts] : found.by_sample) found.summary.sqnr[name] = total(parts).sqnr();
+    if (own_) found.summary.loss = loss / static_cast<double>(places.size());
     return found;
   }
 
@@ -191,7 +135,7 @@ class checker {
     for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) { fix_seed(node); });
     const graph indexed(std::move(source));
     std::vector<probe> probes;
-    for (const auto& [name, limit] : wanted_.limits) {
+    for (const auto& [name, least] : floors_.min_sqnr) {
       const value_id id = indexed.find(0, name);
       const auto is_output = [](const graph::use& use) { return use.node == none && use.scope == 0; };
       if (id != none && std::ranges::none_of(indexed.values()[id].uses, is_output)) probes.push_back({name});
@@ -207,19 +151,19 @@ class checker {
                                   });
       for (auto& [name, values] : outputs) {
         const bool is_real = is_quantizable(values.type) || values.type == element_type::float64;
-        if (wanted_.own || (is_real && wanted_.limits.contains(name))) seen[name] = std::move(values);
+        if (own_ || (is_real && floors_.min_sqnr.contains(name))) seen[name] = std::move(values);
       }
       return seen;
     };
   }
 
-  criterion wanted_;
+  const standard& floors_;
+  metric own_;
   const runner& engine_;
   const sample_set& samples_;
   std::function<void()> poll_;
   spool expected_;
   std::vector<std::size_t> all_;
-  std::optional<focus> focus_;
   /// The model draws random numbers, so a sample's outputs depend on the samples before it.
   bool draws_ = false;
   std::size_t runs_ = 0;

@@ -6,14 +6,16 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "onnxq/plan/recipe.hpp"
 #include "onnxq/refine/channel_spaces.hpp"
+#include "onnxq/refine/standard.hpp"
 #include "onnxq/rules/table.hpp"
 
 namespace onnxq::detail {
@@ -34,28 +36,44 @@ class checked_values {
     while (!pending_.empty()) {
       const value_id id = pending_.back();
       pending_.pop_back();
-      const auto [entry, is_new] = names_.try_emplace(std::string(input.values()[id].name));
-      if (is_new) entry->second = look_before(id);
+      if (std::exchange(facts_[id].checked, true)) continue;
+      const kind found = look_before(id);
+      kinds_[std::string(input.values()[id].name)] = found;
     }
   }
 
-  /// The most noise that each may have, as a share of its power. All are in the main graph.
-  [[nodiscard]] std::map<std::string, double> limits(std::optional<double> min_sqnr) const {
-    std::map<std::string, double> result;
-    for (const auto& [name, is_probability] : names_) {
-      const double floor = min_sqnr.value_or(is_probability ? default_probability_sqnr : default_min_sqnr);
-      result[name] = std::pow(10, -floor / 10);
+  /// What every value must keep: `min_sqnr`, or the defaults.
+  [[nodiscard]] standard floors(std::optional<double> min_sqnr) const {
+    standard result;
+    for (const auto& [name, held] : kinds_) {
+      // Nearly all the noise of probabilities is in a few close calls, and tells little. Their logits tell more.
+      const double usual = default_min_sqnr + (held == kind::logits ? 5 : 0) - (held == kind::probabilities ? 5 : 0);
+      if (!min_sqnr || held != kind::logits) result.min_sqnr[name] = min_sqnr.value_or(usual);
+    }
+    return result;
+  }
+
+  /// What is worth having if it comes cheaply.
+  [[nodiscard]] standard goals() const {
+    standard result;
+    for (const auto& [name, held] : kinds_) {
+      if (held != kind::probabilities) result.min_sqnr[name] = goal_sqnr;
     }
     return result;
   }
 
  private:
+  static constexpr double goal_sqnr = 30;
+
+  enum class kind : std::uint8_t { plain, probabilities, logits };
+
   struct facts {
     /// Quantizing may change it.
     bool affected = false;
     /// A node with weights comes after it.
     bool inner = false;
     bool decided = false;
+    bool checked = false;
   };
 
   static bool may_be_quantized(const graph::node& node, const constants& known) {
@@ -99,24 +117,29 @@ class checked_values {
     }
   }
 
-  /// Adds the parts of a value that a Concat gives. Returns true if the value holds probabilities.
-  bool look_before(value_id id) {
+  /// Adds the parts of a value that a Concat gives, or the logits of probabilities.
+  kind look_before(value_id id) {
     while (id != none && graph_.values()[id].producer != none) {
       const auto& node = graph_.nodes()[graph_.values()[id].producer];
       for (const value_id part : node.inputs) {
         if (is_op(*node.proto, "Concat") && part != none && facts_[part].affected) pending_.push_back(part);
       }
-      if (!is_one_of(*node.proto, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}))
-        return is_one_of(*node.proto, {"Softmax", "Sigmoid", "Concat"});  // the parts of the last have floors too
       id = node.input(0);
+      if (is_op(*node.proto, "Concat")) return kind::probabilities;  // it may hold some, and its parts are checked
+      if (id != none && is_one_of(*node.proto, {"Softmax", "Sigmoid"})) {
+        kinds_.try_emplace(std::string(graph_.values()[id].name), kind::logits);
+        return kind::probabilities;
+      }
+      if (!is_one_of(*node.proto, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}))
+        break;
     }
-    return false;
+    return kind::plain;
   }
 
   const graph& graph_;
   std::vector<facts> facts_;
   std::vector<value_id> pending_;
-  std::map<std::string, bool> names_;
+  std::map<std::string, kind> kinds_;
 };
 
 }  // namespace onnxq::detail

@@ -230,10 +230,19 @@ class matching {
       if (!is_open(site)) continue;
       for (const node_id id : nodes) {
         const values theirs = varying_inputs(original_.nodes()[id], fixed_);
-        if (theirs.size() == inputs.size() && gives_same_kind(site, theirs[at]))
-          offer(site, with_earlier_steps(theirs[at]));
+        if (theirs.size() != inputs.size()) continue;
+        if (is_open(site) && rescales(site, theirs[at])) candidates_[site].push_back(theirs[at]);
+        if (!named_[theirs[at]] && gives_same_kind(site, theirs[at])) offer(site, with_earlier_steps(theirs[at]));
       }
     }
+  }
+
+  /// True if `site` is a constant times what stands for `theirs`, as after SmoothQuant.
+  [[nodiscard]] bool rescales(value_id site, value_id theirs) const {
+    const node_id producer = quantized_.values()[site].producer;
+    if (producer == none || !is_among(quantized_.nodes()[producer], {"Mul"})) return false;
+    const values inputs = varying_inputs(quantized_.nodes()[producer], fixed_quantized_);
+    return inputs.size() == 1 && std::ranges::count(candidates_[site_[inputs.front()]], theirs) > 0;
   }
 
   /// False for the parts of an integer product, such as its int32 sums and the product of its scales.

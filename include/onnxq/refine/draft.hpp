@@ -17,20 +17,9 @@
 #include "onnxq/prepare/raise_opset.hpp"
 #include "onnxq/refine/correct_bias.hpp"
 #include "onnxq/refine/rescale.hpp"
+#include "onnxq/refine/standard.hpp"
 
 namespace onnxq {
-
-/// How close a result is to the float model on the samples.
-struct check_report {
-  /// 0 if there was no check.
-  std::size_t samples = 0;
-  /// The signal-to-noise ratio, in dB, of each output, or of the values that stand for one.
-  std::map<std::string, double> sqnr = {};
-  /// The mean of the caller's own metric.
-  std::optional<double> loss = {};
-  /// The models that were run, the result included.
-  std::size_t runs = 0;
-};
 
 struct quantized_model : model {
   onnxq::report report;

@@ -144,8 +144,9 @@ class equalizer {
         }
       }
     }
-    // A Mul costs time, so it must take away a good part of the noise.
-    return noise.best_factors(space.sources.empty() ? 0.6 : 0.9).value_or(std::vector<float>());
+    // A Mul over a convolution's large input costs time, so it must take away a good part of the noise.
+    const bool is_dear = space.sources.empty() && space.values.begin()->second > 0;
+    return noise.best_factors(is_dear ? 0.6 : 0.9).value_or(std::vector<float>());
   }
 
   const graph& graph_;

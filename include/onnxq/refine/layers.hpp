@@ -91,7 +91,7 @@ inline std::vector<layer> layers_of(const graph& input, const plan& chosen, cons
   return layers;
 }
 
-/// A step costs its share of the time that integers save, or for the last one its share of the weights.
+/// A step costs its share of the time that integers save, or for the last one what it adds to the size.
 inline std::vector<searched_layer> with_costs(const std::vector<layer>& layers) {
   constexpr double crest_of_weights = 50;
   double saving = 0;
@@ -106,7 +106,7 @@ inline std::vector<searched_layer> with_costs(const std::vector<layer>& layers) 
     const double least = 0.02 / static_cast<double>(layers.size());
     const double time = least + (saving > 0 ? each.saving / saving : each.bytes / bytes);
     result.push_back({std::vector(each.steps.size(), time), each.crest + crest_of_weights});
-    result.back().costs.back() = least + (each.bytes / bytes);
+    result.back().costs.back() = least + (3 * each.bytes / bytes);
   }
   return result;
 }

@@ -4,53 +4,117 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "onnxq/refine/check.hpp"
+#include "onnxq/refine/draft.hpp"
 #include "onnxq/refine/layers.hpp"
 
 namespace onnxq::detail {
 
 class repairer {
  public:
-  repairer(const drafter& drafts, checker& check, recipe wanted)
-      : drafts_(drafts), check_(check), recipe_(std::move(wanted)) {}
+  /// The result must meet `floors`, and comes as near `goals` as it cheaply can.
+  repairer(const drafter& drafts, checker& check, recipe wanted, const standard& floors, const standard& goals)
+      : drafts_(drafts), check_(check), recipe_(std::move(wanted)), floors_(floors), goals_(goals) {}
 
   /// `round`, if there is one, changes the rounding of the weights. That is slow, so layers are judged without it.
   quantized_model run(const drafter::step& round) {
-    quantized_model best = checked({}, [&](const graph& input, plan& chosen, const statistics& gathered) {
+    trial best = checked({}, [&](const graph& input, plan& chosen, const statistics& gathered) {
       layers_ = layers_of(input, chosen, gathered, recipe_);
     });
-    const auto improve = [&](const step_counts& steps) {
-      if (!round) return;
-      quantized_model rounded = checked(steps, round);
-      if (check_.loss_of(rounded.check) <= check_.loss_of(best.check)) best = std::move(rounded);
-    };
-    improve({});
-    if (!check_.passes(best.check)) {
-      if (round) best = checked({});
-      const report before = best.report;
-      const step_counts steps = search(best);
-      improve(steps);
-      explain(steps, before, best.report);
+    best.steps.resize(layers_.size());
+    const report before = best.result.report;
+    // Better rounding alone may be enough.
+    const std::optional<trial> rounded = round ? std::optional(checked(best.steps, round)) : std::nullopt;
+    if (!rounded || !floors_.passes(rounded->found.summary) || !goals_.passes(rounded->found.summary)) {
+      if (!floors_.passes(best.found.summary)) meet_floors(best);
+      if (!goals_.passes(best.found.summary)) take_bargains(best);
     }
-    best.check.runs = check_.runs();
-    return best;
+    if (rounded) keep_better(best, rounded->steps == best.steps ? *rounded : checked(best.steps, round), 1);
+    explain(best.steps, before, best.result.report);
+    best.result.check = best.found.summary;
+    best.result.check.runs = check_.runs();
+    return std::move(best.result);
   }
 
  private:
+  struct trial {
+    step_counts steps;
+    quantized_model result;
+    measurement found = {};
+  };
+
+  static bool quantizes(const quantized_model& result) {
+    return std::ranges::any_of(result.report, [](const node_report& line) { return line.result != outcome::kept; });
+  }
+
   [[nodiscard]] recipe recipe_for(const step_counts& steps) const {
     recipe result = recipe_;
     for (std::size_t at = 0; at < steps.size(); ++at) layers_[at].write(steps[at], result);
     return result;
   }
 
-  quantized_model checked(const step_counts& steps, const drafter::step& visit = {}) {
-    quantized_model result = drafts_.make(recipe_for(steps), !steps.empty(), visit);
-    result.check = check_.measure(result);
-    return result;
+  trial checked(const step_counts& steps, const drafter::step& visit = {}) {
+    trial made{steps, drafts_.make(recipe_for(steps), !steps.empty(), visit)};
+    made.found = check_.measure(made.result);
+    return made;
+  }
+
+  /// Takes `other` if it passes, and leaves at most `share` of the loss.
+  void keep_better(trial& best, trial other, double share) const {
+    const standard& judge = goals_.min_sqnr.empty() ? floors_ : goals_;
+    const bool gains = judge.loss(other.found.summary) <= share * judge.loss(best.found.summary);
+    if (quantizes(other.result) && floors_.passes(other.found.summary) &&
+        (gains || !floors_.passes(best.found.summary)))
+      best = std::move(other);
+  }
+
+  /// A search that starts from `last`, and leaves there each model that it verifies.
+  layer_search search_from(trial& last, const standard& wanted, const measurement& least) {
+    const auto quick = std::make_shared<estimator>(check_.estimator_for(wanted, last.found));
+    // The layers on trial stay in integers, though among float ones that might not pay.
+    const auto estimate = [this, quick](const step_counts& steps) {
+      return quick->loss(drafts_.make(despite_costs(recipe_for(steps)), true));
+    };
+    const auto verify = [this, quick, &last, &wanted](const step_counts& steps) {
+      last = checked(steps);
+      *quick = check_.estimator_for(wanted, last.found);
+      return wanted.loss(last.found.summary);
+    };
+    return {with_costs(layers_),
+            last.steps,
+            {wanted.limit, estimate, verify, wanted.loss(least.summary), quick->is_erratic}};
+  }
+
+  /// What the recipe insists on is in every trial, so no search can take its loss away.
+  const measurement& least_loss() {
+    if (!least_) {
+      step_counts all;
+      for (const layer& each : layers_) all.push_back(each.steps.size());
+      const quantized_model rest = drafts_.make(recipe_for(all), true);
+      least_ = quantizes(rest) ? check_.measure(rest) : measurement();
+    }
+    return *least_;
+  }
+
+  void meet_floors(trial& best) {
+    const check_report first = best.found.summary;
+    if (!floors_.passes(least_loss().summary))
+      fail(floors_.complaint(least_loss().summary), " with just the nodes quantized that the recipe insists on");
+    if (!search_from(best, floors_, least_loss()).meet_limit(floors_.loss(first)) || !quantizes(best.result))
+      fail(floors_.complaint(first), "; no choice of layers was found that meets this and leaves one quantized");
+  }
+
+  void take_bargains(trial& best) {
+    if (layers_.empty()) return;
+    trial other = best;
+    search_from(other, goals_, least_loss()).take_bargains(goals_.loss(best.found.summary));
+    keep_better(best, std::move(other), 0.85);
   }
 
   /// The planner gives the trial's recipe as its reason, which the user never wrote.
@@ -67,38 +131,13 @@ class repairer {
     }
   }
 
-  /// `best` was measured last, with no step taken. Leaves the model that passes in it, or throws.
-  step_counts search(quantized_model& best) {
-    const check_report first = best.check;
-    step_counts all;
-    for (const layer& each : layers_) all.push_back(each.steps.size());
-    const auto is_quantized = [](const node_report& line) { return line.result != outcome::kept; };
-    // What the recipe insists on is in every trial.
-    const quantized_model rest = drafts_.make(recipe_for(all), true);
-    const double floor = std::ranges::any_of(rest.report, is_quantized) ? check_.estimate(rest) : 0;
-    if (!(floor <= check_.limit())) {
-      const check_report least = check_.measure(rest);
-      if (!check_.passes(least))
-        fail(check_.describe(least), " with just the nodes quantized that the recipe insists on");
-    }
-
-    // The layers on trial stay in integers, though among float ones that might not pay.
-    const auto estimate = [&](const step_counts& steps) {
-      return check_.estimate(drafts_.make(despite_costs(recipe_for(steps)), true));
-    };
-    const auto verify = [&](const step_counts& steps) { return check_.loss_of((best = checked(steps)).check); };
-    auto found = layer_search(with_costs(layers_), check_.limit(), std::min(floor, check_.limit()), check_.is_erratic(),
-                              estimate, verify)
-                     .find(check_.loss_of(first));
-    if (!found || std::ranges::none_of(best.report, is_quantized))
-      fail(check_.describe(first), "; no choice of layers was found that meets this and leaves one quantized");
-    return std::move(*found);
-  }
-
   const drafter& drafts_;
   checker& check_;
   recipe recipe_;
+  const standard& floors_;
+  const standard& goals_;
   std::vector<layer> layers_;
+  std::optional<measurement> least_;
 };
 
 }  // namespace onnxq::detail

@@ -28,42 +28,67 @@ struct searched_layer {
 /// The steps that each layer has taken.
 using step_counts = std::vector<std::size_t>;
 
-class layer_search {
- public:
+struct search_terms {
   using run = std::function<double(const step_counts&)>;
 
-  /// `estimate` may measure on fewer samples than `verify`. `floor` is the loss with every step taken. A loss is
-  /// `erratic` if it comes from rare events, and so adds up badly.
-  layer_search(std::vector<searched_layer> layers, double limit, double floor, bool erratic, run estimate, run verify)
-      : layers_(std::move(layers)),
-        limit_(limit),
-        floor_(floor),
-        erratic_(erratic),
-        estimate_(std::move(estimate)),
-        verify_(std::move(verify)),
-        steps_(layers_.size()) {
-    for (const searched_layer& each : layers_) shares_.push_back(each.suspicion);
+  double limit;
+  /// `estimate` may measure on fewer samples than `verify`.
+  run estimate, verify;
+  /// The loss with every step taken.
+  double floor = 0;
+  /// The loss comes from rare events, and so adds up badly.
+  bool is_erratic = false;
+};
+
+/// Both searches start from `steps`, whose loss they are told. Their last call of `verify`, if any, is with the result.
+class layer_search {
+ public:
+  layer_search(std::vector<searched_layer> layers, step_counts steps, search_terms terms)
+      : layers_(std::move(layers)), terms_(std::move(terms)), steps_(std::move(steps)) {
+    for (std::size_t at = 0; at < layers_.size(); ++at)
+      shares_.push_back(layers_[at].suspicion / (steps_[at] > 0 ? 16 : 1));
   }
 
-  /// From the loss with no step taken. If the limit is met, the last call of `verify` was with the result.
-  std::optional<step_counts> find(double loss) && {
+  /// Nothing if the limit cannot be met.
+  std::optional<step_counts> meet_limit(double loss) && {
     double expected = 0;
     std::vector<std::size_t> moved;
-    for (std::size_t round = 0; !(loss <= limit_); ++round) {
+    for (std::size_t round = 0; !(loss <= terms_.limit); ++round) {
       const double total = bounded(loss);
       blame(moved, total - expected);
       const std::vector<std::size_t> open = movable();
       if (open.empty()) return std::nullopt;
       // Beside a far larger loss, the small ones cannot be told; they wait for the next round.
-      const double aim = (limit_ - floor_) * std::pow(0.92, round + 1);
+      const double aim = (terms_.limit - terms_.floor) * std::pow(0.92, round + 1);
       const double excess = std::min(total - aim, 0.9 * total);
       spread(open, total);
-      if (round < most_surveys && total > 2 * std::min(expected, limit_)) survey(open, total, excess);
-      moved = choose(excess, std::size_t{1} << std::min<std::size_t>(round - std::min(round, most_surveys), 20));
+      if (round < most_surveys && total > 2 * std::min(expected, terms_.limit)) survey(open, total, excess);
+      moved = cheapest(excess, std::size_t{1} << std::min<std::size_t>(round - std::min(round, most_surveys), 20));
       expected = total - share_of(moved);
       for (const std::size_t at : moved) ++steps_[at];
-      loss = verify_(steps_);
+      loss = terms_.verify(steps_);
     }
+    return std::move(steps_);
+  }
+
+  /// Goes toward the limit only by steps whose share of the loss is well above their cost, and within a budget.
+  step_counts take_bargains(double loss) && {
+    constexpr double least_return = 2.5;
+    constexpr double least_share = 0.03;
+    double budget = 1.0 / 3;
+    const std::vector<std::size_t> open = movable();
+    const step_counts before = steps_;
+    spread(open, bounded(loss));
+    survey(open, bounded(loss), loss - terms_.limit);
+    for (const std::size_t at : by_return()) {
+      const double cost = layers_[at].costs[steps_[at]];
+      if (loss <= terms_.limit || cost > budget || shares_[at] < loss * std::max(least_return * cost, least_share))
+        continue;
+      loss -= shares_[at];
+      budget -= cost;
+      ++steps_[at];
+    }
+    if (steps_ != before) terms_.verify(steps_);
     return std::move(steps_);
   }
 
@@ -73,12 +98,16 @@ class layer_search {
   struct group {
     std::span<const std::size_t> members;
     double loss;
+    /// If its loss is only what its sibling left of their parent's: the most that it may well be.
+    std::optional<double> doubt = {};
+
+    [[nodiscard]] double urgency() const { return std::max(loss, doubt.value_or(0)); }
   };
 
   /// The loss above the floor. One that is not a number, or far beyond all use, counts as just very large.
   [[nodiscard]] double bounded(double loss) const {
-    const double most = 1e4 * std::max(std::abs(limit_), 1e-4);
-    return loss - floor_ <= most ? std::max(loss - floor_, 0.0) : most;
+    const double most = 1e4 * std::max(std::abs(terms_.limit), 1e-4);
+    return loss - terms_.floor <= most ? std::max(loss - terms_.floor, 0.0) : most;
   }
 
   /// The layers with a step left, the most suspect first.
@@ -112,40 +141,53 @@ class layer_search {
     step_counts steps;
     for (const searched_layer& each : layers_) steps.push_back(each.costs.size());
     for (const std::size_t at : members) steps[at] = steps_[at];
-    return bounded(estimate_(steps));
+    return bounded(terms_.estimate(steps));
+  }
+
+  /// Leaves the more suspect half in `whole`, measured, and returns the other.
+  group split(group& whole) const {
+    std::size_t count = 1;
+    const double half = share_of(whole.members) / 2;
+    for (double sum = shares_[whole.members[0]]; 2 * (count + 1) <= whole.members.size() && sum < half; ++count)
+      sum += shares_[whole.members[count]];
+    const double found = loss_of_only(whole.members.first(count));
+    group rest{whole.members.subspan(count), std::max(whole.loss - found, whole.loss / 256)};
+    if (terms_.is_erratic || found > whole.loss / 8) rest.doubt = whole.loss / 3;
+    whole = {whole.members.first(count), found};
+    return rest;
   }
 
   /// Splits the group with the most loss, until single layers with more than any group explain `excess`.
   void survey(std::span<const std::size_t> open, double total, double excess) {
     std::vector<group> groups{{open, total}};
-    for (std::size_t runs = 4 * std::bit_width(open.size()); runs > 0; --runs) {
-      std::ranges::stable_sort(groups, std::greater{}, &group::loss);
+    for (std::size_t runs = 5 * std::bit_width(open.size()); runs > 0; --runs) {
+      std::ranges::stable_sort(groups, std::greater{}, &group::urgency);
       double explained = 0;
       auto next = groups.begin();
-      for (; next != groups.end() && next->members.size() == 1; ++next) explained += next->loss;
+      for (; next != groups.end() && next->members.size() == 1 && !next->doubt; ++next) explained += next->loss;
       if (next == groups.end() || explained >= excess) break;
-      const group whole = *next;
-      std::size_t count = 1;
-      const double half = share_of(whole.members) / 2;
-      for (double sum = shares_[whole.members[0]]; 2 * (count + 1) <= whole.members.size() && sum < half; ++count)
-        sum += shares_[whole.members[count]];
-      const double found = loss_of_only(whole.members.first(count));
-      // The rest has what is left, unless that is a surprise: then it may be that the layers only fail together.
-      const bool surprises = erratic_ && found < whole.loss / 4 && runs > 1;
-      runs -= surprises ? 1 : 0;
-      const double rest = surprises ? loss_of_only(whole.members.subspan(count)) : whole.loss - found;
-      *next = {whole.members.first(count), found};
-      groups.push_back({whole.members.subspan(count), std::max(rest, whole.loss / 256)});
+      if (next->doubt) {
+        *next = {next->members, loss_of_only(next->members)};
+      } else {
+        const group rest = split(*next);
+        groups.push_back(rest);
+      }
     }
     for (const group& each : groups) spread(each.members, each.loss);
     spread(open, total);
   }
 
-  /// At least `least` layers, whose loss adds up to `excess`.
-  [[nodiscard]] std::vector<std::size_t> choose(double excess, std::size_t least) const {
-    std::vector<std::size_t> chosen = movable();
-    std::ranges::stable_sort(chosen, std::greater{},
+  /// The layers with a step left, those with the most loss for its cost first.
+  [[nodiscard]] std::vector<std::size_t> by_return() const {
+    std::vector<std::size_t> open = movable();
+    std::ranges::stable_sort(open, std::greater{},
                              [&](std::size_t at) { return shares_[at] / layers_[at].costs[steps_[at]]; });
+    return open;
+  }
+
+  /// At least `least` layers, whose loss adds up to `excess`.
+  [[nodiscard]] std::vector<std::size_t> cheapest(double excess, std::size_t least) const {
+    std::vector<std::size_t> chosen = by_return();
     double gain = 0;
     std::size_t count = 0;
     while (count < chosen.size() && (gain < excess || count < least)) gain += shares_[chosen[count++]];
@@ -160,9 +202,7 @@ class layer_search {
   }
 
   std::vector<searched_layer> layers_;
-  double limit_, floor_;
-  bool erratic_;
-  run estimate_, verify_;
+  search_terms terms_;
   step_counts steps_;
   /// The loss that each layer is believed to cause now.
   std::vector<double> shares_;

@@ -103,7 +103,10 @@ def sst2(folder: Path) -> None:
 
 
 def whisper(folder: Path) -> None:
-    """Calibrates on 16 runs of utterances that last 5 to 30 s, and tests on pieces of 15 s."""
+    """Calibrates on 16 runs of utterances that last 5 to 30 s, and tests on pieces of 15 s, cut in three ways.
+
+    One close call can change a whole sentence, so fewer words could not resolve 1%.
+    """
     repository, rng, utterances = "openai/whisper-tiny", np.random.default_rng(0), sources.calibration_speech()
     extract = transformers.WhisperFeatureExtractor.from_pretrained(repository)
 
@@ -112,7 +115,8 @@ def whisper(folder: Path) -> None:
 
     runs = (np.concatenate([utterances[i] for i in rng.permutation(len(utterances))]) for _ in range(16))
     calibration = [features(run[: rng.integers(5, 31) * RATE]) for run in runs]
-    pieces = (piece for audio in sources.test_speech() for piece in np.array_split(audio, len(audio) // (15 * RATE)))
+    clips = [audio[start * RATE :] for start in (0, 5, 10) for audio in sources.test_speech()]
+    pieces = (piece for audio in clips for piece in np.array_split(audio, len(audio) // (15 * RATE)))
     save(folder, calibration, [features(piece) for piece in pieces])
     model = transformers.WhisperModel.from_pretrained(repository, attn_implementation="eager").encoder
     export(model, folder, calibration[0], "last_hidden_state", {0: "batch"})
