@@ -65,7 +65,7 @@ class noise_model {
         factors[at] = static_cast<float>(std::clamp(factor, 1 / widest, widest));
       }
       // More strength leaves less room for values that the samples lacked, so it must gain clearly.
-      const double found = noise(factors) * (0.8 + (0.4 * of_activations));
+      const double found = noise(factors) * (0.86 + (0.4 * of_activations));
       if (found >= least) continue;
       least = found;
       best = std::move(factors);
