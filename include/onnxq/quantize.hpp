@@ -83,7 +83,8 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
   const checked_values values(prepared);
   const standard floors = options.metric ? standard{.limit = options.max_loss} : values.floors(wanted.min_sqnr);
-  const standard goals = options.metric || wanted.min_sqnr ? standard{.limit = floors.limit} : values.goals();
+  repairer::ambition goals;
+  if (!options.metric && !wanted.min_sqnr) goals = [&](const measurement& first) { return values.goals(first); };
   const drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
   const timed_recipe timed =
       options.time_layers ? tune(drafts, wanted, engine, samples.get(0), counter("timing")) : timed_recipe{wanted};
@@ -97,7 +98,7 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   quantized_model result;
   if (wanted.effort != effort::fast || wanted.min_sqnr || options.metric) {
     checker check(normalize(source).model(), floors, options.metric, engine, samples, counter("checking"));
-    result = repairer(drafts, check, timed.chosen, floors, goals).run(round);
+    result = repairer(drafts, check, timed.chosen, floors).run(goals, round);
   } else {
     result = drafts.make(timed.chosen);
   }

@@ -118,6 +118,26 @@ TEST_CASE("small values count beside large ones, in another output or the same")
   CHECK(repaired(joined) == names{"layer3"});
 }
 
+TEST_CASE("noise that lies in a few rows is repaired, though its mean passes") {
+  // One row in 64 is far from zero, where the second layer's weights err. They cancel that offset if they are exact.
+  auto model =
+      make_model(R"(g (float[64, 32] x, float[32, 32] w1, float[32, 32] w2, float[64, 1] wo) => (float[64, 32] y) {
+    [first] h = MatMul(x, w1)
+    s = Add(h, wo)
+    [second] y = MatMul(s, w2)
+  })");
+  test::edit_weight(model, "wo", [](std::size_t at, float) { return at == 0 ? 30.0F : 0.0F; });
+  const std::vector<float> values = test::floats_of(test::initializer(model, "w2"));
+  test::edit_weight(model, "w2",
+                    [&](std::size_t at, float value) { return value - values[(at + 32) % values.size()]; });
+  recipe chosen = static_recipe(asymmetric<uint16>{}, symmetric<int8>{.reduced_range = true});
+  CHECK(on_samples(model, chosen).check.sqnr.at("y") >= 30);
+  chosen.min_sqnr = default_min_sqnr;
+  const quantized_model lenient = on_samples(model, chosen);
+  CHECK(lenient.check.runs == 1);
+  CHECK(lenient.check.sqnr.at("y") < 28);
+}
+
 TEST_CASE("scores stand for the choices that are made by them") {
   for (const auto& [output, tail] : std::vector<std::pair<std::string, std::string>>{
            {"int64[64, 1] z", "z = ArgMax<axis = 1>(y)"},
@@ -209,7 +229,7 @@ TEST_CASE("the search meets the limit in few runs, at near the least cost") {
     };
     const detail::step_counts none(count);
     const std::vector layers(count, detail::searched_layer{{1, 1}});
-    const auto found = detail::layer_search(layers, none, {1, run, run}).meet_limit(run(none));
+    const auto found = detail::layer_search(layers, {1, run, run}).meet_limit(run(none));
     const detail::step_counts steps = found.value_or(none);
     CHECK(runs <= 36);
     CHECK(run(steps) <= 1);

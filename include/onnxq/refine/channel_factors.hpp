@@ -19,6 +19,25 @@
 
 namespace onnxq::detail {
 
+/// The range that each channel may well have in use. The further its extremes stand out from its usual values, the
+/// rarer they are, and the likelier it is that the samples missed greater ones. None passes the range of the tensor.
+inline std::vector<value_range> likely_ranges(const channel_record& seen) {
+  constexpr double reliable_crest = 5;
+  const float lowest = std::min(std::ranges::min(seen.min), 0.0F);
+  const float highest = std::max(std::ranges::max(seen.max), 0.0F);
+  std::vector<value_range> ranges;
+  for (std::size_t at = 0; at < seen.size(); ++at) {
+    const double usual = std::sqrt(seen.mean_square(at));
+    const auto widened = [&](float end) {
+      return usual > 0 ? static_cast<float>(end * std::pow(std::max(std::abs(end) / usual / reliable_crest, 1.0), 0.4))
+                       : end;
+    };
+    ranges.push_back({std::max(widened(std::min(seen.min[at], 0.0F)), lowest),
+                      std::min(widened(std::max(seen.max[at], 0.0F)), highest)});
+  }
+  return ranges;
+}
+
 class noise_model {
  public:
   explicit noise_model(std::size_t channels) : activations_(channels), weights_(channels) {}
@@ -26,10 +45,8 @@ class noise_model {
   /// An activation that is rounded with one scale. Its noise reaches the products that read values from `id` on.
   void add_activation(value_id id, const channel_record& seen, const scheme& format) {
     rounded& added = rounded_.emplace_back(id, format, 1);
-    for (std::size_t at = 0; at < seen.size(); ++at) {
-      added.ranges.push_back({seen.min[at], seen.max[at]});
-      activations_[at] = std::max(activations_[at], seen.magnitude(at));
-    }
+    added.ranges = likely_ranges(seen);
+    for (std::size_t at = 0; at < seen.size(); ++at) activations_[at] = std::max(activations_[at], seen.magnitude(at));
   }
 
   /// A weight with one scale that gives the value `id` from the input `seen`.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -32,10 +33,48 @@ inline std::size_t spread_index(std::size_t at, std::size_t count) {
   return at * step % count;
 }
 
+/// How the noise of a value is spread over its rows, such as the tokens of a sentence.
+struct row_noise {
+  double rows = 0;
+  double squares = 0;
+
+  /// Returns the difference of all rows. Short ones are taken together.
+  difference add(const array& expected, const array& actual) {
+    constexpr std::int64_t shortest = 16;
+    const std::vector<float> wanted = floats_of(expected);
+    const std::vector<float> given = floats_of(actual);
+    difference all;
+    if (expected.dims != actual.dims) all.add(wanted, expected.dims, given, actual.dims);
+    if (expected.dims != actual.dims) return all;
+    const bool has_rows = !expected.dims.empty() && expected.dims.back() >= shortest;
+    const std::size_t length = has_rows ? static_cast<std::size_t>(expected.dims.back()) : wanted.size();
+    for (std::size_t at = 0; at < wanted.size(); at += length) {
+      difference row;
+      row.add(std::span(wanted).subspan(at, length), std::span(given).subspan(at, length));
+      all.merge(row);
+      squares += row.noise * row.noise;
+      ++rows;
+    }
+    return all;
+  }
+
+  /// The ratio of the rows that the noise is in: each counts by its noise, against the mean signal of `all`.
+  [[nodiscard]] double sqnr(const difference& all) const {
+    return difference{all.signal / rows, squares > 0 ? squares / all.noise : 0}.sqnr();
+  }
+
+ private:
+  static std::vector<float> floats_of(const array& values) {
+    return tensor{values.type, values.dims, in_memory(std::span(values.bytes))}.floats();
+  }
+};
+
 struct measurement {
   check_report summary;
   /// For each value, what each sample adds.
   std::map<std::string, std::vector<difference>> by_sample = {};
+  /// For each value, `row_noise::sqnr`.
+  std::map<std::string, double> row_sqnr = {};
 };
 
 /// A quick way to the loss of a model.
@@ -91,35 +130,33 @@ class checker {
  private:
   static difference total(const std::vector<difference>& parts) {
     difference sum;
-    for (const difference& part : parts) sum = {sum.signal + part.signal, sum.noise + part.noise};
+    for (const difference& part : parts) sum.merge(part);
     return sum;
   }
 
   measurement measure(const model& candidate, const std::vector<std::size_t>& places) {
     const auto run = open(candidate);
     measurement found{{.samples = places.size(), .runs = ++runs_}};
+    std::map<std::string, row_noise> rows;
     double loss = 0;
     for (const std::size_t at : places) {
       const sample actual = run(at);
       const sample expected = expected_.get(at);
       if (own_) loss += own_(spread_index(at, samples_.count), expected, actual);
       for (const auto& [name, values] : expected) {
-        if (own_ || !actual.contains(name)) continue;
-        const array& other = actual.at(name);
-        found.by_sample[name].emplace_back().add(floats_of(values), values.dims, floats_of(other), other.dims);
+        if (!own_ && actual.contains(name)) found.by_sample[name].push_back(rows[name].add(values, actual.at(name)));
       }
     }
-    for (const auto& [name, parts] : found.by_sample) found.summary.sqnr[name] = total(parts).sqnr();
+    for (const auto& [name, parts] : found.by_sample) {
+      found.summary.sqnr[name] = total(parts).sqnr();
+      found.row_sqnr[name] = rows[name].sqnr(total(parts));
+    }
     if (own_) found.summary.loss = loss / static_cast<double>(places.size());
     return found;
   }
 
   static constexpr std::size_t most_samples = 64;
   static constexpr std::size_t most_bytes = std::size_t{1} << 30U;
-
-  static std::vector<float> floats_of(const array& values) {
-    return tensor{values.type, values.dims, in_memory(std::span(values.bytes))}.floats();
-  }
 
   /// With a seed, every session draws the same numbers for the same run of samples.
   void fix_seed(proto::NodeProto& node) {

@@ -15,7 +15,7 @@
 
 #include "onnxq/plan/recipe.hpp"
 #include "onnxq/refine/channel_spaces.hpp"
-#include "onnxq/refine/standard.hpp"
+#include "onnxq/refine/check.hpp"
 #include "onnxq/rules/table.hpp"
 
 namespace onnxq::detail {
@@ -53,17 +53,24 @@ class checked_values {
     return result;
   }
 
-  /// What is worth having if it comes cheaply.
-  [[nodiscard]] standard goals() const {
-    standard result;
-    for (const auto& [name, held] : kinds_) {
-      if (held != kind::probabilities) result.min_sqnr[name] = goal_sqnr;
+  /// What a repair aims at under the default floors, given the first result.
+  [[nodiscard]] standard goals(const measurement& first) const {
+    standard result = floors(std::nullopt);
+    const bool fails = !result.passes(first.summary);
+    for (auto& [name, least] : result.min_sqnr) {
+      // A repair fits the samples, so it needs a margin for other inputs.
+      if (fails) least += 3;
+      // A few rows that are far off change decisions, however good the mean is.
+      const auto rows = first.row_sqnr.find(name);
+      if (kinds_.at(name) != kind::probabilities && rows != first.row_sqnr.end() && rows->second < least_row_sqnr)
+        least = uneven_sqnr;
     }
     return result;
   }
 
  private:
-  static constexpr double goal_sqnr = 30;
+  static constexpr double least_row_sqnr = 15;
+  static constexpr double uneven_sqnr = 30;
 
   enum class kind : std::uint8_t { plain, probabilities, logits };
 

@@ -35,6 +35,11 @@ struct difference {
     noise += lost.signal;
   }
 
+  void merge(const difference& other) {
+    signal += other.signal;
+    noise += other.noise;
+  }
+
   /// noise / signal
   [[nodiscard]] double share() const { return noise == 0 ? 0 : noise / signal; }
 

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -18,24 +18,27 @@ namespace onnxq::detail {
 
 class repairer {
  public:
-  /// The result must meet `floors`, and comes as near `goals` as it cheaply can.
-  repairer(const drafter& drafts, checker& check, recipe wanted, const standard& floors, const standard& goals)
-      : drafts_(drafts), check_(check), recipe_(std::move(wanted)), floors_(floors), goals_(goals) {}
+  /// From the first result, a standard above the floors that is to be met if it can be.
+  using ambition = std::function<standard(const measurement&)>;
+
+  repairer(const drafter& drafts, checker& check, recipe wanted, const standard& floors)
+      : drafts_(drafts), check_(check), recipe_(std::move(wanted)), floors_(floors) {}
 
   /// `round`, if there is one, changes the rounding of the weights. That is slow, so layers are judged without it.
-  quantized_model run(const drafter::step& round) {
+  quantized_model run(const ambition& aim, const drafter::step& round) {
     trial best = checked({}, [&](const graph& input, plan& chosen, const statistics& gathered) {
       layers_ = layers_of(input, chosen, gathered, recipe_);
     });
-    best.steps.resize(layers_.size());
     const report before = best.result.report;
-    // Better rounding alone may be enough.
-    const std::optional<trial> rounded = round ? std::optional(checked(best.steps, round)) : std::nullopt;
-    if (!rounded || !floors_.passes(rounded->found.summary) || !goals_.passes(rounded->found.summary)) {
-      if (!floors_.passes(best.found.summary)) meet_floors(best);
-      if (!goals_.passes(best.found.summary)) take_bargains(best);
+    const standard goals = aim ? aim(best.found) : floors_;
+    std::optional<trial> rounded = round ? std::optional(checked({}, round)) : std::nullopt;
+    if (!goals.passes(best.found.summary) && !(rounded && goals.passes(rounded->found.summary))) {
+      best = repaired(best, goals);
+      if (round && !best.steps.empty()) rounded = checked(best.steps, round);
     }
-    if (rounded) keep_better(best, rounded->steps == best.steps ? *rounded : checked(best.steps, round), 1);
+    if (rounded && goals.loss(rounded->found.summary) <= goals.loss(best.found.summary) &&
+        floors_.passes(rounded->found.summary))
+      best = std::move(*rounded);
     explain(best.steps, before, best.result.report);
     best.result.check = best.found.summary;
     best.result.check.runs = check_.runs();
@@ -65,56 +68,41 @@ class repairer {
     return made;
   }
 
-  /// Takes `other` if it passes, and leaves at most `share` of the loss.
-  void keep_better(trial& best, trial other, double share) const {
-    const standard& judge = goals_.min_sqnr.empty() ? floors_ : goals_;
-    const bool gains = judge.loss(other.found.summary) <= share * judge.loss(best.found.summary);
-    if (quantizes(other.result) && floors_.passes(other.found.summary) &&
-        (gains || !floors_.passes(best.found.summary)))
-      best = std::move(other);
-  }
-
-  /// A search that starts from `last`, and leaves there each model that it verifies.
-  layer_search search_from(trial& last, const standard& wanted, const measurement& least) {
-    const auto quick = std::make_shared<estimator>(check_.estimator_for(wanted, last.found));
+  /// Nothing if no result that meets `wanted` has a quantized layer. `least` is the result with every step taken.
+  std::optional<trial> search(trial last, const standard& wanted, const check_report& least) {
+    if (!wanted.passes(least)) return std::nullopt;
+    estimator quick = check_.estimator_for(wanted, last.found);
     // The layers on trial stay in integers, though among float ones that might not pay.
-    const auto estimate = [this, quick](const step_counts& steps) {
-      return quick->loss(drafts_.make(despite_costs(recipe_for(steps)), true));
+    const auto estimate = [&](const step_counts& steps) {
+      return quick.loss(drafts_.make(despite_costs(recipe_for(steps)), true));
     };
-    const auto verify = [this, quick, &last, &wanted](const step_counts& steps) {
+    const auto verify = [&](const step_counts& steps) {
       last = checked(steps);
-      *quick = check_.estimator_for(wanted, last.found);
+      quick = check_.estimator_for(wanted, last.found);
       return wanted.loss(last.found.summary);
     };
-    return {with_costs(layers_),
-            last.steps,
-            {wanted.limit, estimate, verify, wanted.loss(least.summary), quick->is_erratic}};
+    const bool met =
+        layer_search(with_costs(layers_), {wanted.limit, estimate, verify, wanted.loss(least), quick.is_erratic})
+            .meet_limit(wanted.loss(last.found.summary))
+            .has_value();
+    return met && quantizes(last.result) ? std::optional(std::move(last)) : std::nullopt;
   }
 
-  /// What the recipe insists on is in every trial, so no search can take its loss away.
-  const measurement& least_loss() {
-    if (!least_) {
-      step_counts all;
-      for (const layer& each : layers_) all.push_back(each.steps.size());
-      const quantized_model rest = drafts_.make(recipe_for(all), true);
-      least_ = quantizes(rest) ? check_.measure(rest) : measurement();
-    }
-    return *least_;
-  }
+  trial repaired(const trial& first, const standard& goals) {
+    // What the recipe insists on is in every trial, so no search can take its loss away.
+    step_counts all;
+    for (const layer& each : layers_) all.push_back(each.steps.size());
+    const quantized_model rest = drafts_.make(recipe_for(all), true);
+    const check_report least = quantizes(rest) ? check_.measure(rest).summary : check_report();
 
-  void meet_floors(trial& best) {
-    const check_report first = best.found.summary;
-    if (!floors_.passes(least_loss().summary))
-      fail(floors_.complaint(least_loss().summary), " with just the nodes quantized that the recipe insists on");
-    if (!search_from(best, floors_, least_loss()).meet_limit(floors_.loss(first)) || !quantizes(best.result))
-      fail(floors_.complaint(first), "; no choice of layers was found that meets this and leaves one quantized");
-  }
-
-  void take_bargains(trial& best) {
-    if (layers_.empty()) return;
-    trial other = best;
-    search_from(other, goals_, least_loss()).take_bargains(goals_.loss(best.found.summary));
-    keep_better(best, std::move(other), 0.85);
+    std::optional<trial> found = search(first, goals, least);
+    if (!found && floors_.passes(first.found.summary)) return first;
+    if (!found && goals.min_sqnr != floors_.min_sqnr) found = search(first, floors_, least);
+    if (found) return std::move(*found);
+    if (!floors_.passes(least))
+      fail(floors_.complaint(least), " with just the nodes quantized that the recipe insists on");
+    fail(floors_.complaint(first.found.summary),
+         "; no choice of layers was found that meets this and leaves one quantized");
   }
 
   /// The planner gives the trial's recipe as its reason, which the user never wrote.
@@ -135,9 +123,7 @@ class repairer {
   checker& check_;
   recipe recipe_;
   const standard& floors_;
-  const standard& goals_;
   std::vector<layer> layers_;
-  std::optional<measurement> least_;
 };
 
 }  // namespace onnxq::detail

@@ -21,10 +21,11 @@ inline tensor_statistics divided(const tensor_statistics& before, std::span<cons
                                  const recipe& wanted) {
   tensor_record after = within(before, chosen_range(before, wanted)).record();
   after.values = {};
+  const std::vector<value_range> ranges = after.channels ? likely_ranges(*after.channels) : std::vector<value_range>();
   for (std::size_t at = 0; after.channels && at < factors.size(); ++at) {
     channel_record& channels = *after.channels;
-    channels.min[at] /= factors[at];
-    channels.max[at] /= factors[at];
+    channels.min[at] = ranges[at].min / factors[at];
+    channels.max[at] = ranges[at].max / factors[at];
     channels.sums[at] /= factors[at];
     channels.squares[at] /= double{factors[at]} * factors[at];
     after.values.merge({{channels.min[at], channels.max[at]}, channels.sums[at], channels.squares[at]});

@@ -40,16 +40,14 @@ struct search_terms {
   bool is_erratic = false;
 };
 
-/// Both searches start from `steps`, whose loss they are told. Their last call of `verify`, if any, is with the result.
 class layer_search {
  public:
-  layer_search(std::vector<searched_layer> layers, step_counts steps, search_terms terms)
-      : layers_(std::move(layers)), terms_(std::move(terms)), steps_(std::move(steps)) {
-    for (std::size_t at = 0; at < layers_.size(); ++at)
-      shares_.push_back(layers_[at].suspicion / (steps_[at] > 0 ? 16 : 1));
+  layer_search(std::vector<searched_layer> layers, search_terms terms)
+      : layers_(std::move(layers)), terms_(std::move(terms)), steps_(layers_.size()) {
+    for (const searched_layer& each : layers_) shares_.push_back(each.suspicion);
   }
 
-  /// Nothing if the limit cannot be met.
+  /// From the loss with no step taken. Nothing if the limit cannot be met; otherwise the last that was verified.
   std::optional<step_counts> meet_limit(double loss) && {
     double expected = 0;
     std::vector<std::size_t> moved;
@@ -68,27 +66,6 @@ class layer_search {
       for (const std::size_t at : moved) ++steps_[at];
       loss = terms_.verify(steps_);
     }
-    return std::move(steps_);
-  }
-
-  /// Goes toward the limit only by steps whose share of the loss is well above their cost, and within a budget.
-  step_counts take_bargains(double loss) && {
-    constexpr double least_return = 2.5;
-    constexpr double least_share = 0.03;
-    double budget = 1.0 / 3;
-    const std::vector<std::size_t> open = movable();
-    const step_counts before = steps_;
-    spread(open, bounded(loss));
-    survey(open, bounded(loss), loss - terms_.limit);
-    for (const std::size_t at : by_return()) {
-      const double cost = layers_[at].costs[steps_[at]];
-      if (loss <= terms_.limit || cost > budget || shares_[at] < loss * std::max(least_return * cost, least_share))
-        continue;
-      loss -= shares_[at];
-      budget -= cost;
-      ++steps_[at];
-    }
-    if (steps_ != before) terms_.verify(steps_);
     return std::move(steps_);
   }
 
@@ -177,17 +154,11 @@ class layer_search {
     spread(open, total);
   }
 
-  /// The layers with a step left, those with the most loss for its cost first.
-  [[nodiscard]] std::vector<std::size_t> by_return() const {
-    std::vector<std::size_t> open = movable();
-    std::ranges::stable_sort(open, std::greater{},
-                             [&](std::size_t at) { return shares_[at] / layers_[at].costs[steps_[at]]; });
-    return open;
-  }
-
   /// At least `least` layers, whose loss adds up to `excess`.
   [[nodiscard]] std::vector<std::size_t> cheapest(double excess, std::size_t least) const {
-    std::vector<std::size_t> chosen = by_return();
+    std::vector<std::size_t> chosen = movable();
+    std::ranges::stable_sort(chosen, std::greater{},
+                             [&](std::size_t at) { return shares_[at] / layers_[at].costs[steps_[at]]; });
     double gain = 0;
     std::size_t count = 0;
     while (count < chosen.size() && (gain < excess || count < least)) gain += shares_[chosen[count++]];
