@@ -100,7 +100,7 @@ class checker {
   /// Runs `candidate` on all the samples that are checked.
   measurement measure(const model& candidate) { return measure(candidate, all_); }
 
-  /// Judges by the value that is worst in `known`, on the samples with most of its noise. Two tell enough if all have
+  /// Judges by the value that is worst in `known`, on the samples with most of its noise. One tells enough if all have
   /// the same, and the more it varies the more are needed.
   estimator estimator_for(const standard& wanted, const measurement& known) {
     const std::string* name = wanted.worst(known.summary);
@@ -113,7 +113,7 @@ class checker {
 
     double variance = 0;
     for (const difference& part : parts) variance += std::pow((part.noise / mean) - 1, 2) / count;
-    const auto needed = static_cast<std::size_t>(std::clamp(12 * std::sqrt(variance), 2.0, 16.0));
+    const auto needed = static_cast<std::size_t>(std::clamp((10 * std::sqrt(variance)) - 1, 1.0, 16.0));
     std::vector<std::size_t> noisiest = all_;
     std::ranges::stable_sort(noisiest, std::greater{}, [&](std::size_t at) { return parts[at].noise; });
     noisiest.resize(std::min(all_.size(), needed));
