@@ -11,8 +11,7 @@ int main(int argc, char** argv) try {
   }
   const auto model = onnxq::load(argv[1]);
   const auto recipe = onnxq::static_recipe<onnxq::qdq>();
-  const auto stats = onnxq::calibrate(model, recipe, onnxq::ort_runner{}, onnxq::read_samples(model, argv[2]));
-  onnxq::quantize(model, recipe, stats).save(argv[3]);
+  onnxq::quantize(model, recipe, onnxq::ort_runner{}, onnxq::read_samples(model, argv[2])).save(argv[3]);
 } catch (const std::exception& failure) {
   std::cerr << failure.what() << '\n';
   return 1;

@@ -131,7 +131,7 @@ class recipe_options {
         ->type_name("DB");
     group.add_flag("!--no-equalize", given_.equalize, "Move no factors between the weights of neighbouring layers");
     group.add_flag("!--no-smooth", given_.smooth, "Add no Mul to even out the channels before a product");
-    if (is_static_) group.add_flag("!--no-correct-bias", given_.correct_bias, "Leave biases as they are");
+    group.add_flag("!--no-correct-bias", given_.correct_bias, "Leave biases as they are");
   }
 
   struct scheme_options {

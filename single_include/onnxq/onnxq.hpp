@@ -71,9 +71,18 @@ class error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+namespace detail {
+
+/// A byte as \xNN.
+inline std::string escaped(unsigned code) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  return {'\\', 'x', digits[code >> 4U], digits[code & 15U]};
+}
+
+}  // namespace detail
+
 /// `text` with its control characters spelled as \xNN, so that a name from a model stays text on a terminal.
 inline std::string printable(std::string_view text) {
-  constexpr std::string_view digits = "0123456789abcdef";
   std::string result;
   unsigned previous = 0;
   for (const char letter : text) {
@@ -81,7 +90,7 @@ inline std::string printable(std::string_view text) {
     const bool c1_control = previous == 0xC2 && code >= 0x80 && code < 0xA0;  // U+0080 to U+009F in UTF-8
     if (c1_control) result.pop_back();
     if (code < 0x20 || code == 0x7F || c1_control) {
-      result += {'\\', 'x', digits[code >> 4U], digits[code & 15U]};
+      result += detail::escaped(code);
     } else {
       result += letter;
     }
@@ -817,7 +826,7 @@ struct extremes {
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
 // ---- onnxq/kernels/observe.inc
-// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+// The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
 struct observing_kernels {
   /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
@@ -874,6 +883,62 @@ struct observing_kernels {
       sum_of_squares += static_cast<double>(values[at]) * values[at];
     }
     return range;
+  }
+
+  /// Merges values of the shape [outer, channels, inner] into the extremes and sums of each channel.
+  static void measure_channels(const float* values, std::size_t outer, std::size_t channels, std::size_t inner,
+                               float* min, float* max, double* sums, double* squares) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    for (std::size_t row = 0; row < outer; ++row, values += channels * inner) {
+      std::size_t at = 0;
+      for (; inner == 1 && at + hn::Lanes(wide) <= channels; at += hn::Lanes(wide)) {
+        const auto value = hn::LoadU(narrow, values + at);
+        const auto exact = hn::PromoteTo(wide, value);
+        hn::StoreU(hn::Min(value, hn::LoadU(narrow, min + at)), narrow, min + at);
+        hn::StoreU(hn::Max(value, hn::LoadU(narrow, max + at)), narrow, max + at);
+        hn::StoreU(hn::Add(exact, hn::LoadU(wide, sums + at)), wide, sums + at);
+        hn::StoreU(hn::MulAdd(exact, exact, hn::LoadU(wide, squares + at)), wide, squares + at);
+      }
+      for (; at < channels; ++at) {
+        const value_range range = measure_moments(values + (at * inner), inner, sums[at], squares[at]);
+        min[at] = std::min(min[at], range.min);
+        max[at] = std::max(max[at], range.max);
+      }
+    }
+  }
+
+  /// The sum of the products. As in `measure_moments`, every target gives the same bits.
+  static double dot(const float* first, const float* second, std::size_t count) {
+    constexpr std::size_t ways = 8;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    const std::size_t whole = count - (count % ways);
+    std::array<double, ways> partial;
+    for (std::size_t way = 0; way < ways; way += hn::Lanes(wide)) {
+      auto sums = hn::Zero(wide);
+      for (std::size_t at = way; at < whole; at += ways) {
+        sums = hn::MulAdd(hn::PromoteTo(wide, hn::LoadU(narrow, first + at)),
+                          hn::PromoteTo(wide, hn::LoadU(narrow, second + at)), sums);
+      }
+      hn::StoreU(sums, wide, &partial[way]);
+    }
+    double sum = 0;
+    for (const double each : partial) sum += each;
+    for (std::size_t at = whole; at < count; ++at) sum += double{first[at]} * second[at];
+    return sum;
+  }
+
+  /// sums += factor * values
+  static void add_multiple(const float* values, std::size_t count, float factor, double* sums) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(wide) <= count; at += hn::Lanes(wide)) {
+      const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at));
+      hn::StoreU(hn::MulAdd(value, hn::Set(wide, factor), hn::LoadU(wide, sums + at)), wide, sums + at);
+    }
+    for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
@@ -1326,7 +1391,7 @@ struct extremes {
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
 // ---- onnxq/kernels/observe.inc
-// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+// The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
 struct observing_kernels {
   /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
@@ -1383,6 +1448,62 @@ struct observing_kernels {
       sum_of_squares += static_cast<double>(values[at]) * values[at];
     }
     return range;
+  }
+
+  /// Merges values of the shape [outer, channels, inner] into the extremes and sums of each channel.
+  static void measure_channels(const float* values, std::size_t outer, std::size_t channels, std::size_t inner,
+                               float* min, float* max, double* sums, double* squares) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    for (std::size_t row = 0; row < outer; ++row, values += channels * inner) {
+      std::size_t at = 0;
+      for (; inner == 1 && at + hn::Lanes(wide) <= channels; at += hn::Lanes(wide)) {
+        const auto value = hn::LoadU(narrow, values + at);
+        const auto exact = hn::PromoteTo(wide, value);
+        hn::StoreU(hn::Min(value, hn::LoadU(narrow, min + at)), narrow, min + at);
+        hn::StoreU(hn::Max(value, hn::LoadU(narrow, max + at)), narrow, max + at);
+        hn::StoreU(hn::Add(exact, hn::LoadU(wide, sums + at)), wide, sums + at);
+        hn::StoreU(hn::MulAdd(exact, exact, hn::LoadU(wide, squares + at)), wide, squares + at);
+      }
+      for (; at < channels; ++at) {
+        const value_range range = measure_moments(values + (at * inner), inner, sums[at], squares[at]);
+        min[at] = std::min(min[at], range.min);
+        max[at] = std::max(max[at], range.max);
+      }
+    }
+  }
+
+  /// The sum of the products. As in `measure_moments`, every target gives the same bits.
+  static double dot(const float* first, const float* second, std::size_t count) {
+    constexpr std::size_t ways = 8;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    const std::size_t whole = count - (count % ways);
+    std::array<double, ways> partial;
+    for (std::size_t way = 0; way < ways; way += hn::Lanes(wide)) {
+      auto sums = hn::Zero(wide);
+      for (std::size_t at = way; at < whole; at += ways) {
+        sums = hn::MulAdd(hn::PromoteTo(wide, hn::LoadU(narrow, first + at)),
+                          hn::PromoteTo(wide, hn::LoadU(narrow, second + at)), sums);
+      }
+      hn::StoreU(sums, wide, &partial[way]);
+    }
+    double sum = 0;
+    for (const double each : partial) sum += each;
+    for (std::size_t at = whole; at < count; ++at) sum += double{first[at]} * second[at];
+    return sum;
+  }
+
+  /// sums += factor * values
+  static void add_multiple(const float* values, std::size_t count, float factor, double* sums) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(wide) <= count; at += hn::Lanes(wide)) {
+      const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at));
+      hn::StoreU(hn::MulAdd(value, hn::Set(wide, factor), hn::LoadU(wide, sums + at)), wide, sums + at);
+    }
+    for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
@@ -1835,7 +1956,7 @@ struct extremes {
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
 // ---- onnxq/kernels/observe.inc
-// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+// The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
 struct observing_kernels {
   /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
@@ -1892,6 +2013,62 @@ struct observing_kernels {
       sum_of_squares += static_cast<double>(values[at]) * values[at];
     }
     return range;
+  }
+
+  /// Merges values of the shape [outer, channels, inner] into the extremes and sums of each channel.
+  static void measure_channels(const float* values, std::size_t outer, std::size_t channels, std::size_t inner,
+                               float* min, float* max, double* sums, double* squares) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    for (std::size_t row = 0; row < outer; ++row, values += channels * inner) {
+      std::size_t at = 0;
+      for (; inner == 1 && at + hn::Lanes(wide) <= channels; at += hn::Lanes(wide)) {
+        const auto value = hn::LoadU(narrow, values + at);
+        const auto exact = hn::PromoteTo(wide, value);
+        hn::StoreU(hn::Min(value, hn::LoadU(narrow, min + at)), narrow, min + at);
+        hn::StoreU(hn::Max(value, hn::LoadU(narrow, max + at)), narrow, max + at);
+        hn::StoreU(hn::Add(exact, hn::LoadU(wide, sums + at)), wide, sums + at);
+        hn::StoreU(hn::MulAdd(exact, exact, hn::LoadU(wide, squares + at)), wide, squares + at);
+      }
+      for (; at < channels; ++at) {
+        const value_range range = measure_moments(values + (at * inner), inner, sums[at], squares[at]);
+        min[at] = std::min(min[at], range.min);
+        max[at] = std::max(max[at], range.max);
+      }
+    }
+  }
+
+  /// The sum of the products. As in `measure_moments`, every target gives the same bits.
+  static double dot(const float* first, const float* second, std::size_t count) {
+    constexpr std::size_t ways = 8;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    const std::size_t whole = count - (count % ways);
+    std::array<double, ways> partial;
+    for (std::size_t way = 0; way < ways; way += hn::Lanes(wide)) {
+      auto sums = hn::Zero(wide);
+      for (std::size_t at = way; at < whole; at += ways) {
+        sums = hn::MulAdd(hn::PromoteTo(wide, hn::LoadU(narrow, first + at)),
+                          hn::PromoteTo(wide, hn::LoadU(narrow, second + at)), sums);
+      }
+      hn::StoreU(sums, wide, &partial[way]);
+    }
+    double sum = 0;
+    for (const double each : partial) sum += each;
+    for (std::size_t at = whole; at < count; ++at) sum += double{first[at]} * second[at];
+    return sum;
+  }
+
+  /// sums += factor * values
+  static void add_multiple(const float* values, std::size_t count, float factor, double* sums) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(wide) <= count; at += hn::Lanes(wide)) {
+      const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at));
+      hn::StoreU(hn::MulAdd(value, hn::Set(wide, factor), hn::LoadU(wide, sums + at)), wide, sums + at);
+    }
+    for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
@@ -2344,7 +2521,7 @@ struct extremes {
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
 // ---- onnxq/kernels/observe.inc
-// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+// The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
 struct observing_kernels {
   /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
@@ -2401,6 +2578,62 @@ struct observing_kernels {
       sum_of_squares += static_cast<double>(values[at]) * values[at];
     }
     return range;
+  }
+
+  /// Merges values of the shape [outer, channels, inner] into the extremes and sums of each channel.
+  static void measure_channels(const float* values, std::size_t outer, std::size_t channels, std::size_t inner,
+                               float* min, float* max, double* sums, double* squares) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    for (std::size_t row = 0; row < outer; ++row, values += channels * inner) {
+      std::size_t at = 0;
+      for (; inner == 1 && at + hn::Lanes(wide) <= channels; at += hn::Lanes(wide)) {
+        const auto value = hn::LoadU(narrow, values + at);
+        const auto exact = hn::PromoteTo(wide, value);
+        hn::StoreU(hn::Min(value, hn::LoadU(narrow, min + at)), narrow, min + at);
+        hn::StoreU(hn::Max(value, hn::LoadU(narrow, max + at)), narrow, max + at);
+        hn::StoreU(hn::Add(exact, hn::LoadU(wide, sums + at)), wide, sums + at);
+        hn::StoreU(hn::MulAdd(exact, exact, hn::LoadU(wide, squares + at)), wide, squares + at);
+      }
+      for (; at < channels; ++at) {
+        const value_range range = measure_moments(values + (at * inner), inner, sums[at], squares[at]);
+        min[at] = std::min(min[at], range.min);
+        max[at] = std::max(max[at], range.max);
+      }
+    }
+  }
+
+  /// The sum of the products. As in `measure_moments`, every target gives the same bits.
+  static double dot(const float* first, const float* second, std::size_t count) {
+    constexpr std::size_t ways = 8;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    const std::size_t whole = count - (count % ways);
+    std::array<double, ways> partial;
+    for (std::size_t way = 0; way < ways; way += hn::Lanes(wide)) {
+      auto sums = hn::Zero(wide);
+      for (std::size_t at = way; at < whole; at += ways) {
+        sums = hn::MulAdd(hn::PromoteTo(wide, hn::LoadU(narrow, first + at)),
+                          hn::PromoteTo(wide, hn::LoadU(narrow, second + at)), sums);
+      }
+      hn::StoreU(sums, wide, &partial[way]);
+    }
+    double sum = 0;
+    for (const double each : partial) sum += each;
+    for (std::size_t at = whole; at < count; ++at) sum += double{first[at]} * second[at];
+    return sum;
+  }
+
+  /// sums += factor * values
+  static void add_multiple(const float* values, std::size_t count, float factor, double* sums) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(wide) <= count; at += hn::Lanes(wide)) {
+      const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at));
+      hn::StoreU(hn::MulAdd(value, hn::Set(wide, factor), hn::LoadU(wide, sums + at)), wide, sums + at);
+    }
+    for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
@@ -2861,7 +3094,7 @@ struct extremes {
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
 // ---- onnxq/kernels/observe.inc
-// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+// The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
 struct observing_kernels {
   /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
@@ -2918,6 +3151,62 @@ struct observing_kernels {
       sum_of_squares += static_cast<double>(values[at]) * values[at];
     }
     return range;
+  }
+
+  /// Merges values of the shape [outer, channels, inner] into the extremes and sums of each channel.
+  static void measure_channels(const float* values, std::size_t outer, std::size_t channels, std::size_t inner,
+                               float* min, float* max, double* sums, double* squares) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    for (std::size_t row = 0; row < outer; ++row, values += channels * inner) {
+      std::size_t at = 0;
+      for (; inner == 1 && at + hn::Lanes(wide) <= channels; at += hn::Lanes(wide)) {
+        const auto value = hn::LoadU(narrow, values + at);
+        const auto exact = hn::PromoteTo(wide, value);
+        hn::StoreU(hn::Min(value, hn::LoadU(narrow, min + at)), narrow, min + at);
+        hn::StoreU(hn::Max(value, hn::LoadU(narrow, max + at)), narrow, max + at);
+        hn::StoreU(hn::Add(exact, hn::LoadU(wide, sums + at)), wide, sums + at);
+        hn::StoreU(hn::MulAdd(exact, exact, hn::LoadU(wide, squares + at)), wide, squares + at);
+      }
+      for (; at < channels; ++at) {
+        const value_range range = measure_moments(values + (at * inner), inner, sums[at], squares[at]);
+        min[at] = std::min(min[at], range.min);
+        max[at] = std::max(max[at], range.max);
+      }
+    }
+  }
+
+  /// The sum of the products. As in `measure_moments`, every target gives the same bits.
+  static double dot(const float* first, const float* second, std::size_t count) {
+    constexpr std::size_t ways = 8;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    const std::size_t whole = count - (count % ways);
+    std::array<double, ways> partial;
+    for (std::size_t way = 0; way < ways; way += hn::Lanes(wide)) {
+      auto sums = hn::Zero(wide);
+      for (std::size_t at = way; at < whole; at += ways) {
+        sums = hn::MulAdd(hn::PromoteTo(wide, hn::LoadU(narrow, first + at)),
+                          hn::PromoteTo(wide, hn::LoadU(narrow, second + at)), sums);
+      }
+      hn::StoreU(sums, wide, &partial[way]);
+    }
+    double sum = 0;
+    for (const double each : partial) sum += each;
+    for (std::size_t at = whole; at < count; ++at) sum += double{first[at]} * second[at];
+    return sum;
+  }
+
+  /// sums += factor * values
+  static void add_multiple(const float* values, std::size_t count, float factor, double* sums) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(wide) <= count; at += hn::Lanes(wide)) {
+      const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at));
+      hn::StoreU(hn::MulAdd(value, hn::Set(wide, factor), hn::LoadU(wide, sums + at)), wide, sums + at);
+    }
+    for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
@@ -3377,7 +3666,7 @@ struct extremes {
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
 // ---- onnxq/kernels/observe.inc
-// The kernels of calibration: moments and histograms. kernels.inc includes this for every target.
+// The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
 struct observing_kernels {
   /// Returns the extremes, and adds the values to `sum` and their squares to `sum_of_squares`.
@@ -3434,6 +3723,62 @@ struct observing_kernels {
       sum_of_squares += static_cast<double>(values[at]) * values[at];
     }
     return range;
+  }
+
+  /// Merges values of the shape [outer, channels, inner] into the extremes and sums of each channel.
+  static void measure_channels(const float* values, std::size_t outer, std::size_t channels, std::size_t inner,
+                               float* min, float* max, double* sums, double* squares) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    for (std::size_t row = 0; row < outer; ++row, values += channels * inner) {
+      std::size_t at = 0;
+      for (; inner == 1 && at + hn::Lanes(wide) <= channels; at += hn::Lanes(wide)) {
+        const auto value = hn::LoadU(narrow, values + at);
+        const auto exact = hn::PromoteTo(wide, value);
+        hn::StoreU(hn::Min(value, hn::LoadU(narrow, min + at)), narrow, min + at);
+        hn::StoreU(hn::Max(value, hn::LoadU(narrow, max + at)), narrow, max + at);
+        hn::StoreU(hn::Add(exact, hn::LoadU(wide, sums + at)), wide, sums + at);
+        hn::StoreU(hn::MulAdd(exact, exact, hn::LoadU(wide, squares + at)), wide, squares + at);
+      }
+      for (; at < channels; ++at) {
+        const value_range range = measure_moments(values + (at * inner), inner, sums[at], squares[at]);
+        min[at] = std::min(min[at], range.min);
+        max[at] = std::max(max[at], range.max);
+      }
+    }
+  }
+
+  /// The sum of the products. As in `measure_moments`, every target gives the same bits.
+  static double dot(const float* first, const float* second, std::size_t count) {
+    constexpr std::size_t ways = 8;
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    const std::size_t whole = count - (count % ways);
+    std::array<double, ways> partial;
+    for (std::size_t way = 0; way < ways; way += hn::Lanes(wide)) {
+      auto sums = hn::Zero(wide);
+      for (std::size_t at = way; at < whole; at += ways) {
+        sums = hn::MulAdd(hn::PromoteTo(wide, hn::LoadU(narrow, first + at)),
+                          hn::PromoteTo(wide, hn::LoadU(narrow, second + at)), sums);
+      }
+      hn::StoreU(sums, wide, &partial[way]);
+    }
+    double sum = 0;
+    for (const double each : partial) sum += each;
+    for (std::size_t at = whole; at < count; ++at) sum += double{first[at]} * second[at];
+    return sum;
+  }
+
+  /// sums += factor * values
+  static void add_multiple(const float* values, std::size_t count, float factor, double* sums) {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<float, decltype(wide)> narrow;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(wide) <= count; at += hn::Lanes(wide)) {
+      const auto value = hn::PromoteTo(wide, hn::LoadU(narrow, values + at));
+      hn::StoreU(hn::MulAdd(value, hn::Set(wide, factor), hn::LoadU(wide, sums + at)), wide, sums + at);
+    }
+    for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
@@ -4166,9 +4511,12 @@ class scheme {
  public:
   template <policy P>
   scheme(const P& rule)
-      : self_(std::make_shared<const erased<P>>(rule)), type_(P::type::type) {  // NOLINT(*-explicit-*)
+      : self_(std::make_shared<const erased<P>>(rule)),
+        type_(P::type::type),
+        used_codes_(P::type::codes) {  // NOLINT(*-explicit-*)
     if constexpr (requires { rule.zero_point(); }) fixed_zero_point_ = rule.zero_point();
     if constexpr (integer_type<typename P::type>) integer_codes_ = P::type::codes;
+    if constexpr (requires { rule.codes(); }) used_codes_ = rule.codes();
   }
 
   [[nodiscard]] scheme_description description() const { return self_->describe(); }
@@ -4176,8 +4524,13 @@ class scheme {
   /// The same for all copies of a scheme.
   [[nodiscard]] const void* identity() const { return self_.get(); }
 
+  friend bool operator==(const scheme& a, const scheme& b) { return a.identity() == b.identity(); }
+
   /// All codes of its type, if that is an integer one.
   [[nodiscard]] std::optional<code_range> integer_codes() const { return integer_codes_; }
+
+  /// The codes that `encode` saturates to.
+  [[nodiscard]] code_range used_codes() const { return used_codes_; }
 
   [[nodiscard]] element_type type() const { return type_; }
 
@@ -4200,8 +4553,11 @@ class scheme {
   /// Encodes a matrix with parameters for each row, or for each column.
   void encode(const float* values, std::size_t rows, std::size_t columns, bool by_column, const float* scales,
               const std::int32_t* zero_points, std::byte* codes) const {
-    self_->encode(values, rows, columns, by_column, scales, zero_points, codes);
+    self_->encode(values, rows, columns, by_column, scales, zero_points, used_codes_, codes);
   }
+
+  /// The numbers that codes stand for with the scale 1 and the zero point 0.
+  void widen(const std::byte* codes, std::size_t count, float* numbers) const { self_->widen(codes, count, numbers); }
 
   /// Writes zero points as codes.
   void store(std::span<const std::int32_t> zero_points, std::byte* codes) const { self_->store(zero_points, codes); }
@@ -4211,8 +4567,9 @@ class scheme {
     virtual ~base() = default;
     [[nodiscard]] virtual scheme_description describe() const = 0;
     virtual void solve(std::span<const value_range>, float*, std::int32_t*) const = 0;
-    virtual void encode(const float*, std::size_t, std::size_t, bool, const float*, const std::int32_t*,
+    virtual void encode(const float*, std::size_t, std::size_t, bool, const float*, const std::int32_t*, code_range,
                         std::byte*) const = 0;
+    virtual void widen(const std::byte*, std::size_t, float*) const = 0;
     virtual void store(std::span<const std::int32_t>, std::byte*) const = 0;
   };
 
@@ -4241,9 +4598,7 @@ class scheme {
     }
 
     void encode(const float* values, std::size_t rows, std::size_t columns, bool by_column, const float* scales,
-                const std::int32_t* zero_points, std::byte* codes) const override {
-      code_range limits = Q::codes;
-      if constexpr (requires { rule.codes(); }) limits = rule.codes();
+                const std::int32_t* zero_points, code_range limits, std::byte* codes) const override {
       auto* out = reinterpret_cast<typename Q::code*>(codes);
       detail::dispatch([&](auto kernels) {
         if (by_column) {
@@ -4251,6 +4606,12 @@ class scheme {
         } else {
           kernels.template encode_runs<Q>(values, rows, columns, scales, zero_points, limits, out);
         }
+      });
+    }
+
+    void widen(const std::byte* codes, std::size_t count, float* numbers) const override {
+      detail::dispatch([&](auto kernels) {
+        kernels.template decode<Q>(reinterpret_cast<const typename Q::code*>(codes), count, {1, 0}, numbers);
       });
     }
 
@@ -4265,6 +4626,7 @@ class scheme {
 
   std::shared_ptr<const base> self_;
   element_type type_;
+  code_range used_codes_;
   std::optional<std::int32_t> fixed_zero_point_;
   std::optional<code_range> integer_codes_;
 };
@@ -4647,6 +5009,7 @@ quantized_values<typename P::type> quantize_values(const R& values, const groupi
 #include <functional>
 #include <map>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 // ---- onnxq/model/graph.hpp
@@ -6590,25 +6953,51 @@ struct inventory {
 
 namespace detail {
 
-/// For each value, the operator of the first node after it that also reads something which varies.
-inline std::vector<std::string_view> final_readers(const graph& indexed) {
-  const auto& values = indexed.values();
-  std::vector<bool> fixed(indexed.nodes().size());
-  const auto is_fixed = [&](value_id id) {
-    return id == none || values[id].initializer != nullptr ||
-           (values[id].producer != none && fixed[values[id].producer]);
-  };
-  for (node_id id = 0; id < fixed.size(); ++id) fixed[id] = std::ranges::all_of(indexed.nodes()[id].inputs, is_fixed);
+/// For each value, whether it is the same in every run.
+inline std::vector<bool> fixed_values(const graph& indexed) {
+  std::vector<bool> fixed;
+  for (const auto& value : indexed.values()) fixed.push_back(value.initializer != nullptr);
+  for (const auto& node : indexed.nodes()) {
+    const bool all = std::ranges::all_of(node.inputs, [&](value_id id) { return id == none || fixed[id]; });
+    for (const value_id id : node.outputs) {
+      if (id != none) fixed[id] = all;
+    }
+  }
+  return fixed;
+}
 
-  std::vector<std::string_view> readers(values.size());
-  for (node_id id = fixed.size(); id-- > 0;) {
+/// For each value, the first node after it that also reads something which varies, or `none`.
+inline std::vector<node_id> final_readers(const graph& indexed) {
+  const std::vector<bool> fixed = fixed_values(indexed);
+  std::vector<node_id> readers(fixed.size(), none);
+  for (node_id id = indexed.nodes().size(); id-- > 0;) {
     const auto& node = indexed.nodes()[id];
-    const bool passes_on = fixed[id] && node.output(0) != none && !readers[node.output(0)].empty();
+    const bool passes_on = node.output(0) != none && fixed[node.output(0)] && readers[node.output(0)] != none;
     for (const value_id input : node.inputs) {
-      if (input != none) readers[input] = passes_on ? readers[node.output(0)] : node.proto->op_type();
+      if (input != none) readers[input] = passes_on ? readers[node.output(0)] : id;
     }
   }
   return readers;
+}
+
+inline std::size_t stored_size(const proto::TensorProto& header) {
+  return bits_of(type_of(header)) > 0 ? byte_size_of(header) : header.ByteSizeLong();
+}
+
+/// For each initializer and tensor attribute, the node that first computes with it, or `none`.
+inline std::unordered_map<const proto::TensorProto*, node_id> tensor_readers(const graph& indexed) {
+  std::unordered_map<const proto::TensorProto*, node_id> reader_of;
+  const auto readers = final_readers(indexed);
+  for (value_id id = 0; id < readers.size(); ++id) {
+    const auto& value = indexed.values()[id];
+    if (value.initializer != nullptr) reader_of[value.initializer] = readers[id];
+    if (value.producer == none) continue;
+    const auto& producer = *indexed.nodes()[value.producer].proto;
+    for (const auto& attribute : producer.attribute()) {
+      if (attribute.has_t()) reader_of[&attribute.t()] = is_op(producer, "Constant") ? readers[id] : value.producer;
+    }
+  }
+  return reader_of;
 }
 
 }  // namespace detail
@@ -6625,22 +7014,13 @@ inline inventory inspect(const model& source) {
   for (const auto& node : indexed.nodes()) ++result.operators[node.proto->op_type()];
 
   std::unordered_map<const proto::TensorProto*, std::string> reader_of;
-  const auto readers = detail::final_readers(indexed);
-  for (detail::value_id id = 0; id < readers.size(); ++id) {
-    const auto& value = indexed.values()[id];
-    if (value.initializer != nullptr) reader_of[value.initializer] = readers[id];
-    if (value.producer == detail::none) continue;
-    const auto& producer = *indexed.nodes()[value.producer].proto;
-    for (const auto& attribute : producer.attribute()) {
-      if (attribute.has_t())
-        reader_of[&attribute.t()] = detail::is_op(producer, "Constant") ? readers[id] : producer.op_type();
-    }
+  for (const auto& [header, reader] : detail::tensor_readers(indexed)) {
+    if (reader != detail::none) reader_of[header] = indexed.nodes()[reader].proto->op_type();
   }
   model walked = std::move(indexed).release();
   detail::for_each_tensor(walked.skeleton, [&](const proto::TensorProto& header, const std::string& name) {
-    const element_type type = detail::type_of(header);
-    const std::size_t bytes = bits_of(type) > 0 ? detail::byte_size_of(header) : header.ByteSizeLong();
-    result.tensors.push_back({name, type, detail::dims_of(header), bytes, reader_of[&header]});
+    result.tensors.push_back(
+        {name, detail::type_of(header), detail::dims_of(header), detail::stored_size(header), reader_of[&header]});
   });
   std::ranges::stable_sort(result.tensors, std::greater{}, &stored_tensor::bytes);
   return result;
@@ -6648,148 +7028,32 @@ inline inventory inspect(const model& source) {
 
 }  // namespace onnxq
 // ---- onnxq/quantize.hpp
-// The way through the stages: prepare, plan, emit, and for static quantization calibrate before them.
+// The ways through the stages: with nothing but a model, with statistics, and with samples.
 
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/calibrate/runner.hpp
-// What calibration needs of an inference runtime.
-
+#include <cmath>
 #include <cstddef>
 #include <functional>
-#include <memory>
 #include <span>
-#include <string>
-
-// ---- onnxq/calibrate/sample.hpp
-// The inputs that a model is run on.
-
-#include <cstddef>
-#include <functional>
-#include <map>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq {
-
-/// A tensor in memory, row-major and little-endian.
-struct array {
-  element_type type = element_type::undefined;
-  shape dims = {};
-  std::vector<std::byte> bytes = {};
-
-  /// Copies `values`, whose C++ type must be that of `type`.
-  template <class Range>
-  static array of(element_type type, shape dims, const Range& values) {
-    const auto given = std::as_bytes(std::span(values));
-    if (given.size() != byte_size(type, element_count(dims))) {
-      detail::fail(given.size(), " bytes are not ", name_of(type), to_string(dims));
-    }
-    return {type, std::move(dims), {given.begin(), given.end()}};
-  }
-};
-
-/// The inputs of one run, by name.
-using sample = std::map<std::string, array>;
-
-/// Samples that are made one at a time, so that they need not all be in memory. They are asked for in order.
-struct sample_set {
-  std::size_t count = 0;
-  std::function<sample(std::size_t index)> get;
-  /// What messages call a sample, such as its file.
-  std::function<std::string(std::size_t index)> name = [](std::size_t index) { return detail::join("sample ", index); };
-};
-
-}  // namespace onnxq
-
-namespace onnxq {
-
-/// A tensor to watch.
-struct probe {
-  std::string tensor;
-  /// 0 is the main graph. Subgraphs are numbered from 1, breadth first and in the order of their nodes and attributes.
-  std::size_t scope = 0;
-};
-
-/// Takes the values of the probe with that index, as float32.
-using observer = std::function<void(std::size_t probe, std::span<const float> values)>;
-
-class runner {
- public:
-  class session {
-   public:
-    virtual ~session() = default;
-
-    /// Runs the model, and calls `observe`, one call at a time, whenever a probed tensor is computed. A tensor that
-    /// is not of a float type, or that the runner cannot reach, is left out and will not be quantized.
-    virtual void run(const sample& inputs, const observer& observe) = 0;
-  };
-
-  virtual ~runner() = default;
-
-  [[nodiscard]] virtual std::unique_ptr<session> open(const model& source, std::span<const probe> probes) const = 0;
-};
-
-}  // namespace onnxq
-// ---- onnxq/emit/emit.hpp
-// Writes a plan into its graph.
-
-#include <algorithm>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/emit/dynamic_nodes.hpp
-// Writes the nodes of a plan that have no calibrated activations.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <map>
-#include <string>
-#include <tuple>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/emit/stored_weight.hpp
-// The initializers of one planned weight, and the views of them that its uses need.
-
-#include <map>
-#include <memory>
-#include <numeric>
-#include <string>
-#include <tuple>
-#include <utility>
-
-// ---- onnxq/emit/emitter.hpp
-// The nodes and constants that depend on the quant type, for each format.
-
-#include <concepts>
-#include <cstdint>
-#include <limits>
-#include <optional>
-#include <string>
-#include <vector>
-
-// ---- onnxq/emit/site_writer.hpp
-// Adds small chains of nodes at one place in a graph.
-
-#include <cstdint>
-#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <utility>
+
+// ---- onnxq/prepare/prepare.hpp
+// The float-to-float rewrites that come before planning.
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+// ---- onnxq/prepare/fold_affine.hpp
+// Folds into the weight and bias of a Conv, ConvTranspose, Gemm or MatMul: Gemm's alpha and beta, and the
+// BatchNormalization, Mul, Div, Add and Sub nodes that follow it with one constant for each channel.
+
+#include <cstddef>
+
+#include <optional>
+#include <string>
+#include <vector>
 
 // ---- onnxq/model/builder.hpp
 // Collects edits to a graph and applies them at once, so the index stays true while a pass reads it.
@@ -7037,6 +7301,43 @@ class builder {
 };
 
 }  // namespace onnxq::detail
+// ---- onnxq/prepare/affine.hpp
+// A gain and an offset for each channel, and the nodes that are such a map.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+// ---- onnxq/prepare/constants.hpp
+// Which values of a sorted graph are constant, and what they are. This is an analysis: the graph is not changed, so
+// a chain of constant nodes stays as it is unless its result gets quantized or folded.
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/prepare/evaluate.hpp
+// The operators that exporters put between a stored weight and its use, as lazy operations on constants.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+
+#include <map>
+#include <numeric>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
 // ---- onnxq/model/tensor_ops.hpp
 // Lazy operations on tensors. None reads a value; each throws if its arguments do not fit.
 
@@ -7241,119 +7542,6 @@ inline tensor float_tensor(element_type type, shape dims, std::vector<float> val
 }
 
 }  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// Each member returns the name of its result, and adds nothing if there is nothing to do. New names begin with `stem`.
-class site_writer {
- public:
-  site_writer(builder& edit, place where, std::string stem) : edit_(&edit), where_(where), stem_(std::move(stem)) {}
-
-  [[nodiscard]] std::string fresh(std::string_view role) const { return edit_->fresh(stem_, role); }
-
-  proto::NodeProto& add(proto::NodeProto node) { return *(last_ = &edit_->add(where_, std::move(node))); }
-
-  std::string op(std::string_view op_type, std::initializer_list<std::string_view> inputs, std::string_view role) {
-    last_ = &edit_->add(where_, op_type, inputs, fresh(role));
-    return last_->output(0);
-  }
-
-  /// The same with one attribute.
-  template <class Value>
-  std::string op(std::string_view op_type, std::string_view input, std::string_view role, const std::string& attribute,
-                 const Value& value) {
-    std::string output = op(op_type, {input}, role);
-    set_attribute(*last_, attribute, value);
-    return output;
-  }
-
-  [[nodiscard]] std::string constant(std::string_view role, const tensor& values) const {
-    return edit_->constant(fresh(role), values);
-  }
-
-  [[nodiscard]] std::string scalar(std::string_view role, float value) const {
-    return constant(role, float_tensor(element_type::float32, {}, {value}));
-  }
-
-  std::string cast(const std::string& input, element_type from, element_type to) {
-    return from == to ? input : op("Cast", input, name_of(to), "to", static_cast<std::int32_t>(to));
-  }
-
-  std::string transpose(const std::string& input, const shape& perm) {
-    return perm.empty() ? input : op("Transpose", input, "transposed", "perm", perm);
-  }
-
-  std::string reshape(const std::string& input, const shape& dims) {
-    return op("Reshape", {input, constant("shape", tensor::of_ints(dims))}, "reshaped");
-  }
-
-  std::string multiply(const std::string& input, float factor) {
-    return factor == 1 ? input : op("Mul", {input, scalar("factor", factor)}, "scaled");
-  }
-
-  /// A Sum of one input, which changes no value and which ONNX Runtime's rewrites of pairs do not see through.
-  std::string shield(const std::string& input) { return op("Sum", {input}, "shielded"); }
-
-  /// The node added last.
-  proto::NodeProto& last() { return *last_; }
-
- private:
-  builder* edit_;
-  place where_;
-  std::string stem_;
-  proto::NodeProto* last_ = nullptr;
-};
-
-}  // namespace onnxq::detail
-// ---- onnxq/rules/formats.hpp
-// The formats of a quantized model, and the number types that each accepts.
-
-#include <cstdint>
-#include <string_view>
-
-// ---- onnxq/rules/products.hpp
-// Rules for MatMul, Gemm, Conv and ConvTranspose.
-
-#include <optional>
-#include <utility>
-
-// ---- onnxq/rules/site.hpp
-// A node as a rule sees it.
-
-#include <cstdint>
-#include <functional>
-#include <initializer_list>
-#include <optional>
-#include <string>
-#include <string_view>
-
-// ---- onnxq/prepare/constants.hpp
-// Which values of a sorted graph are constant, and what they are. This is an analysis: the graph is not changed, so
-// a chain of constant nodes stays as it is unless its result gets quantized or folded.
-
-#include <algorithm>
-#include <cstddef>
-#include <optional>
-#include <string>
-#include <unordered_map>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/prepare/evaluate.hpp
-// The operators that exporters put between a stored weight and its use, as lazy operations on constants.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-
-#include <map>
-#include <numeric>
-#include <optional>
-#include <string_view>
-#include <utility>
-#include <vector>
-
 
 namespace onnxq::detail {
 
@@ -7784,6 +7972,178 @@ class constants {
 };
 
 }  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// Where the channels of an activation are.
+struct channel_axis {
+  std::size_t count;
+  std::size_t trailing;    ///< The axes after it.
+  std::size_t least_rank;  ///< A constant of higher rank might add axes to the result.
+
+  /// One value for each channel, if broadcasting `values` gives just that.
+  [[nodiscard]] std::optional<std::vector<double>> spread(const tensor* values) const {
+    if (values == nullptr || !is_quantizable(values->type) || values->rank() > least_rank) return std::nullopt;
+    const bool per_channel = values->size() == count && values->rank() > trailing &&
+                             std::cmp_equal(values->dims[values->rank() - 1 - trailing], count);
+    if (!per_channel && values->size() != 1) return std::nullopt;
+    const std::vector<float> given = values->floats();
+    return per_channel ? std::vector<double>(given.begin(), given.end()) : std::vector<double>(count, given.front());
+  }
+
+  /// For a vector that has one value for each channel by its definition.
+  [[nodiscard]] std::optional<std::vector<double>> listed(const tensor* values) const {
+    return channel_axis{count, 0, 1}.spread(values);
+  }
+};
+
+/// y = gain * x + offset
+struct affine {
+  std::vector<double> gain;
+  std::vector<double> offset;
+
+  static affine identity(std::size_t channels) { return {std::vector(channels, 1.0), std::vector(channels, 0.0)}; }
+
+  [[nodiscard]] affine then(const affine& next) const {
+    affine both = *this;
+    for (std::size_t at = 0; at < gain.size(); ++at) {
+      both.gain[at] *= next.gain[at];
+      both.offset[at] = (offset[at] * next.gain[at]) + next.offset[at];
+    }
+    return both;
+  }
+
+  [[nodiscard]] bool has_gain() const {
+    return std::ranges::any_of(gain, [](double value) { return value != 1; });
+  }
+  [[nodiscard]] bool has_offset() const {
+    return std::ranges::any_of(offset, [](double value) { return value != 0; });
+  }
+
+  /// Whether weights of `type` can take it in without leaving their range. float16 has little to spare.
+  [[nodiscard]] bool fits(element_type type) const {
+    const bool narrow = type == element_type::float16;
+    const double reach = narrow ? 0x1p6 : 0x1p60;
+    const double largest = narrow ? 0x1p15 : 0x1p127;
+    return std::ranges::all_of(
+               gain, [&](double g) { return g == 0 || (std::abs(g) <= reach && std::abs(g) * reach >= 1); }) &&
+           std::ranges::all_of(offset, [&](double value) { return std::abs(value) <= largest; });
+  }
+};
+
+inline std::optional<affine> batch_norm_step(const graph::node& node, value_id weight, const constants& known,
+                                             const channel_axis& axis) {
+  const auto scale = axis.listed(known.beside(weight, node.input(1)));
+  const auto bias = axis.listed(known.beside(weight, node.input(2)));
+  const auto mean = axis.listed(known.beside(weight, node.input(3)));
+  const auto variance = axis.listed(known.beside(weight, node.input(4)));
+  const bool inference = node.outputs.size() == 1 && int_attribute(*node.proto, "training_mode", 0) == 0;
+  if (!scale || !bias || !mean || !variance || !inference) return std::nullopt;
+  const double epsilon = float_attribute(*node.proto, "epsilon", 1e-5F);
+  affine step = affine::identity(axis.count);
+  for (std::size_t at = 0; at < axis.count; ++at) {
+    step.gain[at] = (*scale)[at] / std::sqrt((*variance)[at] + epsilon);
+    step.offset[at] = (*bias)[at] - ((*mean)[at] * step.gain[at]);
+  }
+  return step;
+}
+
+/// The map that an Add, Sub, Mul or Div with a constant applies to its input `slot`.
+inline std::optional<affine> arithmetic_step(const graph::node& node, int slot, const constants& known,
+                                             const channel_axis& axis) {
+  const bool adds = is_op(*node.proto, "Add") || is_op(*node.proto, "Sub");
+  const bool multiplies = is_op(*node.proto, "Mul") || (is_op(*node.proto, "Div") && slot == 0);
+  if ((!adds && !multiplies) || node.inputs.size() != 2 || !node.proto->attribute().empty()) return std::nullopt;
+  const auto operand = axis.spread(known.find(node.input(1 - slot)));
+  if (!operand) return std::nullopt;
+  affine step = affine::identity(axis.count);
+  (adds ? step.offset : step.gain) = *operand;
+  if (node.proto->op_type() == "Div") {
+    for (double& value : step.gain) value = 1 / value;
+  }
+  if (node.proto->op_type() == "Sub") {
+    for (double& value : slot == 0 ? step.offset : step.gain) value = -value;
+  }
+  return step;
+}
+
+/// A node that gives gain * input + offset, with float32 scalars.
+struct scalar_step {
+  node_id node;
+  value_id input;
+  double gain, offset;
+};
+
+inline std::optional<scalar_step> scalar_step_of(const graph& input, const constants& known, node_id id) {
+  const auto& node = input.nodes()[id];
+  const int slot = known.find(node.input(0)) != nullptr ? 1 : 0;
+  const tensor* operand = known.find(node.input(1 - slot));
+  if (operand == nullptr || operand->type != element_type::float32 || node.input(slot) == none ||
+      node.output(0) == none)
+    return std::nullopt;
+  const auto map = arithmetic_step(node, slot, known, {.count = 1, .trailing = 0, .least_rank = 1});
+  return map ? std::optional(scalar_step{id, node.input(slot), map->gain.front(), map->offset.front()}) : std::nullopt;
+}
+
+/// The step that gives `value`, if one node alone reads that.
+inline std::optional<scalar_step> scalar_step_before(const graph& input, const constants& known, value_id value) {
+  const bool is_inner = value != none && input.values()[value].producer != none && input.sole_consumer(value) != none;
+  return is_inner ? scalar_step_of(input, known, input.values()[value].producer) : std::nullopt;
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/prepare/channel_layout.hpp
+// Where the output channels lie in the weight of each linear operator.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+
+namespace onnxq::detail {
+
+struct channel_layout {
+  /// The weight's shape, split further if its channels do not lie along one axis.
+  shape view;
+  /// `view` with every axis but the channels' set to 1.
+  shape channels;
+
+  /// `dims` with channels along one axis.
+  static channel_layout along(const shape& dims, std::size_t axis) {
+    channel_layout layout{dims, shape(dims.size(), 1)};
+    layout.channels[axis] = dims[axis];
+    return layout;
+  }
+
+  /// `dims` with every index along the other axes a channel of its own.
+  static channel_layout across(const shape& dims, std::size_t axis) {
+    channel_layout layout{dims, dims};
+    layout.channels[axis] = 1;
+    return layout;
+  }
+};
+
+/// For input 1 of a Conv, ConvTranspose, Gemm or 2-D MatMul. Nothing for other nodes, or if `dims` does not fit.
+inline std::optional<channel_layout> output_channels(const proto::NodeProto& node, const shape& dims) {
+  if (dims.size() == 2 && (is_op(node, "MatMul") || is_op(node, "Gemm"))) {
+    return channel_layout::along(dims, int_attribute(node, "transB", 0) != 0 ? 0 : 1);
+  }
+  if (dims.size() > 2 && is_op(node, "Conv")) return channel_layout::along(dims, 0);
+  const std::int64_t groups = int_attribute(node, "group", 1);
+  if (dims.size() <= 2 || !is_op(node, "ConvTranspose") || groups < 1 || dims[0] % groups != 0) return std::nullopt;
+  // The weight is [inputs, outputs per group, kernel...], and each group has its own stretch of the inputs.
+  channel_layout layout = channel_layout::along(dims, 1);
+  if (groups == dims[0]) {
+    layout.channels[0] = groups;
+  } else if (groups > 1) {
+    layout.view[0] /= groups;
+    layout.view.insert(layout.view.begin(), groups);
+    layout.channels.insert(layout.channels.begin(), groups);
+  }
+  return layout;
+}
+
+}  // namespace onnxq::detail
 // ---- onnxq/prepare/value_types.hpp
 // Element types and shapes of a sorted graph's values.
 
@@ -7914,4322 +8274,6 @@ class value_types {
 };
 
 }  // namespace onnxq::detail
-// ---- onnxq/rules/lowering.hpp
-// What a rule says of a node: which inputs are weights, and how the node is spelled with integers. It is plain data,
-// so the planner and the emitters know nothing of any one operator.
-
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
-// ---- onnxq/prepare/channel_layout.hpp
-// Where the output channels lie in the weight of each linear operator.
-
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-
-
-namespace onnxq::detail {
-
-struct channel_layout {
-  /// The weight's shape, split further if its channels do not lie along one axis.
-  shape view;
-  /// `view` with every axis but the channels' set to 1.
-  shape channels;
-
-  /// `dims` with channels along one axis.
-  static channel_layout along(const shape& dims, std::size_t axis) {
-    channel_layout layout{dims, shape(dims.size(), 1)};
-    layout.channels[axis] = dims[axis];
-    return layout;
-  }
-
-  /// `dims` with every index along the other axes a channel of its own.
-  static channel_layout across(const shape& dims, std::size_t axis) {
-    channel_layout layout{dims, dims};
-    layout.channels[axis] = 1;
-    return layout;
-  }
-};
-
-/// For input 1 of a Conv, ConvTranspose, Gemm or 2-D MatMul. Nothing for other nodes, or if `dims` does not fit.
-inline std::optional<channel_layout> output_channels(const proto::NodeProto& node, const shape& dims) {
-  if (dims.size() == 2 && (is_op(node, "MatMul") || is_op(node, "Gemm"))) {
-    return channel_layout::along(dims, int_attribute(node, "transB", 0) != 0 ? 0 : 1);
-  }
-  if (dims.size() > 2 && is_op(node, "Conv")) return channel_layout::along(dims, 0);
-  const std::int64_t groups = int_attribute(node, "group", 1);
-  if (dims.size() <= 2 || !is_op(node, "ConvTranspose") || groups < 1 || dims[0] % groups != 0) return std::nullopt;
-  // The weight is [inputs, outputs per group, kernel...], and each group has its own stretch of the inputs.
-  channel_layout layout = channel_layout::along(dims, 1);
-  if (groups == dims[0]) {
-    layout.channels[0] = groups;
-  } else if (groups > 1) {
-    layout.view[0] /= groups;
-    layout.view.insert(layout.view.begin(), groups);
-    layout.channels.insert(layout.channels.begin(), groups);
-  }
-  return layout;
-}
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// What an integer kernel demands of a weight's parameters.
-enum class weight_demand : std::uint8_t {
-  any,
-  one_zero_point,       ///< Channels may differ in scale only.
-  one_unsigned_point,   ///< The same, and the codes are uint8.
-  unsigned_per_tensor,  ///< One scale and one zero point, uint8.
-};
-
-struct weight_input {
-  int slot;
-  channel_layout layout;
-  /// The inputs that each output sums over, if a small number makes the weight sensitive; otherwise 0.
-  std::int64_t input_channels = 0;
-
-  // The rest applies to the integer form only.
-  weight_demand demand = weight_demand::any;
-  /// The kernel wants the last two axes swapped.
-  bool flipped = false;
-  /// The kernel multiplies by uint8 activations and may add neighbouring products in 16 bits.
-  bool paired = false;
-  /// The shapes that the kernel wants of parameters for each channel, and of one for the whole weight.
-  shape per_channel_shape = {};
-  shape per_tensor_shape = {};
-};
-
-/// One input of the integer operator, made from input `slot` of the float one.
-struct argument {
-  enum class part : std::uint8_t {
-    as_is,
-    real,  ///< As float32.
-    codes,
-    scale,
-    zero_point,
-    nonzero_point,  ///< The zero point, omitted if it is 0 and a scalar if it does not vary.
-  };
-  part kind;
-  int slot;
-};
-
-struct integer_form {
-  /// What the operator's output is, and so what must follow it.
-  enum class result : std::uint8_t {
-    real,     ///< float32
-    product,  ///< int32, in units of the product of the operands' scales
-    codes,    ///< Rows of the weight, still encoded. Running the operator on the scales picks theirs.
-  };
-
-  std::string domain = {};
-  std::string op_type;
-  std::vector<argument> arguments;
-  result output;
-  /// The float node's attributes that the operator takes over.
-  std::vector<std::string> attributes = {};
-  /// The inputs to quantize at run time.
-  std::vector<int> activations = {};
-  /// Transposes by slot, before and after the operator. An empty or missing one does nothing.
-  std::vector<shape> input_perms = {};
-  std::vector<shape> output_perms = {};
-  /// The outputs of a `real` result that are floats; the others are left as they are.
-  int real_outputs = 1;
-
-  /// A product is multiplied by `gain`, and then gets the input `bias` times `bias_gain`, reshaped if a shape is given.
-  float gain = 1;
-  int bias = -1;
-  float bias_gain = 1;
-  shape bias_shape = {};
-
-  /// Apply the two scales one after the other, a form that runtimes do not fuse.
-  bool scales_apart = false;
-  /// It encodes no activation, not even inside the operator, so a static model may have it.
-  bool is_static = false;
-};
-
-struct lowering {
-  /// The float type of the node's inputs and outputs.
-  element_type type = element_type::undefined;
-  std::vector<weight_input> weights = {};
-  /// Without it, the weights are stored in 8 bits and the node computes in float.
-  std::optional<integer_form> integer = {};
-  /// Why there is no integer form or, if there are no weights either, why the node stays float.
-  std::string reason = {};
-
-  [[nodiscard]] bool applies() const { return integer || !weights.empty(); }
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-struct rule_options {
-  bool signed_activations = false;
-  bool activation_products = false;
-  bool integer_conv = false;
-  bool nnapi_sigmoid = false;
-  /// The most terms in a sum of products that cannot overflow int32.
-  std::int64_t longest_sum = 0;
-};
-
-struct site {
-  const graph& whole;
-  const graph::node& node;
-  const constants& known;
-  const value_types& types;
-  const rule_options& options;
-
-  [[nodiscard]] bool has_input(int slot) const { return node.input(slot) != none; }
-  [[nodiscard]] bool has_output(int slot) const { return node.output(slot) != none; }
-  [[nodiscard]] bool has_attribute(std::string_view name) const { return find_attribute(*node.proto, name) != nullptr; }
-  [[nodiscard]] std::int64_t attribute(std::string_view name, std::int64_t otherwise) const {
-    return int_attribute(*node.proto, name, otherwise);
-  }
-
-  /// Empty if the attribute is absent.
-  [[nodiscard]] std::string_view text(std::string_view name) const {
-    const auto* found = find_attribute(*node.proto, name);
-    return found != nullptr ? std::string_view(found->s()) : std::string_view();
-  }
-
-  /// The input as a constant of a type that can be quantized, or null.
-  [[nodiscard]] const tensor* weight(int slot) const {
-    const tensor* values = known.parameter(node.input(slot));
-    return values != nullptr && is_quantizable(values->type) ? values : nullptr;
-  }
-
-  [[nodiscard]] bool has_rank(int slot, std::size_t rank) const {
-    return weight(slot) != nullptr && weight(slot)->rank() == rank;
-  }
-
-  /// The constant that the next node adds to this one's result, if that is all that reads it; or null.
-  [[nodiscard]] const tensor* added_constant() const {
-    const node_id next = has_output(0) ? whole.sole_consumer(node.output(0)) : none;
-    if (next == none || !is_op(*whole.nodes()[next].proto, "Add")) return nullptr;
-    const graph::node& add = whole.nodes()[next];
-    return known.find(add.input(add.input(0) == node.output(0) ? 1 : 0));
-  }
-
-  /// The verdict on a node whose inputs `slots` are not all weights that fit it.
-  [[nodiscard]] lowering without_weights(std::initializer_list<int> slots) const {
-    for (const int slot : slots) {
-      const tensor* values = known.parameter(node.input(slot));
-      if (known.is_quantized(node.input(slot))) return {.reason = "already quantized"};
-      if (values != nullptr && !is_quantizable(values->type))
-        return {.reason = join("its weight is ", name_of(values->type))};
-      if (values == nullptr && has_input(slot)) return {.reason = "its weight is not constant"};
-    }
-    return {.reason = "its weight has no usable shape"};
-  }
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail::rules {
-
-/// The most products of two 8-bit differences that int32 holds.
-inline constexpr std::int64_t longest_uncentred_sum = 32768;
-inline constexpr std::string_view too_long = "its sums could overflow int32";
-
-/// MatMulInteger and ConvInteger take the same inputs.
-inline integer_form integer_product(std::string op_type, std::vector<int> activations) {
-  using enum argument::part;
-  return {.op_type = std::move(op_type),
-          .arguments = {{codes, 0}, {codes, 1}, {nonzero_point, 0}, {nonzero_point, 1}},
-          .output = integer_form::result::product,
-          .activations = std::move(activations)};
-}
-
-/// MatMulInteger with whatever a Gemm adds to a MatMul. A weight that needs a transpose says so itself.
-inline integer_form matrix_product(const site& at, const std::vector<int>& activations) {
-  integer_form form = integer_product("MatMulInteger", activations);
-  form.input_perms.resize(2);
-  for (const int slot : activations) {
-    if (at.attribute(slot == 0 ? "transA" : "transB", 0) != 0)
-      form.input_perms[static_cast<std::size_t>(slot)] = {1, 0};
-  }
-  form.gain = float_attribute(*at.node.proto, "alpha", 1);
-  form.bias_gain = float_attribute(*at.node.proto, "beta", 1);
-  if (at.has_input(2) && form.bias_gain != 0) form.bias = 2;
-  return form;
-}
-
-inline lowering two_activations(const site& at) {
-  const value_id left = at.node.input(0);
-  const value_id right = at.node.input(1);
-  if (at.known.is_quantized(left) || at.known.is_quantized(right)) return {.reason = "already quantized"};
-  if (at.known.parameter(right) != nullptr) return at.without_weights({1});
-  if (!at.options.activation_products) return {.reason = "neither input is a weight"};
-  const element_type type = at.types.type(left);
-  if (!is_quantizable(type)) return {.reason = join("the type of its inputs is ", name_of(type))};
-  if (at.types.length(left, at.attribute("transA", 0) != 0 ? 2 : 1) > longest_uncentred_sum)
-    return {.reason = std::string(too_long)};
-  integer_form form = matrix_product(at, {0, 1});
-  form.scales_apart = at.added_constant() != nullptr;  // it may widen the result, which a fused bias would not
-  return {.type = type, .integer = std::move(form)};
-}
-
-/// The side of a product on which its weight is, if it has one. Of two constants, one that callers may override is
-/// the activation.
-inline int weight_slot(const site& at) {
-  if (at.weight(1) == nullptr) return 0;
-  return at.weight(0) != nullptr && !at.known.is_listed(at.node.input(0)) && at.known.is_listed(at.node.input(1)) ? 0
-                                                                                                                  : 1;
-}
-
-inline bool is_transposed(const site& at, int slot) { return at.attribute(slot == 0 ? "transA" : "transB", 0) != 0; }
-
-/// The axis of the weight in `slot` that a product sums over.
-inline std::size_t summed_axis(const site& at, int slot) {
-  return at.weight(slot)->rank() - ((slot == 1) != is_transposed(at, slot) ? 2 : 1);
-}
-
-/// MatMul and Gemm, with the weight on either side. Nothing, from any rule, means that the node is not worth a report.
-inline std::optional<lowering> matmul(const site& at) {
-  if (!at.has_input(0) || !at.has_input(1)) return std::nullopt;
-  const int slot = weight_slot(at);
-  if (at.weight(slot) == nullptr) return two_activations(at);
-  const tensor& values = *at.weight(slot);
-  if (values.rank() < 2) return lowering{.reason = "its weight is a vector"};
-
-  const bool flipped = is_transposed(at, slot);
-  const std::size_t summed = summed_axis(at, slot);
-  weight_input weight{.slot = slot, .layout = channel_layout::across(values.dims, summed), .flipped = flipped};
-  weight.per_channel_shape = flipped ? swap_last_two(weight.layout.channels) : weight.layout.channels;
-  const std::int64_t outputs = weight.per_channel_shape[values.rank() - (slot == 1 ? 1 : 2)];
-  const bool usual = slot == 1 && values.rank() == 2;
-  if (usual) weight.per_channel_shape = {outputs};
-  weight.paired = slot == 1 && !at.options.signed_activations;
-  // ONNX Runtime's fast kernels take int8 on the right only, and one zero point on the left.
-  if (slot == 0)
-    weight.demand = at.options.signed_activations ? weight_demand::one_zero_point : weight_demand::one_unsigned_point;
-
-  lowering result{.type = values.type, .weights = {weight}};
-  if (outputs == 1) {
-    result.reason = "a single output gains no speed";
-  } else if (values.dims[summed] > at.options.longest_sum) {
-    result.reason = too_long;
-  } else if (at.weight(1 - slot) != nullptr && !at.known.is_listed(at.node.input(1 - slot))) {
-    result.reason = "both inputs are constant";
-  } else if (!usual && is_op(*at.node.proto, "MatMul") && at.types.rank(at.node.input(1 - slot)).value_or(0) < 2) {
-    result.reason = "its other input may be a vector";  // the result would lack an axis that the scales have
-  } else {
-    result.integer = matrix_product(at, {1 - slot});
-    // ONNX Runtime's fused kernel would add a bias before row scales, and would drop the axes that a bias adds.
-    const tensor* bias = at.added_constant();
-    result.integer->scales_apart = slot == 0 || (bias != nullptr && bias->rank() > 1 &&
-                                                 bias->rank() > at.types.rank(at.node.output(0)).value_or(1));
-  }
-  return result;
-}
-
-/// Conv and ConvTranspose.
-inline std::optional<lowering> conv(const site& at) {
-  const tensor* values = at.weight(1);
-  const auto layout = values != nullptr ? output_channels(*at.node.proto, values->dims) : std::nullopt;
-  if (!layout) return at.without_weights({1});
-  const auto terms = static_cast<std::int64_t>(values->size() / element_count(layout->channels));
-  const auto kernel = static_cast<std::int64_t>(extent(values->dims, 2, values->rank()));
-  weight_input weight{.slot = 1, .layout = *layout, .input_channels = terms / kernel};
-  weight.demand = weight_demand::one_unsigned_point;  // the weight is the left operand of ConvInteger's product
-  weight.per_channel_shape.assign(layout->channels.begin(), layout->channels.end() - 1);
-
-  lowering result{.type = values->type, .weights = {weight}};
-  if (!is_op(*at.node.proto, "Conv")) {
-    result.reason = "it has no integer operator";
-  } else if (!at.options.integer_conv) {
-    result.reason = "ConvInteger is slower than float";
-  } else if (terms > at.options.longest_sum) {
-    result.reason = too_long;
-  } else {
-    integer_form& form = result.integer.emplace(integer_product("ConvInteger", {0}));
-    form.attributes = {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"};
-    form.bias = at.has_input(2) ? 2 : -1;
-    form.bias_shape = weight.per_channel_shape;
-  }
-  return result;
-}
-
-}  // namespace onnxq::detail::rules
-
-namespace onnxq {
-
-enum class model_format : std::uint8_t { integer_ops, qdq, qoperator };
-
-/// Dynamic quantization: integer operators, with activations measured and encoded at run time.
-struct integer_ops {
-  static constexpr model_format format = model_format::integer_ops;
-};
-
-/// Static quantization with QuantizeLinear and DequantizeLinear around float operators, which runtimes fuse.
-struct qdq {
-  static constexpr model_format format = model_format::qdq;
-};
-
-/// Static quantization with the fused QLinear operators.
-struct qoperator {
-  static constexpr model_format format = model_format::qoperator;
-};
-
-namespace detail {
-
-constexpr bool is_byte(element_type type) { return type == element_type::int8 || type == element_type::uint8; }
-constexpr bool is_word(element_type type) { return type == element_type::int16 || type == element_type::uint16; }
-
-/// Why the types do not go together in that format; empty if they do.
-constexpr std::string_view objection_to(model_format format, element_type activations, element_type weights) {
-  constexpr element_type f8 = element_type::float8_e4m3fn;
-  if (activations == element_type::int8 && weights == element_type::uint8)
-    return "no runtime has kernels for that pair";
-  if (is_byte(activations) && is_byte(weights)) return "";
-  if (format == model_format::integer_ops) return "dynamic quantization takes only int8 and uint8";
-  if (format == model_format::qoperator) return "the QOperator format takes only int8 and uint8";
-  if (activations == f8 || weights == f8) return activations == weights ? "" : "float8 must be on both sides";
-  if (!is_byte(activations) && !is_word(activations)) return "activations are 8 or 16-bit integers, or float8_e4m3fn";
-  const bool known =
-      is_byte(weights) || is_word(weights) || weights == element_type::int4 || weights == element_type::uint4;
-  return known ? "" : "weights are 4, 8 or 16-bit integers, or float8_e4m3fn";
-}
-
-/// An activation is at most 255 steps from its zero point, and a weight 128 from a fixed one or else 255.
-inline std::int64_t longest_sum(const scheme& weights) {
-  return rules::longest_uncentred_sum * (weights.fixed_zero_point() ? 2 : 1);
-}
-
-/// The demand that is left once `chosen` is taken into account: `any` if that meets it.
-inline weight_demand unmet(weight_demand demand, const scheme& chosen) {
-  const bool fixed = chosen.fixed_zero_point().has_value();
-  const bool met = (demand == weight_demand::one_zero_point && fixed) ||
-                   (demand == weight_demand::one_unsigned_point && fixed && chosen.type() == element_type::uint8);
-  return met ? weight_demand::any : demand;
-}
-
-/// The scheme nearest to `chosen` that meets an unmet demand.
-inline scheme scheme_for(weight_demand demand, const scheme& chosen) {
-  if (demand == weight_demand::any) return chosen;
-  const scheme_description given = chosen.description();
-  const auto like_chosen = [&]<class P>(P) -> scheme {
-    return P{given.reduced_range, given.pair_safe, given.minimum_range};
-  };
-  if (demand == weight_demand::unsigned_per_tensor) return like_chosen(asymmetric<uint8>{});
-  if (demand == weight_demand::one_zero_point && given.type == element_type::int8)
-    return like_chosen(symmetric<int8>{});
-  return like_chosen(symmetric<uint8>{});
-}
-
-/// The scheme for weights that are only stored, or looked up: those take 8 bits whatever the recipe's kernels take.
-inline scheme scheme_for_storage(const scheme& chosen) {
-  static const scheme usual = symmetric<int8>{};
-  return is_byte(chosen.type()) ? chosen : usual;
-}
-
-}  // namespace detail
-}  // namespace onnxq
-
-namespace onnxq::detail {
-
-/// The names of a quantized tensor's parts. An empty `zero_point` means 0.
-struct quantized_names {
-  std::string codes;
-  std::string scale;
-  std::string zero_point;
-};
-
-template <class Format, quant_type Q>
-struct emitter {
-  static_assert(sizeof(Format) == 0, "onnxq: this format has no nodes for this quant type");
-};
-
-template <quant_type Q>
-struct emitter<qdq, Q> {
-  /// 13 has a scale for each channel, 19 has float8, and 21 the other widths.
-  static constexpr std::int64_t least_opset = Q::bits != 8 ? 21 : 13 + (float8_type<Q> ? 6 : 0);
-
-  static std::int32_t encode(float value, quant_params params) { return reference::encode<Q>(value, params); }
-
-  /// A scalar constant.
-  static std::string code(const site_writer& at, std::string_view role, std::int32_t value) {
-    return at.constant(
-        role, tensor::of(Q::type, {}, std::vector{static_cast<typename Q::storage>(Q::bits < 8 ? value & 15 : value)}));
-  }
-
-  static std::string quantize(site_writer& at, const std::string& values, const quantized_names& parts,
-                              std::optional<std::int64_t> axis) {
-    return along(at, at.op("QuantizeLinear", {values, parts.scale, parts.zero_point}, "codes"), axis);
-  }
-
-  static std::string dequantize(site_writer& at, const quantized_names& parts, std::optional<std::int64_t> axis) {
-    std::string values = at.op("DequantizeLinear", {parts.codes, parts.scale}, "decoded");
-    if (!parts.zero_point.empty()) at.last().add_input(parts.zero_point);
-    return along(at, std::move(values), axis);
-  }
-
-  /// ONNX Runtime fuses a float8 pair with its neighbours as if it were int8, and then cannot load the model. A shield
-  /// on each side of the pair keeps it from that.
-  static std::string shield(site_writer& at, const std::string& values) {
-    return float8_type<Q> ? at.shield(values) : values;
-  }
-
- private:
-  static std::string along(site_writer& at, std::string result, std::optional<std::int64_t> axis) {
-    if (axis) set_attribute(at.last(), "axis", *axis);
-    return result;
-  }
-};
-
-/// The borders of a QOperator region are those of QDQ.
-template <integer_type Q>
-  requires(Q::bits == 8)
-struct emitter<qoperator, Q> : emitter<qdq, Q> {};
-
-template <integer_type Q>
-  requires(Q::bits == 8)
-struct emitter<integer_ops, Q> : emitter<qdq, Q> {
-  /// That of DynamicQuantizeLinear. int8 could do with 10, but converting a model to 10 changes as much.
-  static constexpr std::int64_t least_opset = 11;
-
-  /// Encodes a float32 activation with its own range.
-  static quantized_names activation(site_writer& at, const std::string& input) {
-    if constexpr (Q::is_signed) {
-      const std::string magnitude = at.op("ReduceMax", at.op("Abs", {input}, "abs"), "magnitude", "keepdims", 0);
-      const std::string step = at.op("Div", {magnitude, at.scalar("highest", Q::codes.highest)}, "step");
-      const std::string scale = at.op("Max", {step, at.scalar("least", std::numeric_limits<float>::min())}, "scale");
-      return {at.op("QuantizeLinear", {input, scale, emitter::code(at, "zero_point", 0)}, "codes"), scale, ""};
-    } else {
-      quantized_names parts{at.op("DynamicQuantizeLinear", {input}, "codes"), at.fresh("scale"),
-                            at.fresh("zero_point")};
-      at.last().add_output(parts.scale);
-      at.last().add_output(parts.zero_point);
-      return parts;
-    }
-  }
-
-  /// Decodes to float32 with parameters that broadcast. ONNX Runtime would run a DequantizeLinear at every inference;
-  /// these nodes it folds as it loads, so the float operator after them is as fast as it was.
-  static std::string decoded(site_writer& at, const quantized_names& parts) {
-    std::string steps = at.cast(parts.codes, Q::type, element_type::float32);
-    if (!parts.zero_point.empty())
-      steps = at.op("Sub", {steps, at.cast(parts.zero_point, Q::type, element_type::float32)}, "steps");
-    return at.op("Mul", {steps, parts.scale}, "decoded");
-  }
-};
-
-template <class Format, class First, class... Rest, class Call>
-auto visit_among(element_type type, const Call& call) {
-  if (type == First::type) return call(emitter<Format, First>{});
-  if constexpr (sizeof...(Rest) > 0) {
-    return visit_among<Format, Rest...>(type, call);
-  } else {
-    fail("this format has no nodes for ", name_of(type));
-  }
-}
-
-/// The bridge from run time to compile time: calls `call` with the emitter for `type`.
-template <class Format, class Call>
-auto visit(element_type type, const Call& call) {
-  if constexpr (std::same_as<Format, qdq>) {
-    return visit_among<Format, int8, uint8, int16, uint16, int4, uint4, float8_e4m3fn>(type, call);
-  } else {
-    return visit_among<Format, int8, uint8>(type, call);
-  }
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/emit/weight_job.hpp
-// Streams one planned weight into its codes, scales and zero points.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/weights.hpp
-// Decides which uses of weights share a stored copy, and how each copy is laid out.
-
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <span>
-#include <string_view>
-#include <tuple>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/plan.hpp
-// Every choice that a quantization makes. Emitters read this and decide nothing.
-
-#include <cstddef>
-#include <optional>
-#include <string>
-#include <vector>
-
-// ---- onnxq/plan/report.hpp
-// What became of each node that might have been quantized, and why.
-
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace onnxq {
-
-enum class outcome : std::uint8_t {
-  integer,  ///< It reads 8-bit weights or activations directly.
-  stored,   ///< Its weights are stored in 8 bits, and it computes in float.
-  kept,     ///< It is left as it was.
-};
-
-constexpr std::string_view name_of(outcome result) {
-  if (result == outcome::kept) return "kept";
-  return result == outcome::integer ? "integer" : "stored";
-}
-
-struct node_report {
-  std::string name;
-  std::string op_type;
-  outcome result = outcome::kept;
-  /// Why the result is not `integer`.
-  std::string reason = {};
-  /// The size of its weights in the input.
-  std::size_t weight_bytes = 0;
-};
-
-using report = std::vector<node_report>;
-
-}  // namespace onnxq
-// ---- onnxq/rules/static_form.hpp
-// What a rule says of a node for static quantization. Both formats read it: QDQ puts pairs where it says, and
-// QOperator spells the fused operator.
-
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// In `argument::slot`, the parameters of the output.
-inline constexpr int output_slot = -1;
-
-struct fused_operator {
-  std::string domain;
-  std::string op_type;
-  std::vector<argument> arguments;
-  /// The float node's attributes that it takes over.
-  std::vector<std::string> attributes = {};
-  /// It needs the attribute "opset", to know the float operator's version.
-  bool takes_opset = false;
-};
-
-struct static_form {
-  /// When the defaults quantize it.
-  enum class role : std::uint8_t {
-    product,     ///< Always: this is where the time goes.
-    follower,    ///< Between convolutions, where it saves a conversion to float and back.
-    on_request,  ///< Never, as it gains nothing or loses much.
-  };
-
-  role when;
-  /// The slots that are encoded like activations, even if a constant is there.
-  std::vector<int> inputs = {0};
-  std::vector<int> outputs = {0};
-  /// The outputs take the parameters of the first input. Without a fused operator, the node itself runs on codes.
-  bool shares_parameters = false;
-  /// For QOperator. With neither this nor `runs_on_codes`, the node exists in QDQ only.
-  std::optional<fused_operator> fused = {};
-  bool runs_on_codes = false;
-  /// The operator that gives the result as float32, if there is one.
-  std::optional<fused_operator> fused_to_float = {};
-
-  std::optional<weight_input> weight = {};
-  /// The weight's channel axis; without one, it has one scale.
-  std::optional<std::int64_t> axis = {};
-  /// If not empty, the kernel pairs codes in the order that this transpose of the weight gives.
-  shape pair_order = {};
-  /// The slot of a constant bias, to be stored as int32.
-  int bias = -1;
-  /// A constant that the next node adds is its bias.
-  bool bias_follows = false;
-  /// Other inputs of the node's float type.
-  std::vector<int> reals = {};
-
-  /// The output lies in 0..1, and gets a step of 1/256.
-  bool unit_output = false;
-  /// The inputs land side by side in the output.
-  bool joins = false;
-  /// The value that the node pads with, which is input 2.
-  std::optional<float> fill = {};
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// One stored copy of a weight, for all the uses that can share it.
-struct planned_weight {
-  /// The name of the float tensor, for new names and for messages.
-  std::string name;
-  /// Never flipped: it is read in the order in which it is stored.
-  tensor values;
-  scheme format;
-  /// The groups to measure. Per channel there is one entry; per tensor, one for each way in which kernels pair codes.
-  std::vector<grouping> groupings = {};
-  bool per_tensor = false;
-  /// The codes are written with their last two axes swapped.
-  bool flipped = false;
-
-  /// Its parameters, if biases depend on them. Otherwise they are found as it is written.
-  std::vector<quant_params> params = {};
-};
-
-struct weight_use {
-  scheme format;
-  bool per_tensor;
-  /// An index into `plan::weights`.
-  std::size_t weight = none;
-  /// This use reads `planned_weight::values` with the last two axes swapped.
-  bool flipped = false;
-  /// The shape that the float node reads.
-  shape dims = {};
-};
-
-/// The calibrated parameters of an activation, and of those that share them.
-struct encoding {
-  std::string name;
-  scheme format;
-  quant_params params;
-};
-
-struct planned_bias {
-  /// The input that it replaces, of the node itself or of the Add after it.
-  node_id node;
-  int slot;
-  tensor codes;
-  /// One, or one for each channel.
-  tensor scales;
-};
-
-/// The static part of a node's plan. Encodings are indices into `plan::encodings`.
-struct static_node {
-  struct result {
-    /// The node's output or, if a Relu or Clip is dropped, the output of that.
-    value_id value;
-    /// `none` for a float output.
-    std::size_t encoding;
-    /// The runtime must not see its float readers as part of the quantized region.
-    bool shielded = false;
-  };
-
-  static_form form;
-  /// One for each of `form.inputs`; `none` for a constant, which is among the node's weights.
-  std::vector<std::size_t> inputs = {};
-  /// One for each of `form.outputs`.
-  std::vector<result> outputs = {};
-  node_id dropped = none;
-  std::optional<planned_bias> bias = {};
-};
-
-struct planned_node {
-  node_id node;
-  lowering how;
-  /// One for each of `how.weights`.
-  std::vector<weight_use> uses = {};
-  std::optional<static_node> calibrated = {};
-};
-
-struct plan {
-  model_format format;
-  /// The type of the activations that are encoded at run time.
-  element_type activations;
-  bool dedicated_pairs = false;
-  bool float_weights = false;
-  std::vector<encoding> encodings = {};
-  std::vector<planned_weight> weights = {};
-  /// In the order of the graph.
-  std::vector<planned_node> nodes = {};
-  onnxq::report report = {};
-};
-
-}  // namespace onnxq::detail
-
-
-namespace onnxq::detail {
-
-/// Runs `work` on the weight `name`. If that is not finite, the error names it, after `prefix`.
-template <class Work>
-void on_weight(std::string_view prefix, std::string_view name, const Work& work) {
-  try {
-    work();
-  } catch (const non_finite_error& cause) {
-    fail(prefix, "the weight ", in_quotes(name), " ", cause.what(), "; repair it, or exclude the nodes that read it");
-  }
-}
-
-/// The largest value of each group that has one above zero, in ascending order.
-inline std::vector<float> channel_magnitudes(std::string_view name, const tensor& values, const grouping& groups) {
-  std::vector<float> magnitudes;
-  on_weight("", name, [&] {
-    measure_stream(values.reader(), groups, 1, [&](std::size_t, const value_range& range) {
-      if (range.magnitude() > 0) magnitudes.push_back(range.magnitude());
-    });
-  });
-  std::ranges::sort(magnitudes);
-  return magnitudes;
-}
-
-/// The longest row that may be transposed as it is written. It bounds the memory that this takes.
-inline constexpr std::size_t longest_flipped_row = 65536;
-
-class weight_planner {
- public:
-  weight_planner(const graph& input, const constants& known) : graph_(input), known_(known) {}
-
-  /// Fills in `weights`, and which of them each node uses.
-  void assign(plan& result) const {
-    std::map<std::tuple<const source*, shape, const void*, weight_demand>, std::size_t> index;
-    std::vector<std::vector<request>> tied;
-    for (planned_node& node : result.nodes) {
-      for (std::size_t at = 0; at < node.uses.size(); ++at) {
-        request use = request_of(node, at);
-        const auto [entry, is_new] = index.try_emplace(
-            {use.values.data->identity(), use.values.dims, use.use->format.identity(), use.demand}, tied.size());
-        if (is_new) tied.emplace_back();
-        tied[entry->second].push_back(std::move(use));
-      }
-    }
-    for (std::vector<request>& uses : tied) store(uses, result.weights);
-  }
-
- private:
-  /// One use of a weight, in terms of the tensor as it is stored.
-  struct request {
-    weight_use* use;
-    std::string_view name;
-
-    tensor values;
-    shape channels;
-    bool paired;
-    weight_demand demand;
-
-    [[nodiscard]] grouping groups() const {
-      grouping result = grouping::broadcast(values.dims, channels);
-      result.paired = paired;
-      return result;
-    }
-  };
-
-  [[nodiscard]] request request_of(planned_node& node, std::size_t at) const {
-    const weight_input& input = node.how.weights[at];
-    const value_id id = graph_.nodes()[node.node].input(input.slot);
-    weight_use& use = node.uses[at];
-    tensor viewed = reshaped(*known_.parameter(id), input.layout.view);
-    if (!is_byte(use.format.type())) viewed = viewed.row_major();  // only bytes are transposed after encoding
-    const bool integer = node.how.integer || node.calibrated;
-    use.flipped = viewed.flipped != (integer && input.flipped);
-    use.dims = known_.parameter(id)->dims;
-    return {.use = &use,
-            .name = known_.origin(id),
-
-            .values = viewed.as_stored(),
-            .channels = viewed.flipped ? swap_last_two(input.layout.channels) : input.layout.channels,
-            .paired = integer && input.paired,
-            .demand = integer ? unmet(input.demand, use.format) : weight_demand::any};
-  }
-
-  /// Uses with the same channels share a copy. Those that disagree share one scale for the whole weight if that
-  /// costs them little; only otherwise does each choice of channels get a copy of its own.
-  static void store(std::vector<request>& uses, std::vector<planned_weight>& weights) {
-    std::ranges::stable_sort(uses, {}, &request::channels);
-    std::vector<std::span<const request>> parties;
-    for (auto first = uses.begin(); first != uses.end();) {
-      const auto last = std::ranges::upper_bound(uses, first->channels, {}, &request::channels);
-      parties.emplace_back(std::exchange(first, last), last);
-    }
-    const bool per_tensor = std::ranges::any_of(uses, [](const request& each) { return each.use->per_tensor; }) ||
-                            uses.front().demand == weight_demand::unsigned_per_tensor ||
-                            (parties.size() > 1 &&
-                             std::ranges::all_of(parties, [](auto party) { return has_even_channels(party.front()); }));
-    if (per_tensor) parties.assign(1, uses);
-    for (const auto party : parties) {
-      for (const request& each : party) each.use->weight = weights.size();
-      weights.push_back(copy_for(party, per_tensor));
-    }
-  }
-
-  /// True if one scale for all would cost nine channels in ten no more than two bits.
-  static bool has_even_channels(const request& use) {
-    const std::vector<float> magnitudes = channel_magnitudes(use.name, use.values, use.groups());
-    return magnitudes.empty() || 4 * magnitudes[magnitudes.size() / 10] >= magnitudes.back();
-  }
-
-  static planned_weight copy_for(std::span<const request> uses, bool per_tensor) {
-    const request& first = uses.front();
-    planned_weight copy{.name = std::string(first.name),
-                        .values = first.values,
-                        .format = scheme_for(first.demand, first.use->format),
-                        .per_tensor = per_tensor};
-    const shape* channels = nullptr;
-    for (const request& each : uses) {
-      if (channels == nullptr || *channels != each.channels) copy.groupings.push_back(each.groups());
-      channels = &each.channels;
-      copy.groupings.back().paired |= each.paired;
-    }
-    // If the uses disagree, or the channels are not the rows, a Transpose node serves; runtimes fold it as they load.
-    const bool all_flipped = std::ranges::all_of(uses, [](const request& each) { return each.use->flipped; });
-    copy.flipped =
-        all_flipped && std::cmp_less_equal(first.values.dims.back(), longest_flipped_row) &&
-        (per_tensor || first.channels == channel_layout::across(first.values.dims, first.values.rank() - 1).channels);
-    return copy;
-  }
-
-  const graph& graph_;
-  const constants& known_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-class weight_job final : public job {
- public:
-  enum output : std::uint8_t { codes, scales, zero_points };
-
-  /// Errors begin with `origin`.
-  weight_job(planned_weight weight, std::string origin) : weight_(std::move(weight)), origin_(std::move(origin)) {}
-
-  [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
-
-  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
-    const auto output = [&](std::size_t index) { return index < outputs.size() ? outputs[index] : nullptr; };
-    const quantized_sinks sinks{output(codes), output(scales), output(zero_points)};
-    on_weight(origin_, weight_.name, [&] {
-      const auto params = weight_.per_tensor ? std::optional(solve_whole(sinks, threads)) : std::nullopt;
-      if (weight_.flipped) return write_flipped(params, sinks, threads);
-      encode(weight_.values.reader(), weight_.groupings.front(), params, 0, sinks, threads);
-    });
-  }
-
- private:
-  /// The codes that one thread gathers before it writes them transposed. More make for fewer and longer writes.
-  static constexpr std::size_t band_bytes = std::size_t{4} << 20U;
-
-  [[nodiscard]] quant_params solve_whole(const quantized_sinks& sinks, std::size_t threads) const {
-    if (!weight_.params.empty()) return weight_.params.front();
-    value_range whole;
-    for (const grouping& groups : weight_.groupings) {
-      measure_stream(weight_.values.reader(), groups, threads,
-                     [&](std::size_t, const value_range& range) { whole.merge(range); });
-    }
-    const quant_params params = weight_.format(whole);
-    sinks.scales(0, std::as_bytes(std::span(&params.scale, 1)));
-    if (sinks.zero_points)
-      sinks.zero_points(0, std::as_bytes(std::span(&params.zero_point, 1)).first(weight_.format.code_size()));
-    return params;
-  }
-
-  /// Encodes with `params` for all, or else the groups from `first_group` on.
-  void encode(const float_reader& read, const grouping& groups, const std::optional<quant_params>& params,
-              std::size_t first_group, const quantized_sinks& sinks, std::size_t threads) const {
-    if (params) return encode_stream(read, groups.size(), weight_.format, *params, sinks.codes, threads);
-    quantize_stream(read, groups, weight_.format, sinks, threads,
-                    std::span(weight_.params).subspan(std::min(first_group, weight_.params.size())));
-  }
-
-  static byte_sink shifted(const byte_sink& sink, std::size_t by) {
-    if (!sink) return nullptr;
-    return [&sink, by](std::size_t offset, std::span<const std::byte> bytes) { sink(by + offset, bytes); };
-  }
-
-  /// Quantizes a band of rows in the order of the file, and transposes its codes, a quarter of the bytes.
-  void write_flipped(const std::optional<quant_params>& params, const quantized_sinks& sinks,
-                     std::size_t threads) const {
-    const tensor& values = weight_.values;
-    const auto width = static_cast<std::size_t>(values.dims.back());
-    const auto height = static_cast<std::size_t>(values.dims[values.rank() - 2]);
-    const std::size_t bands = divide_up(height * width, band_bytes);
-    const std::size_t band_height = divide_up(height, bands);
-    const float_reader read = values.reader();
-    std::vector<buffer<std::uint8_t>> straight(threads);
-    std::vector<buffer<std::uint8_t>> turned(threads);
-    parallel_for(values.size() / (height * width) * bands, threads, [&](std::size_t index, std::size_t worker) {
-      const std::size_t top = index % bands * band_height;
-      if (top >= height) return;
-      const std::size_t rows = std::min(band_height, height - top);
-      const std::size_t first_row = (index / bands * height) + top;
-      std::uint8_t* band = straight[worker].reserve(rows * width);
-      const auto read_band = [&](std::size_t first, std::size_t count, float* scratch) {
-        return read((first_row * width) + first, count, scratch);
-      };
-      encode(
-          read_band, {.outer = rows, .length = width, .block = width, .paired = weight_.groupings.front().paired},
-          params, first_row,
-          {memory_sink(band), shifted(sinks.scales, first_row * sizeof(float)), shifted(sinks.zero_points, first_row)},
-          1);
-      write_band(band, rows, width, height, shifted(sinks.codes, (index / bands * height * width) + top),
-                 turned[worker]);
-    });
-  }
-
-  /// Writes each column of a band as part of a row of `height` codes.
-  static void write_band(const std::uint8_t* band, std::size_t rows, std::size_t width, std::size_t height,
-                         const byte_sink& sink, buffer<std::uint8_t>& scratch) {
-    const std::size_t step = std::max<std::size_t>(default_tile / rows / 64, 1) * 64;
-    for (std::size_t left = 0; left < width; left += step) {
-      const std::size_t columns = std::min(step, width - left);
-      std::uint8_t* turned = scratch.reserve(columns * rows);
-      dispatch([&](auto kernels) { kernels.transpose(band + left, rows, columns, width, turned); });
-      const auto bytes = std::as_bytes(std::span(turned, columns * rows));
-      const std::size_t piece = rows == height ? bytes.size() : rows;
-      for (std::size_t at = 0; at < bytes.size(); at += piece)
-        sink((left + (at / rows)) * height, bytes.subspan(at, piece));
-    }
-  }
-
-  planned_weight weight_;
-  std::string origin_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// Every part is made on first use and once only. Views are nodes on constants in the main graph, which runtimes fold
-/// as they load.
-class stored_weight {
- public:
-  stored_weight(const planned_weight& weight, builder& edit, const std::string& origin)
-      : weight_(&weight),
-        edit_(&edit),
-        at_(edit, {.scope = 0}, weight.name),
-        job_(std::make_shared<const weight_job>(weight, origin + ": ")) {}
-
-  [[nodiscard]] element_type type() const { return weight_->format.type(); }
-  [[nodiscard]] bool per_tensor() const { return weight_->per_tensor; }
-  [[nodiscard]] bool zero_point_varies() const { return !per_tensor() && !weight_->format.fixed_zero_point(); }
-
-  std::string codes(const weight_use& use) {
-    if (codes_.empty())
-      codes_ = store("codes", type(), weight_->flipped ? swap_last_two(weight_->values.dims) : weight_->values.dims,
-                     weight_job::codes);
-    if (use.flipped == weight_->flipped) return codes_;
-    if (flipped_codes_.empty()) {
-      shape perm(weight_->values.rank());
-      std::iota(perm.begin(), perm.end(), 0);
-      flipped_codes_ = at_.transpose(codes_, swap_last_two(perm));
-    }
-    return flipped_codes_;
-  }
-
-  std::string scale(const shape& dims) {
-    return parameter(scales_, "scale", element_type::float32, weight_job::scales, dims);
-  }
-
-  std::string zero_point(const shape& dims) {
-    return parameter(zero_points_, "zero_point", type(), weight_job::zero_points, dims);
-  }
-
-  /// The zero point in its shortest form: nothing if it is always 0, and a scalar if it does not vary.
-  std::string nonzero_point(const shape& dims) {
-    const auto fixed = weight_->format.fixed_zero_point();
-    if (!fixed) return zero_point(per_tensor() ? shape() : dims);
-    if (*fixed != 0 && fixed_point_.empty()) {
-      fixed_point_ = visit<integer_ops>(type(), [&](auto emitter) { return emitter.code(at_, "zero_point", *fixed); });
-    }
-    return fixed_point_;
-  }
-
-  /// The weight as a float node reads it.
-  std::string decoded(const weight_use& use, const channel_layout& layout, element_type float_type) {
-    std::string& name = decoded_[{use.flipped, use.dims, float_type}];
-    if (!name.empty()) return name;
-    const shape dims = per_tensor() ? shape() : layout.channels;
-    const quantized_names parts{codes(use), scale(dims), nonzero_point(dims)};
-    name = visit<integer_ops>(type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
-    if (layout.view != use.dims) name = at_.reshape(name, use.dims);
-    return name = at_.cast(name, element_type::float32, float_type);
-  }
-
- private:
-  /// Scales or zero points: stored in the shape first asked for, with a view for each other shape.
-  struct parameter_views {
-    std::string stored;
-    std::map<shape, std::string> by_shape;
-  };
-
-  std::string store(std::string_view role, element_type stored_type, const shape& dims, weight_job::output part) {
-    if (part == weight_job::codes || weight_->params.empty())
-      return edit_->constant(at_.fresh(role), stored_type, dims, job_output{job_, part});
-    std::vector<float> scales;
-    std::vector<std::int32_t> zero_points;
-    for (const quant_params& each : weight_->params) {
-      scales.push_back(each.scale);
-      zero_points.push_back(each.zero_point);
-    }
-    if (part == weight_job::scales) return at_.constant(role, tensor::of(stored_type, dims, std::move(scales)));
-    std::vector<std::byte> bytes(zero_points.size() * weight_->format.code_size());
-    weight_->format.store(zero_points, bytes.data());
-    if (bits_of(stored_type) < 8) pack_nibbles(bytes.data(), bytes.size(), bytes.data());
-    return at_.constant(role, tensor::of(stored_type, dims, std::move(bytes)));
-  }
-
-  std::string parameter(parameter_views& views, std::string_view role, element_type stored_type,
-                        weight_job::output part, const shape& dims) {
-    const bool repeated = per_tensor() && element_count(dims) > 1;
-    if (views.stored.empty()) {
-      const shape stored_dims = repeated ? shape() : dims;
-      views.by_shape[stored_dims] = views.stored = store(role, stored_type, stored_dims, part);
-    }
-    std::string& name = views.by_shape[dims];
-    if (!name.empty()) return name;
-    if (!repeated) return name = at_.reshape(views.stored, dims);
-    return name = at_.op(
-               "Tile",
-               {at_.reshape(views.stored, shape(dims.size(), 1)), at_.constant("repeats", tensor::of_ints(dims))},
-               role);
-  }
-
-  const planned_weight* weight_;
-  builder* edit_;
-  site_writer at_;
-  std::shared_ptr<const job> job_;
-  std::string codes_, flipped_codes_, fixed_point_;
-  parameter_views scales_, zero_points_;
-  std::map<std::tuple<bool, shape, element_type>, std::string> decoded_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// What the nodes of a plan share: stored weights, and activations that are already encoded in some scope.
-struct shared_parts {
-  element_type activation_type;
-  std::vector<stored_weight> weights = {};
-  std::map<std::tuple<scope_id, value_id, shape>, quantized_names> activations = {};
-};
-
-/// Replaces one node by its integer form.
-class integer_node {
- public:
-  integer_node(const planned_node& planned, const integer_form& form, const graph& input, builder& edit,
-               shared_parts& shared)
-      : planned_(planned),
-        form_(form),
-        node_(input.nodes()[planned.node]),
-        shared_(shared),
-        at_(edit, edit.remove(planned.node), std::string(stem_of(*node_.proto))) {}
-
-  void write() {
-    proto::NodeProto node = *node_.proto;
-    retarget(node, form_.domain, form_.op_type, form_.attributes);
-    for (int slot = 0; const argument& each : form_.arguments) {
-      if (const std::string name = input_for(each); !name.empty()) set_input(node, slot, name);
-      ++slot;
-    }
-    proto::NodeProto& added = at_.add(std::move(node));
-    if (form_.output == integer_form::result::real) return restore_outputs(added);
-    added.set_output(0, at_.fresh("integer"));
-    finish(form_.output == integer_form::result::product ? rescale_product(added.output(0)) : decode_rows(added), 0);
-  }
-
- private:
-  static std::string_view stem_of(const proto::NodeProto& node) {
-    return node.output(0).empty() ? label_of(node) : node.output(0);
-  }
-
-  static shape perm_at(const std::vector<shape>& perms, int slot) {
-    return std::cmp_less(slot, perms.size()) ? perms[static_cast<std::size_t>(slot)] : shape();
-  }
-
-  /// An input of the float node, transposed if need be, as float32.
-  std::string real_input(int slot) {
-    return at_.cast(at_.transpose(node_.proto->input(slot), perm_at(form_.input_perms, slot)), planned_.how.type,
-                    element_type::float32);
-  }
-
-  const quantized_names& activation(int slot) {
-    quantized_names& parts = shared_.activations[{node_.scope, node_.input(slot), perm_at(form_.input_perms, slot)}];
-    if (parts.codes.empty()) {
-      parts = visit<integer_ops>(shared_.activation_type,
-                                 [&](auto emitter) { return emitter.activation(at_, real_input(slot)); });
-    }
-    return parts;
-  }
-
-  std::string input_for(const argument& wanted) {
-    using enum argument::part;
-    if (node_.input(wanted.slot) == none) return {};
-    if (wanted.kind == as_is) return node_.proto->input(wanted.slot);
-    if (wanted.kind == real) return real_input(wanted.slot);
-    const auto found = std::ranges::find(planned_.how.weights, wanted.slot, &weight_input::slot);
-    if (found == planned_.how.weights.end()) {
-      const quantized_names& parts = activation(wanted.slot);
-      if (wanted.kind == codes) return parts.codes;
-      return wanted.kind == scale ? parts.scale : parts.zero_point;
-    }
-    const weight_use& use = planned_.uses[static_cast<std::size_t>(found - planned_.how.weights.begin())];
-    stored_weight& weight = shared_.weights[use.weight];
-    const shape& dims = weight.per_tensor() ? found->per_tensor_shape : found->per_channel_shape;
-    if (wanted.kind == codes) return weight.codes(use);
-    if (wanted.kind == scale) return weight.scale(dims);
-    return wanted.kind == zero_point ? weight.zero_point(dims) : weight.nonzero_point(dims);
-  }
-
-  /// Cast, Mul by the product of the scales, Add: the order that ONNX Runtime fuses into the integer operator.
-  std::string rescale_product(const std::string& product) {
-    const std::string left = input_for({argument::part::scale, 0});
-    const std::string right = input_for({argument::part::scale, 1});
-    std::string result = at_.cast(product, element_type::int32, element_type::float32);
-    if (form_.scales_apart) {
-      result = at_.op("Mul", {at_.op("Mul", {result, right}, "half_scaled"), left}, "scaled");
-    } else {
-      result = at_.op("Mul", {result, at_.op("Mul", {left, right}, "scales")}, "scaled");
-    }
-    result = at_.multiply(result, form_.gain);
-    if (form_.bias < 0) return result;
-    std::string bias = at_.multiply(real_input(form_.bias), form_.bias_gain);
-    if (!form_.bias_shape.empty()) bias = at_.reshape(bias, form_.bias_shape);
-    return at_.op("Add", {result, bias}, "biased");
-  }
-
-  std::string decode_rows(const proto::NodeProto& lookup) {
-    const stored_weight& weight = shared_.weights[planned_.uses.front().weight];
-    const auto of_rows = [&](argument::part kind, bool varies, std::string_view role) {
-      std::string name = input_for({kind, planned_.how.weights.front().slot});
-      if (!varies) return name;
-      proto::NodeProto& again = at_.add(lookup);
-      again.clear_name();
-      again.set_input(0, name);
-      again.set_output(0, at_.fresh(role));
-      return again.output(0);
-    };
-    const quantized_names parts{lookup.output(0), of_rows(argument::part::scale, !weight.per_tensor(), "scale"),
-                                of_rows(argument::part::nonzero_point, weight.zero_point_varies(), "zero_point")};
-    return visit<integer_ops>(weight.type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
-  }
-
-  void restore_outputs(proto::NodeProto& added) {
-    for (int slot = 0; slot < form_.real_outputs; ++slot) {
-      const bool differs = planned_.how.type != element_type::float32 || !perm_at(form_.output_perms, slot).empty();
-      if (node_.output(slot) == none || !differs) continue;
-      added.set_output(slot, at_.fresh("real"));
-      finish(added.output(slot), slot);
-    }
-  }
-
-  /// Turns a float32 result into output `slot` of the float node.
-  void finish(const std::string& result, int slot) {
-    at_.cast(at_.transpose(result, perm_at(form_.output_perms, slot)), element_type::float32, planned_.how.type);
-    at_.last().set_output(0, node_.proto->output(slot));
-  }
-
-  const planned_node& planned_;
-  const integer_form& form_;
-  const graph::node& node_;
-  shared_parts& shared_;
-  site_writer at_;
-};
-
-/// Keeps a float node, and gives it decoded weights.
-inline void write_with_stored_weights(const planned_node& planned, const graph& input, builder& edit,
-                                      shared_parts& shared) {
-  proto::NodeProto& node = edit.add(edit.remove(planned.node), *input.nodes()[planned.node].proto);
-  for (std::size_t at = 0; at < planned.uses.size(); ++at) {
-    const weight_use& use = planned.uses[at];
-    const weight_input& weight = planned.how.weights[at];
-    node.set_input(weight.slot, shared.weights[use.weight].decoded(use, weight.layout, planned.how.type));
-  }
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/emit/static_nodes.hpp
-// Writes the nodes of a plan that have calibrated activations, as QDQ or as QOperator.
-
-#include <algorithm>
-#include <concepts>
-#include <cstddef>
-#include <map>
-#include <string>
-#include <tuple>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// These nodes compute on codes, or in float32. In a 16-bit model, casts stand where they meet the others.
-template <class Format>
-class static_writer {
- public:
-  static_writer(const graph& input, const plan& chosen, builder& edit, std::vector<stored_weight>& weights)
-      : graph_(input), plan_(chosen), edit_(edit), weights_(weights) {
-    for (const planned_node& planned : chosen.nodes) {
-      if (!planned.calibrated) continue;
-      const static_node& solved = *planned.calibrated;
-      for (std::size_t at = 0; at < solved.inputs.size(); ++at)
-        wanted_[{planned.node, solved.form.inputs[at]}] = solved.inputs[at];
-    }
-  }
-
-  void write(const planned_node& planned, const static_node& solved) {
-    const auto& node = graph_.nodes()[planned.node];
-    site context{planned, solved, node, site_writer(edit_, edit_.remove(planned.node), node.proto->output(0))};
-    if (solved.dropped != none) edit_.remove(solved.dropped);
-    proto::NodeProto& added = context.at.add(spell(context));
-    for (std::size_t at = 0; at < solved.outputs.size(); ++at)
-      finish(context, added, solved.form.outputs[at], solved.outputs[at]);
-    if (solved.bias && solved.bias->node != planned.node) write_following_bias(planned, *solved.bias);
-  }
-
- private:
-  static constexpr bool is_qdq = std::same_as<Format, qdq>;
-
-  struct site {
-    const planned_node& planned;
-    const static_node& solved;
-    const graph::node& node;
-    site_writer at;
-  };
-
-  /// A value that a static node gives.
-  struct product {
-    std::size_t encoding;
-    std::string codes;
-    std::string unrounded;  // in QDQ
-  };
-
-  /// The scale and zero point of an encoding.
-  quantized_names parameters(std::size_t index) {
-    quantized_names& names = parameters_[index];
-    if (names.scale.empty()) {
-      const encoding& chosen = plan_.encodings[index];
-      const site_writer at(edit_, {.scope = 0}, chosen.name);
-      names.scale = at.scalar("scale", chosen.params.scale);
-      names.zero_point = visit<Format>(
-          chosen.format.type(), [&](auto emitter) { return emitter.code(at, "zero_point", chosen.params.zero_point); });
-    }
-    return names;
-  }
-
-  std::string encode(site& context, const std::string& real, std::size_t index) {
-    return visit<Format>(plan_.encodings[index].format.type(), [&](auto emitter) {
-      return emitter.quantize(context.at, emitter.shield(context.at, real), parameters(index), {});
-    });
-  }
-
-  std::string decode(site& context, const std::string& codes, std::size_t index) {
-    quantized_names parts = parameters(index);
-    parts.codes = codes;
-    return visit<Format>(plan_.encodings[index].format.type(), [&](auto emitter) {
-      return emitter.shield(context.at, emitter.dequantize(context.at, parts, {}));
-    });
-  }
-
-  std::string as_float32(site& context, int slot) {
-    return context.at.cast(context.node.proto->input(slot), context.planned.how.type, element_type::float32);
-  }
-
-  /// The codes of an activation. Where its producer's encoding differs, that is decoded and encoded again.
-  std::string codes_of(site& context, int slot, std::size_t index) {
-    const auto made = products_.find(context.node.input(slot));
-    const bool matches = made != products_.end() && made->second.encoding == index;
-    if (plan_.dedicated_pairs)
-      return encode(context, matches ? made->second.unrounded : as_float32(context, slot), index);
-    if (matches) return made->second.codes;
-    std::string& name = encoded_[{context.node.scope, context.node.input(slot), index}];
-    if (name.empty()) name = encode(context, as_float32(context, slot), index);
-    return name;
-  }
-
-  /// The names of input `slot` as codes, whether it is an activation or a weight; empty names if it is neither.
-  quantized_names operand(site& context, int slot, bool with_codes = true) {
-    const auto& weights = context.planned.how.weights;
-    if (const auto found = std::ranges::find(weights, slot, &weight_input::slot); found != weights.end()) {
-      const weight_use& use = context.planned.uses[static_cast<std::size_t>(found - weights.begin())];
-      stored_weight& weight = weights_[use.weight];
-      const shape dims = weight.per_tensor() ? shape() : found->per_channel_shape;
-      return {with_codes ? weight.codes(use) : "", weight.scale(dims), weight.zero_point(dims)};
-    }
-    const auto entry = wanted_.find({context.planned.node, slot});
-    const std::size_t index = slot == output_slot ? context.solved.outputs.front().encoding : entry->second;
-    quantized_names parts = parameters(index);
-    if (slot != output_slot && with_codes) parts.codes = codes_of(context, slot, index);
-    return parts;
-  }
-
-  std::string decoded_weight(site& context, std::size_t at) {
-    const int slot = context.planned.how.weights[at].slot;
-    const stored_weight& weight = weights_[context.planned.uses[at].weight];
-    const auto axis = weight.per_tensor() ? std::nullopt : context.solved.form.axis;
-    quantized_names parts = operand(context, slot, !plan_.float_weights);
-    return visit<Format>(weight.type(), [&](auto emitter) {
-      if (plan_.float_weights)
-        parts.codes = emitter.quantize(context.at, emitter.shield(context.at, as_float32(context, slot)), parts, axis);
-      const std::string values = emitter.dequantize(context.at, parts, axis);
-      return at == 0 && context.solved.form.weight ? values : emitter.shield(context.at, values);
-    });
-  }
-
-  static std::string decoded_bias(site_writer& at, const planned_bias& bias) {
-    const auto axis = bias.scales.dims.empty() ? std::nullopt : std::optional<std::int64_t>(0);
-    return emitter<qdq, int32>::dequantize(
-        at, {at.constant("bias", bias.codes), at.constant("bias_scale", bias.scales), ""}, axis);
-  }
-
-  /// The float node between its DequantizeLinear nodes.
-  proto::NodeProto spell(site& context)
-    requires is_qdq
-  {
-    const static_form& form = context.solved.form;
-    proto::NodeProto node = *context.node.proto;
-    for (std::size_t at = 0; at < form.inputs.size(); ++at) {
-      const std::size_t index = context.solved.inputs[at];
-      if (index == none) continue;
-      const std::string codes = codes_of(context, form.inputs[at], index);
-      std::string& name = decoded_[{context.node.scope, codes}];
-      if (name.empty()) name = decode(context, codes, index);
-      node.set_input(form.inputs[at], name);
-    }
-    for (std::size_t at = 0; at < context.planned.uses.size(); ++at)
-      node.set_input(context.planned.how.weights[at].slot, decoded_weight(context, at));
-    std::vector<int> reals = form.reals;
-    if (form.fill) reals.push_back(2);
-    if (form.bias >= 0 && context.solved.bias) {
-      node.set_input(form.bias, decoded_bias(context.at, *context.solved.bias));
-    } else if (form.bias >= 0) {
-      reals.push_back(form.bias);
-    }
-    for (const int slot : reals) {
-      if (context.node.input(slot) != none) node.set_input(slot, as_float32(context, slot));
-    }
-    return node;
-  }
-
-  /// The fused operator, or the node itself on codes.
-  proto::NodeProto spell(site& context)
-    requires(!is_qdq)
-  {
-    const static_form& form = context.solved.form;
-    proto::NodeProto node = *context.node.proto;
-    const bool to_float = !context.solved.outputs.empty() && context.solved.outputs.front().encoding == none;
-    const std::optional<fused_operator>& fused = to_float ? form.fused_to_float : form.fused;
-    if (!fused) {
-      node.set_input(0, operand(context, 0).codes);
-      if (form.fill) set_input(node, 2, fill_code(context, *form.fill));
-      return node;
-    }
-    retarget(node, fused->domain, fused->op_type, fused->attributes);
-    if (fused->takes_opset) set_attribute(node, "opset", opset_of(graph_.model().skeleton));
-    for (int slot = 0; const argument& each : fused->arguments) {
-      if (const std::string name = argument_for(context, each); !name.empty()) set_input(node, slot, name);
-      ++slot;
-    }
-    return node;
-  }
-
-  std::string argument_for(site& context, const argument& wanted) {
-    using enum argument::part;
-    if (wanted.slot != output_slot && context.node.input(wanted.slot) == none) return {};
-    if (wanted.kind == as_is) return context.node.proto->input(wanted.slot);
-    if (context.solved.bias && wanted.slot == context.solved.bias->slot)
-      return context.at.constant("bias", context.solved.bias->codes);
-    const quantized_names parts = operand(context, wanted.slot, wanted.kind == codes);
-    if (wanted.kind == codes) return parts.codes;
-    return wanted.kind == scale ? parts.scale : parts.zero_point;
-  }
-
-  std::string fill_code(site& context, float fill) const {
-    const encoding& chosen = plan_.encodings[context.solved.inputs.front()];
-    return visit<Format>(chosen.format.type(), [&](auto emitter) {
-      return emitter.code(context.at, "fill", emitter.encode(fill, chosen.params));
-    });
-  }
-
-  /// Encodes an output, and gives it its old name and type for whoever does not take those codes.
-  void finish(site& context, proto::NodeProto& added, int slot, const static_node::result& output) {
-    const std::string name(graph_.values()[output.value].name);
-    const element_type type = context.planned.how.type;
-    if (output.encoding == none && type == element_type::float32) return;
-    std::string result = edit_.fresh(name, is_qdq || output.encoding == none ? "unrounded" : "codes");
-    added.set_output(slot, result);
-    if (output.encoding != none) {
-      const bool is_read_as_float = std::ranges::any_of(graph_.values()[output.value].uses, [&](const graph::use& use) {
-        const auto entry = wanted_.find({use.node, use.slot});
-        return entry == wanted_.end() || entry->second != output.encoding;
-      });
-      product& made = products_[output.value] = {output.encoding, result, result};
-      if (is_qdq && (is_read_as_float || !plan_.dedicated_pairs)) made.codes = encode(context, result, output.encoding);
-      if (!is_read_as_float) return;
-      result = decode(context, made.codes, output.encoding);
-      if (output.shielded) result = context.at.shield(result);
-    }
-    context.at.cast(result, element_type::float32, type);
-    context.at.last().set_output(0, name);
-  }
-
-  void write_following_bias(const planned_node& planned, const planned_bias& bias) {
-    proto::NodeProto add = *graph_.nodes()[bias.node].proto;
-    site_writer at(edit_, edit_.remove(bias.node), add.output(0));
-    add.set_input(bias.slot, at.cast(decoded_bias(at, bias), element_type::float32, planned.how.type));
-    at.add(std::move(add));
-  }
-
-  const graph& graph_;
-  const plan& plan_;
-  builder& edit_;
-  std::vector<stored_weight>& weights_;
-  /// The encoding that each input slot of a static node takes.
-  std::map<std::pair<node_id, int>, std::size_t> wanted_;
-  std::map<value_id, product> products_;
-  std::map<std::size_t, quantized_names> parameters_;
-  std::map<std::tuple<scope_id, value_id, std::size_t>, std::string> encoded_;
-  std::map<std::pair<scope_id, std::string>, std::string> decoded_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// The oldest opset in which `chosen` can be written.
-inline std::int64_t least_opset(const plan& chosen) {
-  const auto of = [](auto emitter) { return emitter.least_opset; };
-  std::int64_t least = 0;
-  for (const encoding& each : chosen.encodings) least = std::max(least, visit<qdq>(each.format.type(), of));
-  for (const planned_node& node : chosen.nodes) {
-    if (node.how.integer && !node.how.integer->activations.empty())
-      least = std::max(least, visit<integer_ops>(chosen.activations, of));
-    for (const weight_use& use : node.uses) {
-      if (node.calibrated) least = std::max(least, visit<qdq>(use.format.type(), of));
-    }
-  }
-  return least;
-}
-
-template <class Format>
-void write_static_nodes(const graph& input, const plan& chosen, builder& edit, std::vector<stored_weight>& weights) {
-  static_writer<Format> writer(input, chosen, edit, weights);
-  for (const planned_node& planned : chosen.nodes) {
-    if (planned.calibrated) writer.write(planned, *planned.calibrated);
-  }
-}
-
-inline model emit(graph input, const plan& chosen) {
-  builder edit(input);
-  shared_parts shared{chosen.activations};
-  shared.weights.reserve(chosen.weights.size());
-  for (const planned_weight& weight : chosen.weights) shared.weights.emplace_back(weight, edit, input.model().origin);
-  if (chosen.format == model_format::qdq) write_static_nodes<qdq>(input, chosen, edit, shared.weights);
-  if (chosen.format == model_format::qoperator) write_static_nodes<qoperator>(input, chosen, edit, shared.weights);
-  for (const planned_node& planned : chosen.nodes) {
-    if (planned.how.integer) {
-      integer_node(planned, *planned.how.integer, input, edit, shared).write();
-    } else if (!planned.calibrated) {
-      write_with_stored_weights(planned, input, edit, shared);
-    }
-  }
-  return std::move(edit).apply();
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/plan/planner.hpp
-// Makes a plan from a prepared graph and a recipe.
-
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/static_planner.hpp
-// The static part of a plan: placement, then activations, then weights and biases.
-
-#include <algorithm>
-#include <cstddef>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/solve_activations.hpp
-// Chooses the parameters of activations.
-
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/placement.hpp
-// Decides which nodes get calibrated activations.
-//
-// Products always do, if they can. Other operators do only on a path from one convolution to a product: a convolution
-// must encode its result anyway, so staying in integers from there saves conversions, and elsewhere it would add them.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/evidence.hpp
-// What the statistics say of each value of a graph, and which values 8 bits would destroy.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <limits>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
-
-// ---- onnxq/calibrate/identity.hpp
-// How statistics name a model and its tensors. Stored files depend on both, so neither may change.
-
-#include <algorithm>
-#include <bit>
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <unordered_map>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// The key of each value: its name, with "@2", "@3" and so on for later subgraphs that use the same name.
-inline std::vector<std::string> statistics_keys(const graph& input) {
-  std::unordered_map<std::string_view, std::size_t> seen;
-  std::vector<std::string> keys;
-  keys.reserve(input.values().size());
-  for (const auto& value : input.values()) {
-    const std::size_t number = ++seen[value.name];
-    keys.push_back(number == 1 ? std::string(value.name) : join(value.name, "@", number));
-  }
-  return keys;
-}
-
-/// FNV-1a of the nodes and of three stretches of each tensor. That tells a retrained model from its parent without
-/// reading the weights, and does not depend on how the tensors are stored.
-inline std::string fingerprint(model source) {
-  std::uint64_t hash = 0xcbf29ce484222325;
-  const auto add = [&](std::string_view bytes) {
-    for (const char byte : join(bytes.size(), ":", bytes))
-      hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
-  };
-  const auto add_node = [&](const proto::NodeProto& node) {
-    add(node.op_type());
-    std::ranges::for_each(node.input(), add);
-    std::ranges::for_each(node.output(), add);
-    for (const auto& each : node.attribute()) {
-      add(join(each.name(), " ", each.i(), " ", std::bit_cast<std::uint32_t>(each.f()),
-               to_string(shape(each.ints().begin(), each.ints().end())), each.s()));
-    }
-  };
-  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), add_node);
-  for (auto& function : *source.skeleton.mutable_functions()) for_each_node(*function.mutable_node(), add_node);
-  for_each_tensor(source.skeleton, [&](const proto::TensorProto& header, const std::string& name) {
-    add(name + to_string(dims_of(header)));
-    const auto values = source.payloads.values_of(header);
-    if (!values) return;
-    std::string stretch(std::min<std::size_t>(values->bytes(), 512), '\0');
-    const std::size_t last = values->bytes() - stretch.size();
-    for (const std::size_t start : {std::size_t{0}, last / 32 * 16, last}) {
-      values->row_major().data->read(start, std::as_writable_bytes(std::span(stretch)));
-      add(stretch);
-    }
-  });
-  return std::to_string(hash);
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/calibrate/statistics.hpp
-// What calibration learns of each tensor, gathered in one pass and in fixed memory.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <map>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/calibrate/histogram.hpp
-// A histogram whose bins depend only on the greatest magnitude seen, so that any order of values gives the same one.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <span>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// A histogram has this many bins on each side of the one for exact zeros.
-inline constexpr int side_bins = 2048;
-
-/// Bin 0 holds the exact zeros. Bin k > 0 holds the positive values with (k - 1) width <= x < k width, and bin -k
-/// their negatives. The width is a power of two, so wider bins are exact unions of narrower ones.
-class histogram {
- public:
-  /// The exponent of the narrowest width that holds `magnitude`, which then lies in the outer half of its side.
-  /// It stops at the least normal float, as nothing smaller has a usable scale.
-  static int exponent_for(float magnitude) {
-    return magnitude == 0 ? least_exponent : std::max(std::ilogb(2.0 * magnitude / side_bins), least_exponent);
-  }
-
-  /// Empty bins that hold values up to `magnitude`.
-  explicit histogram(float magnitude = 0) : exponent_(exponent_for(magnitude)), counts_((2 * side_bins) + 1) {}
-
-  [[nodiscard]] int exponent() const { return exponent_; }
-  [[nodiscard]] double width() const { return std::ldexp(1.0, exponent_); }
-
-  /// The bin of a value that the histogram holds.
-  [[nodiscard]] int bin_of(float value) const {
-    return static_cast<int>(value * factor()) + (value > 0 ? 1 : 0) - (value < 0 ? 1 : 0);
-  }
-
-  /// The count of a bin from -side_bins to side_bins.
-  [[nodiscard]] std::uint64_t operator[](int bin) const { return counts_.begin()[bin + side_bins]; }
-  std::uint64_t& operator[](int bin) { return counts_.begin()[bin + side_bins]; }
-
-  /// Counts finite values, none of which exceeds `magnitude`.
-  void add(std::span<const float> values, float magnitude) {
-    widen(exponent_for(magnitude));
-    dispatch([&](auto kernels) {
-      kernels.template count_bins<side_bins>(values.data(), values.size(), factor(), counts_.data());
-    });
-  }
-
-  void merge(histogram other) {
-    widen(other.exponent_);
-    other.widen(exponent_);
-    for (std::size_t slot = 0; slot < counts_.size(); ++slot) counts_[slot] += other.counts_[slot];
-  }
-
-  friend bool operator==(const histogram&, const histogram&) = default;
-
- private:
-  static constexpr int least_exponent = -126;
-
-  [[nodiscard]] float factor() const { return std::ldexp(1.0F, -exponent_); }
-
-  void widen(int exponent) {
-    if (exponent <= exponent_) return;
-    const int shift = std::min(exponent - exponent_, 30);
-    exponent_ = exponent;
-    for (int bin = 2; bin <= side_bins; ++bin) {
-      const int into = ((bin - 1) >> shift) + 1;
-      (*this)[into] += std::exchange((*this)[bin], 0);
-      (*this)[-into] += std::exchange((*this)[-bin], 0);
-    }
-  }
-
-  int exponent_;
-  std::vector<std::uint64_t> counts_;
-};
-
-}  // namespace onnxq::detail
-// ---- onnxq/calibrate/methods.hpp
-// The calibration methods: how a histogram becomes a range.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <limits>
-#include <vector>
-
-
-namespace onnxq {
-
-enum class calibration_method : std::uint8_t { min_max, percentile, entropy, mse };
-
-/// How the values seen in a tensor become its range.
-struct calibration {
-  calibration_method method = calibration_method::min_max;
-  /// For `percentile`: the share of the values, in percent and by magnitude, that the range holds.
-  double percentile = 99.999;
-  /// Centres the range on zero.
-  bool symmetric = false;
-  /// For `min_max`: takes the mean of each sample's extremes.
-  bool moving_average = false;
-
-  [[nodiscard]] bool needs_histogram() const { return method != calibration_method::min_max; }
-
-  friend bool operator==(const calibration&, const calibration&) = default;
-};
-
-/// Throws if a number is out of range or an option does not go with the method.
-inline void validate(const calibration& options) {
-  if (options.method > calibration_method::mse) detail::fail("unknown calibration method");
-  // Up to 1 it is surely a fraction given by mistake.
-  if (std::isnan(options.percentile) || options.percentile <= 1 || options.percentile > 100) {
-    detail::fail("the percentile must be above 1 and at most 100, such as 99.99");
-  }
-  if (options.moving_average && options.method != calibration_method::min_max) {
-    detail::fail("a moving average goes only with min/max calibration");
-  }
-}
-
-namespace detail {
-
-// Each method takes a histogram that is not empty, and returns bounds that the caller narrows to the extremes.
-
-/// The first bin edge below which lie `percentile` percent of the magnitudes. Clips nothing if that is zero.
-inline interval percentile_bounds(const histogram& bins, double percentile) {
-  std::uint64_t total = 0;
-  for (int bin = -side_bins; bin <= side_bins; ++bin) total += bins[bin];
-  const double allowed = static_cast<double>(total) * (100 - percentile) / 100;
-  int edge = side_bins;
-  for (std::uint64_t clipped = 0; edge > 0; --edge) {
-    clipped += bins[edge] + bins[-edge];
-    if (static_cast<double>(clipped) > allowed) break;
-  }
-  const double bound = (edge > 0 ? edge : side_bins) * bins.width();
-  return {-bound, bound};
-}
-
-/// The information that quantizing loses on one side of zero. Lengths are in bins.
-class side_divergence {
- public:
-  /// `sign` picks the side, and `length` is its last bin in use.
-  side_divergence(const histogram& bins, int sign, int length) : below_(1) {
-    for (int bin = 1; bin <= length; ++bin) {
-      // Zero has a code of its own at any scale. A spike there or just beside it would drown all else.
-      const auto count = static_cast<double>(bin == 1 ? std::min(bins[sign], bins[2 * sign]) : bins[sign * bin]);
-      const totals last = below_.back();
-      below_.push_back({last.count + count, last.used + (count > 0 ? 1 : 0), last.entropy + weighted_log(count, 1)});
-    }
-  }
-
-  [[nodiscard]] std::size_t length() const { return below_.size() - 1; }
-
-  /// sum p log(p / q) over the first `kept` bins, in counts. p is the histogram with the clipped values in its last
-  /// bin. q lacks them, and spreads each cell of `step` bins evenly over those of its bins that are in use.
-  [[nodiscard]] double loss(std::size_t kept, double step) const {
-    if (kept == 0) return 0;
-    double sum = below_[kept].entropy;
-    std::size_t first = 0;
-    for (double cell = 1;; ++cell) {
-      const auto end = static_cast<std::size_t>(cell * step);
-      if (end >= kept) break;
-      sum -= weighted_log(below_[end].count - below_[first].count, below_[end].used - below_[first].used);
-      first = end;
-    }
-    const double clipped = below_.back().count - below_[kept].count;
-    const double edge = below_[kept].count - below_[kept - 1].count;
-    const double count = below_[kept].count - below_[first].count;
-    const double used = below_[kept].used - below_[first].used + (edge == 0 && clipped > 0 ? 1 : 0);
-    if (used == 0) return sum;
-    constexpr double least_count = 1e-4;  // keeps the loss finite when the last cell holds only clipped values
-    return sum - weighted_log(edge, 1) + weighted_log(edge + clipped, 1) -
-           ((count + clipped) * std::log(std::max(count, least_count) / used));
-  }
-
- private:
-  struct totals {
-    double count = 0, used = 0, entropy = 0;
-  };
-
-  static double weighted_log(double count, double bins) { return count > 0 ? count * std::log(count / bins) : 0; }
-
-  std::vector<totals> below_;
-};
-
-/// The bound on magnitudes with the least Kullback-Leibler divergence. Candidates lie under 1% apart, from the greatest
-/// magnitude down to where a code is one bin wide.
-inline interval entropy_bounds(const histogram& bins, value_range extremes, std::size_t levels, bool symmetric) {
-  const side_divergence negative(bins, -1, std::max(-bins.bin_of(extremes.min), 0));
-  const side_divergence positive(bins, 1, std::max(bins.bin_of(extremes.max), 0));
-  std::size_t best = std::max(negative.length(), positive.length());
-  double least = std::numeric_limits<double>::infinity();
-  for (std::size_t edge = best; edge > 0; edge -= std::max<std::size_t>(edge / 128, 1)) {
-    const std::size_t below = std::min(edge, negative.length());
-    const std::size_t above = std::min(edge, positive.length());
-    const double step = static_cast<double>(symmetric ? 2 * edge : below + above) / static_cast<double>(levels);
-    if (step < 1) break;
-    const double loss = negative.loss(below, step) + positive.loss(above, step);
-    if (loss < least - 1e-3) {  // a tie, up to rounding, goes to the wider range
-      least = loss;
-      best = edge;
-    }
-  }
-  const double bound = static_cast<double>(best) * bins.width();
-  return {-bound, bound};
-}
-
-/// The squared error of quantizing one side of zero, with the values spread evenly in each bin. Lengths are in bins.
-class side_error {
- public:
-  /// `sign` picks the side, and `extreme` is its outermost value.
-  side_error(const histogram& bins, int sign, float extreme)
-      : reach_(std::max(sign * static_cast<double>(extreme), 0.0) / bins.width()),
-        beyond_(static_cast<std::size_t>(reach_) + 2) {
-    // Summed from the outside in, so that a thin tail is not lost in the rounding of the bulk.
-    for (std::size_t bin = beyond_.size() - 1; bin > 0; --bin) {
-      const auto count = static_cast<double>(bins[sign * static_cast<int>(bin)]);
-      const auto start = static_cast<double>(bin - 1);
-      beyond_[bin - 1] = beyond_[bin].plus(count, start, std::min(start + 1, reach_));
-    }
-  }
-
-  [[nodiscard]] double reach() const { return reach_; }
-
-  /// The error with `codes` codes besides zero. It is summed for the values that become zero or the last code, where
-  /// activations pile up, and is step^2 / 12 for each value between.
-  [[nodiscard]] double error(double codes, double step) const {
-    if (codes == 0) return beyond_.front().squares;
-    const double last = codes * step;
-    const totals nonzero = beyond(step / 2);
-    const totals outer = beyond(last - (step / 2));
-    return (beyond_.front().squares - nonzero.squares) + ((nonzero.count - outer.count) * step * step / 12) +
-           (outer.squares - (2 * last * outer.sum) + (last * last * outer.count));
-  }
-
- private:
-  struct totals {
-    double count = 0, sum = 0, squares = 0;
-
-    [[nodiscard]] totals plus(double more, double from, double to) const {
-      return {count + more, sum + (more * (from + to) / 2),
-              squares + (more * ((from * from) + (from * to) + (to * to)) / 3)};
-    }
-  };
-
-  [[nodiscard]] totals beyond(double start) const {
-    if (start >= reach_) return {};
-    const auto bin = static_cast<std::size_t>(start);
-    const double end = std::min(static_cast<double>(bin + 1), reach_);
-    const double share = (end - start) / (end - static_cast<double>(bin));
-    return beyond_[bin + 1].plus((beyond_[bin].count - beyond_[bin + 1].count) * share, start, end);
-  }
-
-  double reach_;
-  std::vector<totals> beyond_;
-};
-
-/// The bounds with the least squared error of rounding and clipping, found on a grid that zooms in on its best point.
-inline interval mse_bounds(const histogram& bins, value_range extremes, std::size_t levels, bool symmetric) {
-  const side_error negative(bins, -1, extremes.min);
-  const side_error positive(bins, 1, extremes.max);
-  const auto steps = static_cast<double>(levels - 1);
-  const double reach = std::max(negative.reach(), positive.reach());
-  const interval widest = symmetric ? interval{-reach, reach} : interval{-negative.reach(), positive.reach()};
-
-  std::array<double, 2> best{1, 1};  // shares of the widest bounds
-  double least = std::numeric_limits<double>::infinity();
-  const auto consider = [&](double low, double high) {
-    const double step = ((high * widest.high) - (low * widest.low)) / steps;
-    if (std::min(low, high) <= 0 || std::max(low, high) > 1 || step <= 0) return;
-    const double zero_point = symmetric ? std::ceil(steps / 2) : std::nearbyint(-low * widest.low / step);
-    const double error = negative.error(zero_point, step) + positive.error(steps - zero_point, step);
-    if (error < least) {
-      least = error;
-      best = {low, high};
-    }
-  };
-  const bool one_bound = symmetric || widest.low == 0 || widest.high == 0;
-  double spacing = 1.0 / 32;
-  for (const int radius : {32, 8, 8, 8}) {
-    const auto [low, high] = best;
-    for (int row = radius; row >= -radius; --row) {
-      if (one_bound) consider(high + (row * spacing), high + (row * spacing));
-      for (int column = radius; !one_bound && column >= -radius; --column) {
-        consider(low + (column * spacing), high + (row * spacing));
-      }
-    }
-    spacing /= 4;
-  }
-  return {best[0] * widest.low * bins.width(), best[1] * widest.high * bins.width()};
-}
-
-}  // namespace detail
-}  // namespace onnxq
-
-namespace onnxq {
-namespace detail {
-
-/// The extremes, sum and sum of squares of some values.
-struct moments {
-  value_range range;
-  double sum = 0;
-  double squares = 0;
-
-  void merge(const moments& other) {
-    range.merge(other.range);
-    sum += other.sum;
-    squares += other.squares;
-  }
-
-  friend bool operator==(const moments&, const moments&) = default;
-};
-
-/// All that is known of a tensor, as a file stores it. The numbers are of its finite values.
-struct tensor_record {
-  moments values{};
-  std::uint64_t count = 0;
-  /// The samples that had a value, and the sums of their extremes.
-  std::uint64_t samples = 0;
-  double sum_of_minima = 0;
-  double sum_of_maxima = 0;
-  bool nan = false;
-  bool infinity = false;
-  /// Whether the range was given. The other numbers are then zero, and there are no bins.
-  bool given = false;
-  std::optional<histogram> bins{};
-
-  friend bool operator==(const tensor_record&, const tensor_record&) = default;
-};
-
-}  // namespace detail
-
-/// The values of one tensor over all samples. Extremes and histogram depend on neither the order of the samples nor
-/// on how they were split and merged; the means do only in their last bits. Use it from one thread at a time.
-class tensor_statistics {
- public:
-  /// A histogram takes 32 KiB, and every method but min/max needs it.
-  explicit tensor_statistics(bool with_histogram = false) {
-    if (with_histogram) record_.bins.emplace();
-  }
-
-  explicit tensor_statistics(detail::tensor_record record) : record_(std::move(record)) {}
-
-  /// A range from elsewhere, which no method clips. Throws unless both ends are finite and in order.
-  static tensor_statistics of_range(float min, float max) {
-    if (!std::isfinite(min) || !std::isfinite(max) || min > max) {
-      detail::fail("a range needs finite ends with the least first");
-    }
-    return tensor_statistics(detail::tensor_record{.values = {.range = {min + 0.0F, max + 0.0F}}, .given = true});
-  }
-
-  /// Adds values to the current sample. NaN and infinity are noted and otherwise left out.
-  void observe(std::span<const float> values) {
-    if (record_.given) detail::fail("a range that was given cannot observe values");
-    constexpr std::size_t block = std::size_t{1} << 16U;  // stays in the second-level cache for the histogram
-    std::vector<float> scratch;
-    for (std::size_t at = 0; at < values.size(); at += block) {
-      std::span<const float> part = values.subspan(at, std::min(block, values.size() - at));
-      detail::moments found = measure(part);
-      if (!std::isfinite(found.squares)) {
-        part = keep_finite(part, scratch);
-        found = measure(part);
-      }
-      if (!part.empty()) add(part, found);
-    }
-  }
-
-  /// Makes the next values belong to a new sample. Only the moving average depends on it.
-  void end_sample() { current_.reset(); }
-
-  /// Adds the samples of `other`, and ends the current one. The histogram goes if either side has values without one.
-  /// If either is a given range, so is the result, and it covers both.
-  void merge(const tensor_statistics& other) {
-    end_sample();
-    detail::tensor_record& to = record_;
-    const detail::tensor_record& from = other.record_;
-    if (to.bins && from.bins) {
-      to.bins->merge(*from.bins);
-    } else if (!other.empty() || (empty() && from.bins)) {
-      to.bins = empty() ? from.bins : std::nullopt;
-    }
-    to.values.merge(from.values);
-    to.count += from.count;
-    to.samples += from.samples;
-    to.sum_of_minima += from.sum_of_minima;
-    to.sum_of_maxima += from.sum_of_maxima;
-    to.nan = to.nan || from.nan;
-    to.infinity = to.infinity || from.infinity;
-    if (to.given || from.given) to = {.values = {extremes()}, .nan = to.nan, .infinity = to.infinity, .given = true};
-  }
-
-  /// True if there is neither a finite value nor a given range.
-  [[nodiscard]] bool empty() const { return record_.count == 0 && !record_.given; }
-  [[nodiscard]] bool has_nan() const { return record_.nan; }
-  [[nodiscard]] bool has_infinity() const { return record_.infinity; }
-  [[nodiscard]] bool has_histogram() const { return record_.bins.has_value(); }
-  [[nodiscard]] bool is_given() const { return record_.given; }
-
-  /// The number of finite values. It and the two means are 0 for a given range.
-  [[nodiscard]] std::uint64_t count() const { return record_.count; }
-  [[nodiscard]] double mean() const { return per_value(record_.values.sum); }
-  [[nodiscard]] double root_mean_square() const { return std::sqrt(per_value(record_.values.squares)); }
-  [[nodiscard]] value_range extremes() const { return record_.values.range; }
-
-  /// The range to quantize with `levels` codes: within the extremes, and then centred if `options.symmetric`. It is
-  /// the range of no values if `empty()`. Throws if the method needs a histogram that was not gathered.
-  [[nodiscard]] value_range range(const calibration& options, std::size_t levels = 256) const {
-    validate(options);
-    if (levels < 2) detail::fail("a range needs at least 2 codes, not ", levels);
-    if (empty()) return {};
-    value_range result = extremes();
-    if (!record_.given) {
-      const auto [low, high] = bounds(options, levels);
-      const auto inside = [&](double bound) {
-        return static_cast<float>(std::clamp<double>(bound, result.min, result.max)) + 0.0F;
-      };
-      result = {inside(low), inside(high)};
-    }
-    return options.symmetric ? value_range{0 - result.magnitude(), result.magnitude() + 0.0F} : result;
-  }
-
-  [[nodiscard]] const detail::tensor_record& record() const { return record_; }
-
-  friend bool operator==(const tensor_statistics& a, const tensor_statistics& b) { return a.record_ == b.record_; }
-
- private:
-  /// The record counts the current sample as if it had ended, so this keeps the sums from before it.
-  struct open_sample {
-    value_range range;
-    double earlier_minima, earlier_maxima;
-  };
-
-  static detail::moments measure(std::span<const float> values) {
-    detail::moments found;
-    const value_range range = detail::dispatch(
-        [&](auto kernels) { return kernels.measure_moments(values.data(), values.size(), found.sum, found.squares); });
-    found.range = {range.min + 0.0F, range.max + 0.0F};  // targets disagree on the order of -0 and 0
-    return found;
-  }
-
-  std::span<const float> keep_finite(std::span<const float> values, std::vector<float>& scratch) {
-    scratch.resize(values.size());
-    std::size_t kept = 0;
-    std::size_t nans = 0;
-    for (const float value : values) {
-      scratch[kept] = value;
-      kept += std::isfinite(value) ? 1 : 0;
-      nans += std::isnan(value) ? 1 : 0;
-    }
-    record_.nan = record_.nan || nans > 0;
-    record_.infinity = record_.infinity || kept + nans < values.size();
-    return {scratch.data(), kept};
-  }
-
-  void add(std::span<const float> values, const detail::moments& found) {
-    record_.values.merge(found);
-    record_.count += values.size();
-    if (record_.bins) record_.bins->add(values, found.range.magnitude());
-    if (!current_) {
-      current_ = open_sample{{}, record_.sum_of_minima, record_.sum_of_maxima};
-      ++record_.samples;
-    }
-    current_->range.merge(found.range);
-    record_.sum_of_minima = current_->earlier_minima + current_->range.min;
-    record_.sum_of_maxima = current_->earlier_maxima + current_->range.max;
-  }
-
-  [[nodiscard]] double per_value(double sum) const {
-    return record_.count == 0 ? 0 : sum / static_cast<double>(record_.count);
-  }
-
-  [[nodiscard]] detail::interval bounds(const calibration& options, std::size_t levels) const {
-    if (options.moving_average) {
-      const auto samples = static_cast<double>(record_.samples);
-      return {record_.sum_of_minima / samples, record_.sum_of_maxima / samples};
-    }
-    if (!options.needs_histogram()) return {extremes().min, extremes().max};
-    if (!record_.bins) detail::fail("the statistics have no histogram, which every method but min/max needs");
-    const detail::histogram& bins = *record_.bins;
-    if (options.method == calibration_method::percentile) return detail::percentile_bounds(bins, options.percentile);
-    const auto search = options.method == calibration_method::entropy ? detail::entropy_bounds : detail::mse_bounds;
-    return search(bins, extremes(), levels, options.symmetric);
-  }
-
-  detail::tensor_record record_;
-  std::optional<open_sample> current_;
-};
-
-/// The statistics of a model's tensors, by name.
-struct statistics {
-  /// The fingerprint of the model, or empty if the statistics are not tied to one.
-  std::string model;
-  std::size_t samples = 0;
-  std::map<std::string, tensor_statistics> tensors;
-
-  /// Gives `tensor` this range, in place of whatever was known of it.
-  void set_range(const std::string& tensor, float min, float max) {
-    detail::with_context([&] { return "tensor " + detail::in_quotes(tensor); },
-                         [&] { tensors.insert_or_assign(tensor, tensor_statistics::of_range(min, max)); });
-  }
-
-  /// Adds the samples of `other`. Throws, and changes nothing, if the two are tied to different models.
-  void merge(const statistics& other) {
-    if (!model.empty() && !other.model.empty() && model != other.model) {
-      detail::fail("cannot merge the statistics of different models, ", detail::in_quotes(model), " and ",
-                   detail::in_quotes(other.model));
-    }
-    if (model.empty()) model = other.model;
-    samples += other.samples;
-    for (const auto& [name, tensor] : other.tensors) tensors[name].merge(tensor);
-  }
-
-  friend bool operator==(const statistics&, const statistics&) = default;
-};
-
-}  // namespace onnxq
-// ---- onnxq/plan/safeguards.hpp
-// The defaults that hold a node back from what its rule allows. Each gives its reason to the node.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstddef>
-#include <functional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// A node that a rule can quantize.
-struct candidate {
-  node_id node;
-  lowering how;
-  std::size_t elements;  ///< Of all its weights.
-  bool demanded;         ///< The recipe overrules the safeguards.
-  std::string kept_because = {};
-
-  [[nodiscard]] bool is_open() const { return !demanded && kept_because.empty() && !how.weights.empty(); }
-  [[nodiscard]] bool is_lookup() const { return how.integer && how.integer->output == integer_form::result::codes; }
-};
-
-/// Below this, the nodes and scales that quantizing adds outweigh what it saves.
-inline void keep_tiny(std::span<candidate> candidates) {
-  constexpr std::size_t least_elements = 256;
-  for (candidate& each : candidates) {
-    if (each.is_open() && each.elements < least_elements) each.kept_because = "its weight is tiny";
-  }
-}
-
-/// Which values reach one of the operators `targets` through a few elementwise or reshaping nodes.
-inline std::vector<bool> values_feeding(const graph& input, std::initializer_list<std::string_view> targets) {
-  constexpr auto transparent =
-      std::to_array<std::string_view>({"Abs", "Add", "Cast", "Clip", "Expand", "Gather", "Max", "Mul", "Pow", "Reshape",
-                                       "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"});
-  constexpr int reach = 8;
-  std::vector<int> distance(input.values().size(), reach + 1);
-  for (node_id id = input.nodes().size(); id-- > 0;) {
-    const auto& node = input.nodes()[id];
-    int nearest = std::ranges::count(targets, node.proto->op_type()) > 0 ? 0 : reach + 1;
-    for (const value_id output : node.outputs) {
-      if (output != none && distance[output] < reach && std::ranges::count(transparent, node.proto->op_type()) > 0) {
-        nearest = std::min(nearest, distance[output] + 1);
-      }
-    }
-    for (const value_id read : node.inputs) {
-      if (read != none) distance[read] = std::min(distance[read], nearest);
-    }
-  }
-  std::vector<bool> feeding(distance.size());
-  for (value_id id = 0; id < feeding.size(); ++id) feeding[id] = distance[id] <= reach;
-  return feeding;
-}
-
-/// A Fourier basis or a mel filter bank is followed by a magnitude or a logarithm, after which faint values count as
-/// much as loud ones. 8 bits leave them nothing.
-inline void keep_filter_banks(std::span<candidate> candidates, const graph& input) {
-  const std::vector<bool> feeding = values_feeding(input, {"Log", "Sqrt"});
-  for (candidate& each : candidates) {
-    const value_id output = input.nodes()[each.node].output(0);
-    if (each.is_open() && output != none && feeding[output]) each.kept_because = "it feeds a magnitude or a logarithm";
-  }
-}
-
-/// A first layer on raw measurements has learned their units: its weights for large inputs are small. One scale for
-/// all inputs would round the small inputs away, and one for each output the small weights.
-inline void keep_unscaled_inputs(std::span<candidate> candidates, const graph& input, const constants& known) {
-  constexpr std::int64_t most_features = 256;
-  for (candidate& each : candidates) {
-    const auto& node = input.nodes()[each.node];
-    if (!each.is_open() || each.how.weights.front().slot != 1 || each.elements > default_tile * 8) continue;
-    value_id read = node.input(0);
-    while (input.values()[read].producer != none) {
-      const auto& before = input.nodes()[input.values()[read].producer];
-      if (before.input(0) == none || (!is_op(*before.proto, "Cast") && !is_op(*before.proto, "Concat") &&
-                                      !is_op(*before.proto, "Flatten") && !is_op(*before.proto, "Reshape")))
-        break;
-      read = before.input(0);
-    }
-    const tensor& weight = *known.parameter(node.input(1));
-    const std::int64_t axis = each.how.weights.front().layout.channels.front() == 1 ? 0 : 1;
-    const bool is_first_layer = input.values()[read].is_input && input.values()[read].scope == 0 && weight.rank() == 2;
-    if (!is_first_layer || weight.dims[static_cast<std::size_t>(axis)] > most_features) continue;
-    const std::vector<float> sizes =
-        channel_magnitudes(known.origin(node.input(1)), weight, grouping::per_channel(weight.dims, axis));
-    if (!sizes.empty() && sizes.back() > 64 * sizes.front())
-      each.kept_because = "its inputs seem to have very different units";
-  }
-}
-
-/// The elements of all stored tensors, of any type, so that quantizing does not change it.
-inline std::size_t stored_elements(const graph& input) {
-  std::size_t count = 0;
-  for (const auto& value : input.values()) {
-    if (value.initializer != nullptr) count += element_count(dims_of(*value.initializer));
-  }
-  for (const auto& node : input.nodes()) {
-    const auto* stored = is_op(*node.proto, "Constant") ? find_attribute(*node.proto, "value") : nullptr;
-    if (stored != nullptr) count += element_count(dims_of(stored->t()));
-  }
-  return count;
-}
-
-/// The smallest of the open candidates that `wanted` accepts, as many as fit in `budget` elements.
-template <class Predicate>
-std::vector<candidate*> smallest_within(std::size_t budget, std::span<candidate> candidates, const Predicate& wanted) {
-  std::vector<candidate*> chosen;
-  for (candidate& each : candidates) {
-    if (each.is_open() && wanted(each)) chosen.push_back(&each);
-  }
-  std::ranges::stable_sort(chosen, {}, &candidate::elements);
-  std::size_t count = 0;
-  for (; count < chosen.size() && chosen[count]->elements <= budget; ++count) budget -= chosen[count]->elements;
-  chosen.resize(count);
-  return chosen;
-}
-
-/// First layers and depthwise convolutions sum few terms, so rounding errors do not average out. They stay float as
-/// long as together they are a small part of the model.
-inline void keep_sensitive(std::span<candidate> candidates, std::size_t model_elements) {
-  const auto is_sensitive = [](const candidate& each) {
-    const std::int64_t channels = each.how.weights.front().input_channels;
-    return channels > 0 && channels <= 4;
-  };
-  for (candidate* each : smallest_within(model_elements / 8, candidates, is_sensitive)) {
-    each->kept_because = "its weight is small and sensitive";
-  }
-}
-
-/// Decoding rows takes three more nodes at each inference. A table that costs little memory is decoded once instead.
-inline void decode_small_tables(std::span<candidate> candidates, std::size_t model_elements) {
-  for (candidate* each : smallest_within(model_elements / 64, candidates, std::mem_fn(&candidate::is_lookup))) {
-    each->how.integer.reset();
-    each->how.reason = "a small table is faster decoded once";
-  }
-}
-
-/// No embedding has values this large, and a mask hides scores with at least as much.
-inline constexpr float mask_magnitude = 5000;
-
-/// A table with such values is a mask, whose other values 8 bits would erase. Only one that feeds a Softmax is read
-/// whole.
-inline void keep_masks(std::span<candidate> candidates, const graph& input, const constants& known) {
-  const std::vector<bool> feeding = values_feeding(input, {"Softmax"});
-  for (candidate& each : candidates) {
-    if (!each.is_open() || !each.is_lookup()) continue;
-    const auto& node = input.nodes()[each.node];
-    tensor table = known.parameter(node.input(each.how.weights.front().slot))->as_stored();
-    if (!feeding[node.output(0)]) table.dims = {static_cast<std::int64_t>(std::min(table.size(), default_tile / 4))};
-    if (table.extremes().magnitude() > mask_magnitude) each.kept_because = "its table is a mask";
-  }
-}
-
-/// Storing codes beside a float weight that another node needs would make the file larger for no gain in speed.
-inline void keep_shared_with_float(std::span<candidate> candidates, const graph& input, const constants& known) {
-  std::vector<std::vector<int>> quantized_slots(input.nodes().size());
-  for (const candidate& each : candidates) {
-    for (const weight_input& weight : each.how.weights) {
-      if (each.kept_because.empty()) quantized_slots[each.node].push_back(weight.slot);
-    }
-  }
-  const auto is_large = [&](value_id id) { return known.parameter(id) != nullptr && !known.parameter(id)->is_small(); };
-  const auto rearranges = [&](node_id id) { return known.find(input.nodes()[id].output(0)) != nullptr; };
-
-  // Backward: which constants stay in the file. Forward: which are made from those.
-  std::vector<bool> stays(input.values().size());
-  for (value_id id = 0; id < stays.size(); ++id) {
-    stays[id] = is_large(id) && std::ranges::any_of(input.values()[id].uses, [&](const graph::use& use) {
-                  return use.node == none ||
-                         (!rearranges(use.node) && std::ranges::count(quantized_slots[use.node], use.slot) == 0);
-                });
-  }
-  const auto spread = [&](const std::vector<value_id>& from, const std::vector<value_id>& to) {
-    if (std::ranges::none_of(from, [&](value_id id) { return id != none && stays[id]; })) return;
-    for (const value_id id : to) {
-      if (is_large(id)) stays[id] = true;
-    }
-  };
-  for (node_id id = input.nodes().size(); id-- > 0;) {
-    if (rearranges(id)) spread(input.nodes()[id].outputs, input.nodes()[id].inputs);
-  }
-  for (node_id id = 0; id < input.nodes().size(); ++id) {
-    if (rearranges(id)) spread(input.nodes()[id].inputs, input.nodes()[id].outputs);
-  }
-  for (candidate& each : candidates) {
-    const auto weight_stays = [&](const weight_input& weight) {
-      return stays[input.nodes()[each.node].input(weight.slot)];
-    };
-    if (each.is_open() && (!each.how.integer || each.is_lookup()) &&
-        std::ranges::all_of(each.how.weights, weight_stays)) {
-      each.kept_because = "a float node shares its weight";
-    }
-  }
-}
-
-inline void apply_safeguards(std::span<candidate> candidates, const graph& input, const constants& known) {
-  keep_tiny(candidates);
-  keep_filter_banks(candidates, input);
-  keep_unscaled_inputs(candidates, input, known);
-  keep_masks(candidates, input, known);
-  const std::size_t model_elements = stored_elements(input);
-  keep_sensitive(candidates, model_elements);
-  decode_small_tables(candidates, model_elements);
-  keep_shared_with_float(candidates, input, known);
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/plan/selection.hpp
-// Applies a recipe's patterns to nodes and tensors.
-
-#include <algorithm>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/core/pattern.hpp
-// Name patterns.
-
-#include <cstddef>
-#include <string_view>
-
-namespace onnxq {
-
-/// True if `pattern` matches all of `name`. `*` stands for any text, slashes included, and `?` for one byte.
-/// Brackets and backslashes are plain text, since node names contain them.
-constexpr bool matches(std::string_view pattern, std::string_view name) {
-  constexpr auto none = std::string_view::npos;
-  std::size_t at = 0;
-  std::size_t after_star = none;
-  std::size_t resume = 0;
-  for (std::size_t next = 0; next < name.size();) {
-    if (at < pattern.size() && pattern[at] == '*') {
-      after_star = ++at;
-      resume = next;
-    } else if (at < pattern.size() && (pattern[at] == '?' || pattern[at] == name[next])) {
-      ++at;
-      ++next;
-    } else if (after_star != none) {
-      at = after_star;
-      next = ++resume;
-    } else {
-      return false;
-    }
-  }
-  return pattern.find_first_not_of('*', at) == none;
-}
-
-}  // namespace onnxq
-// ---- onnxq/plan/recipe.hpp
-// What a user asks for.
-
-#include <concepts>
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq {
-
-enum class granularity : std::uint8_t { per_channel, per_tensor };
-inline constexpr granularity per_channel = granularity::per_channel;
-inline constexpr granularity per_tensor = granularity::per_tensor;
-
-/// Choices for the nodes that match a pattern. Later ones win.
-struct node_override {
-  std::string pattern;
-  std::optional<scheme> activations = {};
-  std::optional<scheme> weights = {};
-  std::optional<granularity> weight_granularity = {};
-  bool float_output = false;
-};
-
-/// Choices for the activations and weights whose name matches a pattern. They win over those for nodes.
-/// `ranges` and `params` have one entry, or for a weight one for each channel.
-struct tensor_override {
-  std::string pattern;
-  std::optional<scheme> format = {};
-  std::optional<granularity> weight_granularity = {};
-  std::vector<value_range> ranges = {};
-  std::vector<quant_params> params = {};
-};
-
-struct recipe {
-  model_format format = model_format::integer_ops;
-  /// In dynamic quantization only its type counts: uint8 is asymmetric and int8 symmetric.
-  scheme activations = asymmetric<uint8>{};
-  scheme weights = symmetric<int8>{};
-  granularity weight_granularity = per_channel;
-  /// Also quantize MatMul and Gemm nodes that have no weight.
-  bool activation_products = false;
-  /// Dynamic only: compute Conv nodes in integers, which ONNX Runtime does more slowly than in float.
-  bool integer_conv = false;
-
-  /// Static only: how ranges are taken from the statistics.
-  onnxq::calibration calibration = {};
-  /// Static only: keep Relu and Clip nodes even where saturation does their work.
-  bool keep_activations = false;
-  /// Static only: give Sigmoid outputs the scale 1/256 that NNAPI demands.
-  bool nnapi_sigmoid = false;
-  /// QDQ only: give each reader of an activation its own pair.
-  bool dedicated_pairs = false;
-  /// QDQ only: keep weights as floats, each with a pair.
-  bool float_weights = false;
-  /// QDQ only: keep biases as floats.
-  bool float_bias = false;
-
-  /// Patterns of the only nodes to quantize; with none, all may be.
-  std::vector<std::string> included = {};
-  /// Patterns of the nodes to leave in float. They win over the other two lists.
-  std::vector<std::string> excluded = {};
-  /// Patterns of nodes to quantize even where the defaults would not.
-  std::vector<std::string> forced = {};
-  std::vector<node_override> node_overrides = {};
-  std::vector<tensor_override> tensor_overrides = {};
-
-  [[nodiscard]] bool is_static() const { return format != model_format::integer_ops; }
-
-  // NOLINTBEGIN(modernize-use-nodiscard): the results are only for chaining
-  class node_selection {
-   public:
-    node_selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
-
-    void keep_float() const { owner_->excluded.push_back(pattern_); }
-    const node_selection& include() const { return add(owner_->included, pattern_); }
-    const node_selection& quantize() const { return add(owner_->forced, pattern_); }
-    const node_selection& activations(const scheme& chosen) const {
-      return set({.pattern = pattern_, .activations = chosen});
-    }
-    const node_selection& weights(const scheme& chosen) const { return set({.pattern = pattern_, .weights = chosen}); }
-    const node_selection& weights(granularity scales) const {
-      return set({.pattern = pattern_, .weight_granularity = scales});
-    }
-    const node_selection& float_output() const { return set({.pattern = pattern_, .float_output = true}); }
-
-   private:
-    template <class T>
-    const node_selection& add(std::vector<T>& list, T item) const {
-      list.push_back(std::move(item));
-      return *this;
-    }
-    const node_selection& set(node_override choice) const { return add(owner_->node_overrides, std::move(choice)); }
-
-    recipe* owner_;
-    std::string pattern_;
-  };
-
-  class tensor_selection {
-   public:
-    tensor_selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
-
-    const tensor_selection& use(const scheme& chosen) const { return set({.pattern = pattern_, .format = chosen}); }
-    const tensor_selection& use(granularity scales) const {
-      return set({.pattern = pattern_, .weight_granularity = scales});
-    }
-    const tensor_selection& range(float min, float max) const { return ranges({{min, max}}); }
-    const tensor_selection& ranges(std::vector<value_range> each) const {
-      return set({.pattern = pattern_, .ranges = std::move(each)});
-    }
-    const tensor_selection& params(std::vector<quant_params> each) const {
-      return set({.pattern = pattern_, .params = std::move(each)});
-    }
-
-   private:
-    const tensor_selection& set(tensor_override choice) const {
-      owner_->tensor_overrides.push_back(std::move(choice));
-      return *this;
-    }
-
-    recipe* owner_;
-    std::string pattern_;
-  };
-  // NOLINTEND(modernize-use-nodiscard)
-
-  /// The nodes whose name or operator matches `pattern`, with the wildcards `*` and `?`. The prefix "name:" or "op:"
-  /// limits it to one of the two. A node without a name goes by that of its first output.
-  [[nodiscard]] node_selection nodes(std::string pattern) & { return {*this, std::move(pattern)}; }
-
-  /// The activations and weights whose name matches `pattern`. For static quantization only.
-  [[nodiscard]] tensor_selection tensors(std::string pattern) & { return {*this, std::move(pattern)}; }
-};
-
-/// uint8 activations, and pair-safe int8 weights with a scale for each channel.
-inline recipe dynamic_recipe() { return {}; }
-
-/// The activation policy only names a formula, which the model then applies at run time; its members are not used.
-template <policy Activations, policy Weights>
-recipe dynamic_recipe(const Activations& activations, const Weights& weights, granularity scales = per_channel) {
-  static_assert(std::same_as<Activations, asymmetric<uint8>> || std::same_as<Activations, symmetric<int8>>,
-                "onnxq: dynamic activations are asymmetric<uint8> or symmetric<int8>");
-  static_assert(detail::objection_to(model_format::integer_ops, Activations::type::type, Weights::type::type).empty(),
-                "onnxq: dynamic weights are int8, or uint8 with uint8 activations");
-  return {.activations = activations, .weights = weights, .weight_granularity = scales};
-}
-
-/// The defaults are those of `dynamic_recipe`.
-template <class Format = qdq, policy Activations = asymmetric<uint8>, policy Weights = symmetric<int8>>
-recipe static_recipe(const Activations& activations = {}, const Weights& weights = {},
-                     granularity scales = per_channel) {
-  static_assert(std::same_as<Format, qdq> || std::same_as<Format, qoperator>,
-                "onnxq: the static formats are qdq and qoperator");
-  static_assert(detail::objection_to(Format::format, Activations::type::type, Weights::type::type).empty(),
-                "onnxq: this format does not take these activation and weight types together");
-  return {.format = Format::format, .activations = activations, .weights = weights, .weight_granularity = scales};
-}
-
-}  // namespace onnxq
-
-namespace onnxq::detail {
-
-inline bool selects(std::string_view pattern, const proto::NodeProto& node) {
-  if (pattern.starts_with("name:")) return matches(pattern.substr(5), label_of(node));
-  if (pattern.starts_with("op:")) return matches(pattern.substr(3), node.op_type());
-  return matches(pattern, label_of(node)) || matches(pattern, node.op_type());
-}
-
-inline bool any_selects(const std::vector<std::string>& patterns, const proto::NodeProto& node) {
-  return std::ranges::any_of(patterns, [&](const std::string& pattern) { return selects(pattern, node); });
-}
-
-/// Why the recipe leaves `node` alone; empty if it does not.
-inline std::string_view reason_to_pass_over(const recipe& wanted, const proto::NodeProto& node) {
-  if (any_selects(wanted.excluded, node)) return "excluded";
-  return wanted.included.empty() || any_selects(wanted.included, node) || any_selects(wanted.forced, node)
-             ? ""
-             : "not included";
-}
-
-/// True if the recipe forces `node` or includes it by its very name. That overrules the defaults that would keep it
-/// float.
-inline bool is_demanded(const recipe& wanted, const proto::NodeProto& node) {
-  return any_selects(wanted.forced, node) || std::ranges::any_of(wanted.included, [&](std::string_view pattern) {
-           return pattern.starts_with("name:") ? pattern.substr(5) == label_of(node) : pattern == label_of(node);
-         });
-}
-
-struct node_settings {
-  scheme activations;
-  scheme weights;
-  granularity weight_granularity;
-  bool float_output = false;
-};
-
-inline node_settings settings_for(const recipe& wanted, const proto::NodeProto& node) {
-  node_settings result{wanted.activations, wanted.weights, wanted.weight_granularity};
-  for (const node_override& choice : wanted.node_overrides) {
-    if (!selects(choice.pattern, node)) continue;
-    result = {choice.activations.value_or(result.activations), choice.weights.value_or(result.weights),
-              choice.weight_granularity.value_or(result.weight_granularity),
-              result.float_output || choice.float_output};
-  }
-  return result;
-}
-
-/// All choices for one tensor.
-struct tensor_settings : tensor_override {
-  bool matched = false;
-
-  [[nodiscard]] bool is_fixed() const { return !ranges.empty() || !params.empty(); }
-
-  /// Throws unless they suit a tensor with `count` scales.
-  void check(std::string_view name, const scheme& chosen, std::size_t count) const {
-    for (const std::size_t given : {ranges.size(), params.size()}) {
-      if (given > 1 && given != count)
-        fail("the recipe gives ", in_quotes(name), " ", given, " ranges or scales, and it has ", count);
-    }
-    const code_range allowed = chosen.integer_codes().value_or(code_range{0, 0});
-    for (const quant_params& each : params) {
-      if (each.zero_point < allowed.lowest || each.zero_point > allowed.highest) {
-        fail(in_quotes(name), " is ", name_of(chosen.type()), ", which cannot have the zero point ", each.zero_point);
-      }
-    }
-  }
-};
-
-inline tensor_settings override_for(const recipe& wanted, std::string_view name) {
-  tensor_settings result{{}};
-  for (const tensor_override& choice : wanted.tensor_overrides) {
-    if (!matches(choice.pattern, name)) continue;
-    result.matched = true;
-    if (choice.format) result.format = choice.format;
-    if (choice.weight_granularity) result.weight_granularity = choice.weight_granularity;
-    if (choice.ranges.empty() && choice.params.empty()) continue;
-    result.ranges = choice.ranges;
-    result.params = choice.params;
-  }
-  return result;
-}
-
-/// Throws if a pattern matches no node.
-inline void check_patterns(const recipe& wanted, const graph& input) {
-  std::vector<std::string> overridden(wanted.node_overrides.size());
-  std::ranges::transform(wanted.node_overrides, overridden.begin(), &node_override::pattern);
-  for (const auto* patterns : {&wanted.included, &wanted.excluded, &wanted.forced, &std::as_const(overridden)}) {
-    for (const std::string& pattern : *patterns) {
-      if (std::ranges::none_of(input.nodes(), [&](const graph::node& node) { return selects(pattern, *node.proto); })) {
-        fail("the pattern ", in_quotes(pattern), " matches no node's name or operator");
-      }
-    }
-  }
-}
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-class evidence {
- public:
-  /// Without statistics, which is how calibration finds what to watch, only the graph's structure counts.
-  evidence(const graph& input, const constants& known, const recipe& wanted, const statistics* gathered,
-           std::span<const std::optional<static_form>> forms)
-      : graph_(input),
-        known_(known),
-        recipe_(wanted),
-        calibrated_(gathered != nullptr),
-        found_(input.values().size()),
-        flaws_(input.values().size()),
-        feeds_softmax_(values_feeding(input, {"Softmax"})) {
-    if (gathered != nullptr) look_up(*gathered);
-    for (node_id id = 0; id < forms.size(); ++id) trace(input.nodes()[id], forms[id]);
-  }
-
-  [[nodiscard]] bool has_statistics(value_id id) const { return found_[id] != nullptr; }
-
-  /// Why `id` must stay float; empty if it need not. A range or parameters from the recipe settle the matter.
-  [[nodiscard]] std::string_view objection(value_id id) const {
-    if (known_.find(id) == nullptr && override_for(recipe_, graph_.values()[id].name).is_fixed()) return {};
-    if (!flaws_[id].empty()) return flaws_[id];
-    const std::optional<value_range> range = extremes(id);
-    if (found_[id] != nullptr && (found_[id]->has_nan() || found_[id]->has_infinity()))
-      return "its values are not finite";
-    if (!range && !calibrated_) return {};
-    if (!range) return graph_.values()[id].scope == 0 ? "it has no statistics" : "no sample reached it";
-    if (range->has_nan() || range->magnitude() > 1e15F) return "its values are not finite";
-    return feeds_softmax_[id] && range->min < -mask_magnitude ? masked : "";
-  }
-
-  /// True if rounding `id` in `format` would add noise of over 0.3% of its power (25 dB), as when a few outliers set
-  /// the range. The noise of a step s is s^2 / 12.
-  [[nodiscard]] bool is_coarse(value_id id, const scheme& format) const {
-    const tensor_statistics* gathered = found_[id];
-    if (gathered == nullptr || gathered->root_mean_square() == 0 || !format.integer_codes()) return false;
-    if (override_for(recipe_, graph_.values()[id].name).matched) return false;
-    const double step = format(range(id, format)).scale;
-    return step * step / 12 > 0.003 * std::pow(gathered->root_mean_square(), 2);
-  }
-
-  /// True if all that the samples gave `id` was zero, which says nothing of its range.
-  [[nodiscard]] bool is_blank(value_id id) const {
-    return found_[id] != nullptr && found_[id]->count() > 0 && found_[id]->extremes().magnitude() == 0 &&
-           !override_for(recipe_, graph_.values()[id].name).is_fixed();
-  }
-
-  /// True if padding `id` with `fill` would cost it over two bits.
-  [[nodiscard]] bool is_dwarfed(value_id id, float fill) const {
-    const auto range = extremes(id);
-    return std::abs(fill) > (range ? 4 * range->magnitude() : std::numeric_limits<float>::max());
-  }
-
-  /// True for a bias so large that it can only be a mask. Fitting it into int32 would erase the weights.
-  [[nodiscard]] bool is_masking_bias(value_id id) const {
-    return known_.parameter(id) != nullptr && range_of(known_.parameter(id)->floats()).magnitude() > mask_magnitude;
-  }
-
-  /// The range that the recipe's method gives a value with statistics.
-  [[nodiscard]] value_range range(value_id id, const scheme& format) const {
-    value_range result =
-        with_context([&] { return "tensor " + in_quotes(graph_.values()[id].name); },
-                     [&] { return found_[id]->range(recipe_.calibration, std::size_t{1} << bits_of(format.type())); });
-    result.root_mean_square = static_cast<float>(found_[id]->root_mean_square());
-    return result;
-  }
-
- private:
-  static constexpr std::string_view masked = "it carries an attention mask";
-
-  void look_up(const statistics& gathered) {
-    const std::vector<std::string> keys = statistics_keys(graph_);
-    bool any = gathered.tensors.empty();
-    for (value_id id = 0; id < keys.size(); ++id) {
-      const auto entry = gathered.tensors.find(keys[id]);
-      if (entry == gathered.tensors.end()) continue;
-      any = true;
-      found_[id] = &entry->second;
-    }
-    if (!any)
-      fail("the statistics name none of its tensors; their first is ", in_quotes(gathered.tensors.begin()->first));
-  }
-
-  [[nodiscard]] std::optional<value_range> extremes(value_id id) const {
-    const tensor* constant = known_.find(id);
-    if (constant == nullptr)
-      return found_[id] != nullptr && !found_[id]->empty() ? std::optional(found_[id]->extremes()) : std::nullopt;
-    return is_quantizable(constant->type) ? std::optional(constant->extremes()) : std::nullopt;
-  }
-
-  /// Whether some input would be left with fewer than 16 codes beside the largest.
-  [[nodiscard]] bool is_uneven(const graph::node& node, const static_form& form) const {
-    value_range sizes;
-    for (const int slot : form.inputs) {
-      const auto range = node.input(slot) != none ? extremes(node.input(slot)) : std::nullopt;
-      if (range && range->magnitude() > 0) sizes.merge({range->magnitude(), range->magnitude()});
-    }
-    return sizes.max > sizes.min * (is_byte(recipe_.activations.type()) ? 16.0F : 4096.0F);
-  }
-
-  /// Scores with a mask are found by their place, since the samples may happen to mask nothing.
-  void trace(const graph::node& node, const std::optional<static_form>& form) {
-    const value_id output = node.output(0);
-    if (output == none || known_.find(output) != nullptr) return;
-    const auto is_bias = [&](value_id id) { return known_.find(id) != nullptr && known_.find(id)->rank() <= 1; };
-    const auto is_masked = [&](value_id id) { return id != none && flaws_[id] == masked; };
-    std::string_view flaw;
-    if (feeds_softmax_[output] && (is_op(*node.proto, "Where") || std::ranges::any_of(node.inputs, is_masked) ||
-                                   (is_op(*node.proto, "Add") && std::ranges::none_of(node.inputs, is_bias)))) {
-      flaw = masked;
-    } else if (form && form->joins && is_uneven(node, *form)) {
-      flaw = "it joins values of very different sizes";
-    } else if (form && form->shares_parameters && node.input(0) != none) {
-      flaw = flaws_[node.input(0)];
-    }
-    for (const value_id each : node.outputs) {
-      if (each != none) flaws_[each] = flaw;
-    }
-  }
-
-  const graph& graph_;
-  const constants& known_;
-  const recipe& recipe_;
-  bool calibrated_;
-  std::vector<const tensor_statistics*> found_;
-  std::vector<std::string_view> flaws_;
-  std::vector<bool> feeds_softmax_;
-};
-
-}  // namespace onnxq::detail
-// ---- onnxq/prepare/clamp.hpp
-// Relu and Clip, which a QuantizeLinear can do by saturating.
-
-#include <limits>
-#include <optional>
-
-
-namespace onnxq::detail {
-
-/// The bounds of a Relu, or of a Clip with constant ones. Nothing for any other node.
-inline std::optional<value_range> clamp_bounds(const graph::node& node, const constants& known) {
-  constexpr float open = std::numeric_limits<float>::infinity();
-  if (node.output(0) == none) return std::nullopt;
-  if (is_op(*node.proto, "Relu")) return value_range{0, open};
-  if (!is_op(*node.proto, "Clip")) return std::nullopt;
-  value_range bounds{float_attribute(*node.proto, "min", -open), float_attribute(*node.proto, "max", open)};
-  for (const int slot : {1, 2}) {
-    if (node.input(slot) == none) continue;
-    const tensor* given = known.find(node.input(slot));
-    if (given == nullptr || !is_quantizable(given->type) || given->size() != 1) return std::nullopt;
-    (slot == 1 ? bounds.min : bounds.max) = given->floats().front();
-  }
-  return bounds.min <= bounds.max ? std::optional(bounds) : std::nullopt;
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/rules/table.hpp
-// The operator table.
-
-#include <array>
-#include <optional>
-#include <string_view>
-
-// ---- onnxq/rules/recurrent.hpp
-// Rules for LSTM, GRU and RNN. Their weights W and R are inputs 1 and 2, shaped [directions, gates x hidden, inputs].
-
-#include <algorithm>
-#include <optional>
-
-
-namespace onnxq::detail::rules {
-
-inline std::optional<lowering> recurrent(const site& at) {
-  if (!at.has_rank(1, 3) || !at.has_rank(2, 3)) return at.without_weights({1, 2});
-  lowering result{.type = at.weight(1)->type, .reason = "it has no integer operator"};
-  for (const int slot : {1, 2}) {
-    const shape& dims = at.weight(slot)->dims;
-    result.weights.push_back({.slot = slot,
-                              .layout = channel_layout::across(dims, 2),
-                              .demand = weight_demand::one_zero_point,
-                              .flipped = true,
-                              .paired = true,
-                              .per_channel_shape = {dims[0], dims[1]},
-                              .per_tensor_shape = {dims[0]}});
-  }
-  return result;
-}
-
-/// DynamicQuantizeLSTM quantizes its activations itself, to uint8, and knows only the sequence-first layout.
-inline std::optional<lowering> lstm(const site& at) {
-  auto result = recurrent(at);
-  if (!result || !result->applies()) return result;
-  if (std::max(at.weight(1)->dims[2], at.weight(2)->dims[2]) > at.options.longest_sum) {
-    result->reason = too_long;
-    return result;
-  }
-  using enum argument::part;
-  result->reason.clear();
-  integer_form& form =
-      result->integer.emplace(integer_form{.domain = "com.microsoft",
-                                           .op_type = "DynamicQuantizeLSTM",
-                                           .arguments = {{real, 0},
-                                                         {codes, 1},
-                                                         {codes, 2},
-                                                         {real, 3},
-                                                         {as_is, 4},
-                                                         {real, 5},
-                                                         {real, 6},
-                                                         {real, 7},
-                                                         {scale, 1},
-                                                         {zero_point, 1},
-                                                         {scale, 2},
-                                                         {zero_point, 2}},
-                                           .output = integer_form::result::real,
-                                           .attributes = {"activation_alpha", "activation_beta", "activations", "clip",
-                                                          "direction", "hidden_size", "input_forget"},
-                                           .real_outputs = 3});
-  if (at.attribute("layout", 0) != 0) {
-    const shape swap{1, 0, 2};
-    form.input_perms = {swap, {}, {}, {}, {}, swap, swap};
-    form.output_perms = {{2, 0, 1, 3}, swap, swap};
-  }
-  return result;
-}
-
-}  // namespace onnxq::detail::rules
-// ---- onnxq/rules/static_rules.hpp
-// Rules for static quantization. Nothing means that the node, as it is, has no static form.
-
-#include <numeric>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/prepare/split_gemm.hpp
-// Moves out of a Gemm with a weight what a static integer kernel cannot do: an alpha or beta that did not fold, and
-// a bias that is not one constant for each output.
-
-#include <string>
-
-// ---- onnxq/prepare/affine.hpp
-// A gain and an offset for each channel, and the nodes that are such a map.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// Where the channels of an activation are.
-struct channel_axis {
-  std::size_t count;
-  std::size_t trailing;    ///< The axes after it.
-  std::size_t least_rank;  ///< A constant of higher rank might add axes to the result.
-
-  /// One value for each channel, if broadcasting `values` gives just that.
-  [[nodiscard]] std::optional<std::vector<double>> spread(const tensor* values) const {
-    if (values == nullptr || !is_quantizable(values->type) || values->rank() > least_rank) return std::nullopt;
-    const bool per_channel = values->size() == count && values->rank() > trailing &&
-                             std::cmp_equal(values->dims[values->rank() - 1 - trailing], count);
-    if (!per_channel && values->size() != 1) return std::nullopt;
-    const std::vector<float> given = values->floats();
-    return per_channel ? std::vector<double>(given.begin(), given.end()) : std::vector<double>(count, given.front());
-  }
-
-  /// For a vector that has one value for each channel by its definition.
-  [[nodiscard]] std::optional<std::vector<double>> listed(const tensor* values) const {
-    return channel_axis{count, 0, 1}.spread(values);
-  }
-};
-
-/// y = gain * x + offset
-struct affine {
-  std::vector<double> gain;
-  std::vector<double> offset;
-
-  static affine identity(std::size_t channels) { return {std::vector(channels, 1.0), std::vector(channels, 0.0)}; }
-
-  [[nodiscard]] affine then(const affine& next) const {
-    affine both = *this;
-    for (std::size_t at = 0; at < gain.size(); ++at) {
-      both.gain[at] *= next.gain[at];
-      both.offset[at] = (offset[at] * next.gain[at]) + next.offset[at];
-    }
-    return both;
-  }
-
-  [[nodiscard]] bool has_gain() const {
-    return std::ranges::any_of(gain, [](double value) { return value != 1; });
-  }
-  [[nodiscard]] bool has_offset() const {
-    return std::ranges::any_of(offset, [](double value) { return value != 0; });
-  }
-
-  /// Whether weights of `type` can take it in without leaving their range. float16 has little to spare.
-  [[nodiscard]] bool fits(element_type type) const {
-    const bool narrow = type == element_type::float16;
-    const double reach = narrow ? 0x1p6 : 0x1p60;
-    const double largest = narrow ? 0x1p15 : 0x1p127;
-    return std::ranges::all_of(
-               gain, [&](double g) { return g == 0 || (std::abs(g) <= reach && std::abs(g) * reach >= 1); }) &&
-           std::ranges::all_of(offset, [&](double value) { return std::abs(value) <= largest; });
-  }
-};
-
-inline std::optional<affine> batch_norm_step(const graph::node& node, value_id weight, const constants& known,
-                                             const channel_axis& axis) {
-  const auto scale = axis.listed(known.beside(weight, node.input(1)));
-  const auto bias = axis.listed(known.beside(weight, node.input(2)));
-  const auto mean = axis.listed(known.beside(weight, node.input(3)));
-  const auto variance = axis.listed(known.beside(weight, node.input(4)));
-  const bool inference = node.outputs.size() == 1 && int_attribute(*node.proto, "training_mode", 0) == 0;
-  if (!scale || !bias || !mean || !variance || !inference) return std::nullopt;
-  const double epsilon = float_attribute(*node.proto, "epsilon", 1e-5F);
-  affine step = affine::identity(axis.count);
-  for (std::size_t at = 0; at < axis.count; ++at) {
-    step.gain[at] = (*scale)[at] / std::sqrt((*variance)[at] + epsilon);
-    step.offset[at] = (*bias)[at] - ((*mean)[at] * step.gain[at]);
-  }
-  return step;
-}
-
-/// The map that an Add, Sub, Mul or Div with a constant applies to its input `slot`.
-inline std::optional<affine> arithmetic_step(const graph::node& node, int slot, const constants& known,
-                                             const channel_axis& axis) {
-  const bool adds = is_op(*node.proto, "Add") || is_op(*node.proto, "Sub");
-  const bool multiplies = is_op(*node.proto, "Mul") || (is_op(*node.proto, "Div") && slot == 0);
-  if ((!adds && !multiplies) || node.inputs.size() != 2 || !node.proto->attribute().empty()) return std::nullopt;
-  const auto operand = axis.spread(known.find(node.input(1 - slot)));
-  if (!operand) return std::nullopt;
-  affine step = affine::identity(axis.count);
-  (adds ? step.offset : step.gain) = *operand;
-  if (node.proto->op_type() == "Div") {
-    for (double& value : step.gain) value = 1 / value;
-  }
-  if (node.proto->op_type() == "Sub") {
-    for (double& value : slot == 0 ? step.offset : step.gain) value = -value;
-  }
-  return step;
-}
-
-/// A node that gives gain * input + offset, with float32 scalars.
-struct scalar_step {
-  node_id node;
-  value_id input;
-  double gain, offset;
-};
-
-inline std::optional<scalar_step> scalar_step_of(const graph& input, const constants& known, node_id id) {
-  const auto& node = input.nodes()[id];
-  const int slot = known.find(node.input(0)) != nullptr ? 1 : 0;
-  const tensor* operand = known.find(node.input(1 - slot));
-  if (operand == nullptr || operand->type != element_type::float32 || node.input(slot) == none ||
-      node.output(0) == none)
-    return std::nullopt;
-  const auto map = arithmetic_step(node, slot, known, {.count = 1, .trailing = 0, .least_rank = 1});
-  return map ? std::optional(scalar_step{id, node.input(slot), map->gain.front(), map->offset.front()}) : std::nullopt;
-}
-
-/// The step that gives `value`, if one node alone reads that.
-inline std::optional<scalar_step> scalar_step_before(const graph& input, const constants& known, value_id value) {
-  const bool is_inner = value != none && input.values()[value].producer != none && input.sole_consumer(value) != none;
-  return is_inner ? scalar_step_of(input, known, input.values()[value].producer) : std::nullopt;
-}
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// True if a Gemm is just a product, or that of a weight on the right plus a plain bias.
-inline bool is_plain_gemm(const graph::node& node, const constants& known) {
-  if (float_attribute(*node.proto, "alpha", 1) != 1) return false;
-  if (node.input(2) == none) return true;
-  const tensor* weight = known.find(node.input(1));
-  const auto layout = weight != nullptr ? output_channels(*node.proto, weight->dims) : std::nullopt;
-  return layout && float_attribute(*node.proto, "beta", 1) == 1 &&
-         channel_axis{element_count(layout->channels), 0, 2}.spread(known.beside(node.input(1), node.input(2)));
-}
-
-inline void split_gemms(const graph& input, const constants& known, const node_filter& /*allowed*/, builder& edit) {
-  for (node_id id = 0; id < input.nodes().size(); ++id) {
-    const auto& node = input.nodes()[id];
-    const tensor* weight = known.find(node.input(known.find(node.input(1)) != nullptr ? 1 : 0));
-    if (!is_op(*node.proto, "Gemm") || weight == nullptr || !is_quantizable(weight->type) || node.output(0) == none ||
-        is_plain_gemm(node, known)) {
-      continue;
-    }
-    const place where = edit.remove(id);
-    const std::string& output = node.proto->output(0);
-    proto::NodeProto* last = &edit.add(where, *node.proto);
-    last->mutable_input()->DeleteSubrange(2, last->input_size() - 2);
-    last->set_output(0, edit.fresh(output, "product"));
-    remove_attribute(*last, "alpha");
-    remove_attribute(*last, "beta");
-    const auto times = [&](const std::string& value, std::string_view attribute) {
-      const float factor = float_attribute(*node.proto, attribute, 1);
-      if (factor == 1) return value;
-      const std::string constant =
-          edit.constant(edit.fresh(output, attribute), float_tensor(weight->type, {}, {factor}));
-      last = &edit.add(where, "Mul", {value, constant}, edit.fresh(constant, "applied"));
-      return last->output(0);
-    };
-    const std::string product = times(last->output(0), "alpha");
-    if (node.input(2) != none) last = &edit.add(where, "Add", {product, times(node.proto->input(2), "beta")}, output);
-    last->set_output(0, output);
-  }
-}
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail::static_rules {
-
-using role = static_form::role;
-using enum argument::part;
-
-inline constexpr const char* contrib = "com.microsoft";
-
-/// Codes, scale and zero point of each slot, in the order of most QLinear operators.
-inline std::vector<argument> triples(const std::vector<int>& slots, std::vector<argument> before = {}) {
-  for (const int slot : slots) {
-    if (slot != output_slot) before.push_back({codes, slot});
-    before.insert(before.end(), {{scale, slot}, {zero_point, slot}});
-  }
-  return before;
-}
-
-inline std::vector<argument> then(std::vector<argument> first, const std::vector<argument>& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-inline std::vector<int> all_slots(std::size_t count) {
-  std::vector<int> slots(count);
-  std::iota(slots.begin(), slots.end(), 0);
-  return slots;
-}
-
-/// Input 1 as the weight, with channels along `axis`.
-inline weight_input& set_weight(static_form& form, const shape& dims, std::size_t axis) {
-  form.axis = axis;
-  return form.weight.emplace(
-      weight_input{.slot = 1, .layout = channel_layout::along(dims, axis), .per_channel_shape = {dims[axis]}});
-}
-
-/// A stack of matrices has one scale: ONNX Runtime's kernels take one for each column only with a single matrix.
-inline std::optional<static_form> product(const site& at) {
-  const bool is_gemm = is_op(*at.node.proto, "Gemm");
-  if (is_gemm && !is_plain_gemm(at.node, at.known)) return std::nullopt;
-  const int slot = rules::weight_slot(at);
-  const tensor* values = at.weight(slot);
-  static_form form{.when = values != nullptr || at.options.activation_products ? role::product : role::on_request,
-                   .inputs = {0, 1}};
-  if (values != nullptr) {
-    if (values->rank() < 2 || at.weight(1 - slot) != nullptr) return std::nullopt;
-    const std::size_t summed = rules::summed_axis(at, slot);
-    if (values->dims[summed] > rules::longest_uncentred_sum) return std::nullopt;
-    if (slot == 1) {
-      form.inputs = {0};
-      form.weight = {.slot = 1, .layout = channel_layout::across(values->dims, summed), .paired = true};
-      if (values->rank() == 2) set_weight(form, values->dims, 1 - summed).paired = true;
-    }
-  }
-  if (is_gemm) {
-    form.bias = at.has_input(2) ? 2 : -1;
-    fused_operator gemm{contrib, "QGemm", then(triples({0, 1}), {{codes, 2}}), {"transA", "transB"}};
-    form.fused_to_float = gemm;
-    gemm.arguments = triples({output_slot}, gemm.arguments);
-    form.fused = gemm;
-  } else {
-    form.bias_follows = form.weight.has_value();
-    form.fused = {"", "QLinearMatMul", triples({0, 1, output_slot})};
-    form.fused_to_float = {contrib,
-                           "MatMulIntegerToFloat",
-                           {{codes, 0}, {codes, 1}, {scale, 0}, {scale, 1}, {zero_point, 0}, {zero_point, 1}}};
-  }
-  return form;
-}
-
-inline std::optional<static_form> conv(const site& at) {
-  const tensor* values = at.weight(1);
-  if (values == nullptr || values->rank() < 3) return std::nullopt;
-  if (at.has_input(2) && at.known.beside(at.node.input(1), at.node.input(2)) == nullptr) return std::nullopt;
-  static_form form{.when = role::on_request, .bias = at.has_input(2) ? 2 : -1};
-  if (is_op(*at.node.proto, "ConvTranspose")) {
-    set_weight(form, values->dims, 1);
-    return form;
-  }
-  if (std::cmp_greater(extent(values->dims, 1, values->rank()), rules::longest_uncentred_sum)) return std::nullopt;
-  form.when = role::product;
-  set_weight(form, values->dims, 0).demand = weight_demand::one_zero_point;
-  // The kernel puts the input channels last. A depthwise one multiplies in 16 bits and adds in 32.
-  if (values->dims[1] != 1 || values->dims[0] != at.attribute("group", 1)) {
-    form.pair_order.resize(values->rank());
-    std::iota(form.pair_order.begin(), form.pair_order.end(), 0);
-    std::rotate(form.pair_order.begin() + 1, form.pair_order.begin() + 2, form.pair_order.end());
-  }
-  form.fused = {"",
-                "QLinearConv",
-                then(triples({0, 1, output_slot}), {{codes, 2}}),
-                {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}};
-  return form;
-}
-
-/// The operator of the same name after "QLinear", on the first `count` inputs.
-inline static_form qlinear(const site& at, std::size_t count, std::vector<std::string> attributes = {}) {
-  return {.when = role::follower,
-          .inputs = all_slots(count),
-          .fused = fused_operator{contrib, "QLinear" + at.node.proto->op_type(),
-                                  triples({output_slot}, triples(all_slots(count))), std::move(attributes)}};
-}
-
-inline std::optional<static_form> binary(const site& at) { return qlinear(at, 2); }
-inline std::optional<static_form> unary(const site& at) { return qlinear(at, 1, {"alpha"}); }
-
-inline std::optional<static_form> sigmoid(const site& at) {
-  static_form form = qlinear(at, 1);
-  form.unit_output = at.options.nnapi_sigmoid;
-  return form;
-}
-
-inline std::optional<static_form> softmax(const site& at) {
-  static_form form = qlinear(at, 1, {"axis"});
-  form.when = role::on_request;
-  form.unit_output = true;
-  if (form.fused) form.fused->takes_opset = true;
-  return form;
-}
-
-/// The integer kernel has no dilations, and would count the overhang of `ceil_mode` as padding.
-inline std::optional<static_form> average_pool(const site& at) {
-  if (at.has_attribute("dilations") || (at.attribute("ceil_mode", 0) != 0 && at.attribute("count_include_pad", 0) != 0))
-    return std::nullopt;
-  return qlinear(at, 1, {"auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"});
-}
-
-inline std::optional<static_form> concat(const site& at) {
-  const std::vector<int> slots = all_slots(at.node.inputs.size());
-  return static_form{
-      .when = role::follower,
-      .inputs = slots,
-      .fused = fused_operator{contrib, "QLinearConcat", triples(slots, triples({output_slot})), {"axis"}},
-      .joins = true};
-}
-
-inline std::optional<static_form> where(const site& /*at*/) {
-  return static_form{.when = role::on_request,
-                     .inputs = {1, 2},
-                     .fused = fused_operator{contrib, "QLinearWhere", triples({1, 2, output_slot}, {{as_is, 0}})},
-                     .joins = true};
-}
-
-/// An operator whose outputs are values of its first input.
-inline std::optional<static_form> mover(const site& at) {
-  if (at.weight(0) != nullptr) return std::nullopt;
-  return static_form{.when = role::follower,
-                     .outputs = all_slots(is_op(*at.node.proto, "Split") ? at.node.outputs.size() : 1),
-                     .shares_parameters = true,
-                     .runs_on_codes = true};
-}
-
-/// Only the modes that stay within the input's range.
-inline std::optional<static_form> resize(const site& at) {
-  const bool overshoots =
-      at.text("mode") == "cubic" || at.text("coordinate_transformation_mode") == "tf_crop_and_resize";
-  return overshoots || at.attribute("antialias", 0) != 0 ? std::nullopt : mover(at);
-}
-
-inline std::optional<static_form> pad(const site& at) {
-  auto form = mover(at);
-  if (!form || (!at.text("mode").empty() && at.text("mode") != "constant"))
-    return at.has_input(2) ? std::nullopt : form;
-  const tensor* given = at.known.find(at.node.input(2));
-  if (at.has_input(2) && (given == nullptr || !is_quantizable(given->type) || given->size() != 1)) return std::nullopt;
-  form->fill = given != nullptr ? given->floats().front() : float_attribute(*at.node.proto, "value", 0);
-  return form;
-}
-
-/// Rounding makes ties, which change the indices that these give.
-inline std::optional<static_form> selector(const site& at) {
-  const bool arg_max = is_op(*at.node.proto, "ArgMax");
-  return static_form{.when = role::on_request,
-                     .outputs = all_slots(arg_max ? 0 : 1),
-                     .shares_parameters = true,
-                     .runs_on_codes = arg_max};
-}
-
-/// The normalizations, whose gain is input 1 and whose bias is input 2.
-inline std::optional<static_form> norm(const site& at) {
-  if (at.weight(1) == nullptr || at.has_output(1) || (at.has_input(2) && at.weight(2) == nullptr)) return std::nullopt;
-  const shape& dims = at.weight(1)->dims;
-  return static_form{.when = role::on_request,
-                     .weight = weight_input{.slot = 1, .layout = {dims, shape(dims.size(), 1)}},
-                     .bias = at.has_input(2) ? 2 : -1,
-                     .reals = {3, 4}};
-}
-
-inline std::optional<static_form> cumulative(const site& /*at*/) { return static_form{.when = role::on_request}; }
-
-}  // namespace onnxq::detail::static_rules
-// ---- onnxq/rules/transformer.hpp
-// Rules for embedding tables, and for ONNX Runtime's fused Attention and EmbedLayerNormalization.
-
-#include <algorithm>
-#include <optional>
-
-
-namespace onnxq::detail::rules {
-
-/// A Gather from a table, with a scale for each row.
-inline std::optional<lowering> gather(const site& at) {
-  constexpr std::size_t least_width = 16;
-  const tensor* table = at.weight(0);
-  if (table == nullptr || table->rank() < 2 || !at.has_input(1)) return std::nullopt;
-  const std::size_t axis = axis_index(at.attribute("axis", 0), table->rank());
-  const channel_layout layout = channel_layout::along(table->dims, axis);
-  if (table->size() < least_width * element_count(layout.channels)) {
-    return lowering{.reason = "its rows are too short to be embeddings"};
-  }
-  using enum argument::part;
-  return lowering{.type = table->type,
-                  .weights = {{.slot = 0, .layout = layout, .per_channel_shape = layout.channels}},
-                  .integer = integer_form{.op_type = "Gather",
-                                          .arguments = {{codes, 0}, {as_is, 1}},
-                                          .output = integer_form::result::codes,
-                                          .attributes = {"axis"},
-                                          .is_static = true}};
-}
-
-inline std::optional<lowering> attention(const site& at) {
-  if (!at.has_rank(1, 2)) return at.without_weights({1});
-  const shape& dims = at.weight(1)->dims;
-  lowering result{
-      .type = at.weight(1)->type,
-      .weights = {
-          {.slot = 1, .layout = channel_layout::along(dims, 1), .paired = true, .per_channel_shape = {dims[1]}}}};
-  const shape sizes = ints_attribute(*at.node.proto, "qkv_hidden_sizes");
-  const bool uneven = !sizes.empty() && std::ranges::count(sizes, sizes.front()) != std::ssize(sizes);
-  if (uneven || !at.has_input(2) || at.has_input(5) || at.has_input(6) || at.attribute("do_rotary", 0) != 0 ||
-      at.attribute("past_present_share_buffer", 0) != 0) {
-    result.reason = "QAttention lacks a feature that it uses";
-  } else if (at.options.signed_activations) {
-    result.reason = "QAttention needs uint8 activations";
-  } else if (dims[0] > at.options.longest_sum) {
-    result.reason = too_long;
-  } else {
-    using enum argument::part;
-    result.integer = {.domain = "com.microsoft",
-                      .op_type = "QAttention",
-                      .arguments = {{codes, 0},
-                                    {codes, 1},
-                                    {real, 2},
-                                    {scale, 0},
-                                    {scale, 1},
-                                    {as_is, 3},
-                                    {nonzero_point, 0},
-                                    {nonzero_point, 1},
-                                    {real, 4}},
-                      .output = integer_form::result::real,
-                      .attributes = {"mask_filter_value", "num_heads", "scale", "unidirectional"},
-                      .activations = {0},
-                      .real_outputs = 2};
-  }
-  return result;
-}
-
-/// The word, position and segment tables are inputs 2 to 4; gamma and beta are 5 and 6.
-inline std::optional<lowering> embed_layer_norm(const site& at) {
-  if (!at.has_rank(2, 2) || !at.has_rank(3, 2) || (at.has_input(4) && !at.has_rank(4, 2)))
-    return at.without_weights({2, 3, 4});
-  const bool expressible = !at.has_input(8) && at.has_output(1) && !at.has_output(2) &&
-                           at.attribute("mask_index_type", 1) == 1 && at.has_rank(5, 1) && at.has_rank(6, 1) &&
-                           !at.known.is_shared(at.node.input(2));
-  lowering result{.type = at.weight(2)->type};
-  for (int slot = 2; slot <= (expressible ? 6 : 4); ++slot) {
-    if (!at.has_input(slot)) continue;
-    result.weights.push_back({.slot = slot,
-                              .layout = channel_layout::along(at.weight(slot)->dims, 0),
-                              .demand = weight_demand::unsigned_per_tensor});
-  }
-  if (!expressible) {
-    result.reason = "QEmbedLayerNormalization cannot express it, or share its table";
-    return result;
-  }
-  using enum argument::part;
-  integer_form& form = result.integer.emplace(integer_form{
-      .domain = "com.microsoft",
-      .op_type = "QEmbedLayerNormalization",
-      .arguments = {{as_is, 0}, {as_is, 1}, {codes, 2}, {codes, 3}, {codes, 4}, {codes, 5}, {codes, 6}, {as_is, 7}},
-      .output = integer_form::result::real,
-      .attributes = {"epsilon"},
-      .is_static = true});
-  for (const argument::part kind : {scale, zero_point}) {
-    for (int slot = 2; slot <= 6; ++slot) form.arguments.push_back({kind, slot});
-  }
-  return result;
-}
-
-}  // namespace onnxq::detail::rules
-
-namespace onnxq::detail {
-
-struct operator_rule {
-  std::string_view op_type;
-  /// Its weights, and its form with activations that are measured at run time. Null if it has no weights.
-  std::optional<lowering> (*dynamic)(const site&);
-  /// Its form with calibrated activations. Null if it has none.
-  std::optional<static_form> (*calibrated)(const site&);
-  std::string_view domain = {};
-};
-
-inline constexpr auto operator_rules = std::to_array<operator_rule>({
-    {"MatMul", rules::matmul, static_rules::product},
-    {"Gemm", rules::matmul, static_rules::product},
-    {"Conv", rules::conv, static_rules::conv},
-    {"ConvTranspose", rules::conv, static_rules::conv},
-    {"Gather", rules::gather, static_rules::mover},
-    {"LSTM", rules::lstm, nullptr},
-    {"GRU", rules::recurrent, nullptr},
-    {"RNN", rules::recurrent, nullptr},
-    {"Attention", rules::attention, nullptr, "com.microsoft"},
-    {"EmbedLayerNormalization", rules::embed_layer_norm, nullptr, "com.microsoft"},
-    {"Add", nullptr, static_rules::binary},
-    {"Mul", nullptr, static_rules::binary},
-    {"LeakyRelu", nullptr, static_rules::unary},
-    {"Sigmoid", nullptr, static_rules::sigmoid},
-    {"Softmax", nullptr, static_rules::softmax},
-    {"AveragePool", nullptr, static_rules::average_pool},
-    {"GlobalAveragePool", nullptr, static_rules::unary},
-    {"Concat", nullptr, static_rules::concat},
-    {"Where", nullptr, static_rules::where},
-    {"Expand", nullptr, static_rules::mover},
-    {"Flatten", nullptr, static_rules::mover},
-    {"GatherElements", nullptr, static_rules::mover},
-    {"MaxPool", nullptr, static_rules::mover},
-    {"Reshape", nullptr, static_rules::mover},
-    {"Slice", nullptr, static_rules::mover},
-    {"Split", nullptr, static_rules::mover},
-    {"Squeeze", nullptr, static_rules::mover},
-    {"Tile", nullptr, static_rules::mover},
-    {"Transpose", nullptr, static_rules::mover},
-    {"Unsqueeze", nullptr, static_rules::mover},
-    {"Resize", nullptr, static_rules::resize},
-    {"Pad", nullptr, static_rules::pad},
-    {"ArgMax", nullptr, static_rules::selector},
-    {"TopK", nullptr, static_rules::selector},
-    {"BatchNormalization", nullptr, static_rules::norm},
-    {"InstanceNormalization", nullptr, static_rules::norm},
-    {"LayerNormalization", nullptr, static_rules::norm},
-    {"CumSum", nullptr, static_rules::cumulative},
-});
-
-/// A row of nulls if the table has none for the node.
-inline operator_rule rule_for(const proto::NodeProto& node) {
-  const std::string_view domain = is_standard(node.domain()) ? std::string_view() : node.domain();
-  for (const operator_rule& row : operator_rules) {
-    if (row.op_type == node.op_type() && row.domain == domain) return row;
-  }
-  return {};
-}
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-struct placed_node {
-  node_id node;
-  static_form form;
-  element_type type;
-  /// The recipe asks for this node, beyond the defaults.
-  bool requested;
-  /// The Relu or Clip that alone reads its output, whose range it therefore takes.
-  node_id clamp = none;
-  bool float_output = false;
-  /// Why it is not quantized after all.
-  std::string objection = {};
-};
-
-/// The static form of each node that has one and computes something.
-inline std::vector<std::optional<static_form>> static_forms(const graph& input, const constants& known,
-                                                            const value_types& types, const rule_options& options) {
-  std::vector<std::optional<static_form>> forms(input.nodes().size());
-  for (node_id id = 0; id < forms.size(); ++id) {
-    const auto& node = input.nodes()[id];
-    const auto rule = rule_for(*node.proto).calibrated;
-    if (rule == nullptr || node.output(0) == none || known.find(node.output(0)) != nullptr) continue;
-    std::optional<static_form> form = rule({input, node, known, types, options});
-    if (!form || form->inputs.empty() ||
-        std::ranges::any_of(form->inputs, [&](int slot) { return node.input(slot) == none; }))
-      continue;
-    std::erase_if(form->outputs, [&](int slot) { return node.output(slot) == none; });
-    const element_type type = types.type(node.input(form->inputs.front()));
-    if (type == element_type::undefined || is_quantizable(type)) forms[id] = std::move(form);
-  }
-  return forms;
-}
-
-class placement {
- public:
-  /// `held_back` marks the nodes that a safeguard keeps float.
-  placement(const graph& input, const constants& known, const value_types& types, const recipe& wanted,
-            const evidence& seen, std::span<const std::optional<static_form>> forms, const std::vector<bool>& held_back)
-      : graph_(input), known_(known), recipe_(wanted), seen_(seen), entry_(input.nodes().size(), none), types_(types) {
-    for (node_id id = 0; id < forms.size(); ++id) {
-      const std::optional<static_form>& form = forms[id];
-      if (!form || held_back[id] || !reason_to_pass_over(wanted, *input.nodes()[id].proto).empty()) continue;
-      entry_[id] = nodes_.size();
-      nodes_.push_back(consider(id, *form));
-    }
-    keep_followers_that_pay();
-    for (placed_node& each : nodes_) {
-      if (each.objection.empty()) settle_output(each);
-    }
-  }
-
-  /// Every node that was considered. Those without an objection are quantized.
-  [[nodiscard]] const std::vector<placed_node>& nodes() const { return nodes_; }
-
-  /// The value whose range the output `slot` of a node gets.
-  [[nodiscard]] value_id ranged_by(const placed_node& each, int slot) const {
-    return each.clamp != none ? graph_.nodes()[each.clamp].output(0) : graph_.nodes()[each.node].output(slot);
-  }
-
-  /// The Add that gives a MatMul with a float output its bias, or `none`.
-  [[nodiscard]] node_id bias_node(const placed_node& each) const {
-    const value_id output = graph_.nodes()[each.node].output(0);
-    const node_id next = each.form.bias_follows ? graph_.sole_consumer(output) : none;
-    if (next == none || is_placed(next) || !is_op(*graph_.nodes()[next].proto, "Add")) return none;
-    const value_id added = graph_.nodes()[next].input(graph_.nodes()[next].input(0) == output ? 1 : 0);
-    const tensor* bias = known_.find(added);
-    const tensor& weight = *known_.parameter(graph_.nodes()[each.node].input(1));
-    return bias != nullptr && bias->dims == shape{weight.dims.back()} && !seen_.is_masking_bias(added) ? next : none;
-  }
-
-  /// ONNX Runtime carries a DequantizeLinear on through float nodes that only move values, and fuses it with what it
-  /// meets. It aborts if that is a subgraph, and is wrong for a Softmax or an AveragePool that is float here for a
-  /// reason.
-  [[nodiscard]] bool needs_shield(value_id id) const {
-    constexpr auto carriers = std::to_array<std::string_view>(
-        {"Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"});
-    std::vector<value_id> pending{id};
-    while (!pending.empty()) {
-      const auto& value = graph_.values()[pending.back()];
-      const bool moved = pending.back() != id;
-      pending.pop_back();
-      for (const graph::use& use : value.uses) {
-        if (moved && use.scope != value.scope) return true;
-        if (use.node == none || use.slot != 0 || is_placed(use.node)) continue;
-        const auto& reader = graph_.nodes()[use.node];
-        if (is_op(*reader.proto, "Softmax") || is_op(*reader.proto, "AveragePool")) return true;
-        if (reader.output(0) != none && std::ranges::count(carriers, reader.proto->op_type()) > 0)
-          pending.push_back(reader.output(0));
-      }
-    }
-    return false;
-  }
-
- private:
-  using role = static_form::role;
-
-  [[nodiscard]] bool is_placed(node_id id) const {
-    return id != none && entry_[id] != none && nodes_[entry_[id]].objection.empty();
-  }
-
-  [[nodiscard]] bool is_encoded_for(const graph::use& use) const {
-    return is_placed(use.node) && std::ranges::count(nodes_[entry_[use.node]].form.inputs, use.slot) > 0;
-  }
-
-  [[nodiscard]] placed_node consider(node_id id, const static_form& form) const {
-    const auto& node = graph_.nodes()[id];
-    const bool requested = any_selects(recipe_.forced, *node.proto) || any_selects(recipe_.included, *node.proto);
-    placed_node each{id, form, types_.float_type(node.input(form.inputs.front())), requested};
-    each.float_output = settings_for(recipe_, *node.proto).float_output;
-    if (!form.shares_parameters && !each.float_output && !has_override(node.output(0))) {
-      const node_id next = graph_.sole_consumer(node.output(0));
-      if (next != none && graph_.nodes()[next].input(0) == node.output(0) && clamp_bounds(graph_.nodes()[next], known_))
-        each.clamp = next;
-    }
-    each.objection = objection_to(each);
-    return each;
-  }
-
-  [[nodiscard]] bool has_override(value_id id) const { return override_for(recipe_, graph_.values()[id].name).matched; }
-
-  /// Why `each` cannot have `id` as codes; empty if it can.
-  [[nodiscard]] std::string_view flaw_of(value_id id, const placed_node& each) const {
-    if (const auto flaw = seen_.objection(id); !flaw.empty()) return flaw;
-    const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
-    if (is_demanded(recipe_, node)) return {};
-    if (seen_.is_blank(id)) return "an activation was zero in every sample";
-    const bool coarse = seen_.is_coarse(id, settings_for(recipe_, node).activations);
-    return coarse ? "outliers would leave its activations too few codes" : "";
-  }
-
-  [[nodiscard]] std::string objection_to(const placed_node& each) const {
-    const auto& node = graph_.nodes()[each.node];
-    const static_form& form = each.form;
-    if (form.when == role::on_request && !each.requested) return "it gains nothing from integers";
-    if (recipe_.format == model_format::qoperator && !form.fused && !form.runs_on_codes)
-      return "it has no integer operator";
-    if (!is_quantizable(each.type)) return "the type of its input is unknown";
-    for (const int slot : form.inputs) {
-      if (known_.is_quantized(node.input(slot))) return "already quantized";
-      if (const auto flaw = flaw_of(node.input(slot), each); !flaw.empty()) return std::string(flaw);
-    }
-    if (form.fill && seen_.is_dwarfed(node.input(0), *form.fill)) return "it pads with a far larger value";
-    if (form.bias >= 0 && seen_.is_masking_bias(node.input(form.bias))) return "its bias holds a mask";
-    for (const int slot : form.outputs) {
-      if (form.shares_parameters && has_override(node.output(slot))) return "its output has parameters of its own";
-      if (form.shares_parameters || form.unit_output || form.fused_to_float || each.float_output) continue;
-      if (const auto flaw = flaw_of(ranged_by(each, slot), each); !flaw.empty()) return std::string(flaw);
-    }
-    return {};
-  }
-
-  void keep_followers_that_pay() {
-    // Forward: which values are at hand as codes. Backward: which are wanted so.
-    std::vector<bool> at_hand(graph_.values().size());
-    for (const placed_node& each : nodes_) {
-      const bool convolves = each.objection.empty() && each.form.when == role::product && !each.form.fused_to_float;
-      if (convolves) at_hand[graph_.nodes()[each.node].input(0)] = true;
-    }
-    const auto by_default = [](const placed_node& each) {
-      return each.objection.empty() && each.form.when == role::follower && !each.requested;
-    };
-    for (placed_node& each : nodes_) {
-      const auto is_at_hand = [&](int slot) { return at_hand[graph_.nodes()[each.node].input(slot)]; };
-      if (by_default(each) && !std::ranges::all_of(each.form.inputs, is_at_hand))
-        each.objection = "its inputs are floats";
-      if (!each.objection.empty() || each.form.fused_to_float || each.float_output) continue;
-      for (const int slot : each.form.outputs) at_hand[ranged_by(each, slot)] = true;
-    }
-    for (std::size_t at = nodes_.size(); at-- > 0;) {
-      placed_node& each = nodes_[at];
-      const auto is_wanted = [&](int slot) {
-        return std::ranges::any_of(graph_.values()[ranged_by(each, slot)].uses,
-                                   [&](const graph::use& use) { return is_encoded_for(use); });
-      };
-      if (by_default(each) && std::ranges::none_of(each.form.outputs, is_wanted))
-        each.objection = "its readers take floats";
-    }
-  }
-
-  /// A product that can give floats does, unless all its readers want codes.
-  void settle_output(placed_node& each) const {
-    if (each.float_output && recipe_.format == model_format::qoperator && !each.form.fused_to_float) {
-      fail(describe(*graph_.nodes()[each.node].proto), " cannot have a float output in the QOperator format");
-    }
-    if (each.float_output || !each.form.fused_to_float) return;
-    const value_id result = ranged_by(each, 0);
-    const auto& uses = graph_.values()[result].uses;
-    const bool wanted = any_selects(recipe_.forced, *graph_.nodes()[each.node].proto) || has_override(result) ||
-                        would_become_gemm(each) ||
-                        std::ranges::all_of(uses, [&](const graph::use& use) { return is_encoded_for(use); });
-    each.float_output = !wanted || !flaw_of(result, each).empty();
-    if (each.float_output) each.clamp = none;
-  }
-
-  /// ONNX Runtime turns a MatMul and an Add into a Gemm, which is then a float one unless the addend is an int32 bias.
-  [[nodiscard]] bool would_become_gemm(const placed_node& each) const {
-    const auto& node = graph_.nodes()[each.node];
-    const node_id next = graph_.sole_consumer(node.output(0));
-    return recipe_.format == model_format::qdq && is_op(*node.proto, "MatMul") && next != none &&
-           is_op(*graph_.nodes()[next].proto, "Add") && bias_node(each) == none && types_.rank(node.output(0)) == 2;
-  }
-
-  const graph& graph_;
-  const constants& known_;
-  const recipe& recipe_;
-  const evidence& seen_;
-  std::vector<placed_node> nodes_;
-  std::vector<std::size_t> entry_;
-  const value_types& types_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// A value that only moves through nodes has the range of its root, the value that it was before the first of them.
-/// There is one encoding for each root and scheme, so the two ends of an edge differ only if their schemes do.
-class activation_solver {
- public:
-  activation_solver(const graph& input, const constants& known, const recipe& wanted, const evidence& seen,
-                    const placement& placed, std::vector<encoding>& encodings)
-      : graph_(input),
-        known_(known),
-        recipe_(wanted),
-        seen_(seen),
-        placed_(placed),
-        encodings_(encodings),
-        roots_(input.values().size()) {
-    for (value_id id = 0; id < roots_.size(); ++id) roots_[id].value = id;
-    for (const placed_node& each : placed.nodes()) {
-      if (!each.objection.empty() || each.float_output) continue;
-      const auto& node = input.nodes()[each.node];
-      const value_id from = roots_[node.input(each.form.inputs.front())].value;
-      if (each.form.fill) roots_[from].fills.merge({*each.form.fill, *each.form.fill});
-      if (each.form.unit_output) roots_[placed.ranged_by(each, 0)].unit = true;
-      for (const int slot : each.form.outputs) {
-        if (each.form.shares_parameters) roots_[node.output(slot)].value = from;
-      }
-    }
-  }
-
-  /// All of a node's static plan but its bias.
-  static_node solve(const placed_node& each) {
-    const auto& node = graph_.nodes()[each.node];
-    const scheme usual = settings_for(recipe_, *node.proto).activations;
-    static_node result{each.form};
-    for (const int slot : each.form.inputs) {
-      result.inputs.push_back(known_.find(node.input(slot)) != nullptr ? none : encoding_of(node.input(slot), usual));
-    }
-    for (const int slot : each.form.outputs) {
-      std::size_t chosen = none;
-      if (!each.float_output)
-        chosen =
-            each.form.shares_parameters ? result.inputs.front() : encoding_of(placed_.ranged_by(each, slot), usual);
-      result.outputs.push_back({node.output(slot), chosen});
-    }
-    if (each.clamp != none && !recipe_.keep_activations &&
-        !any_selects(recipe_.excluded, *graph_.nodes()[each.clamp].proto) &&
-        saturates_alike(graph_.nodes()[each.clamp], encodings_[result.outputs.front().encoding])) {
-      result.dropped = each.clamp;
-      result.outputs.front().value = placed_.ranged_by(each, 0);
-    }
-    for (static_node::result& output : result.outputs) output.shielded = placed_.needs_shield(output.value);
-    return result;
-  }
-
- private:
-  struct root {
-    value_id value = none;
-    /// The values that it gets padded with.
-    value_range fills;
-    bool unit = false;
-  };
-
-  std::size_t encoding_of(value_id id, const scheme& usual) {
-    const value_id from = roots_[id].value;
-    const scheme format = override_for(recipe_, graph_.values()[id].name).format.value_or(usual);
-    const auto [entry, is_new] = index_.try_emplace({from, format.identity()}, encodings_.size());
-    if (is_new) encodings_.push_back({std::string(graph_.values()[from].name), format, params_of(from, format)});
-    return entry->second;
-  }
-
-  [[nodiscard]] quant_params params_of(value_id id, const scheme& format) const {
-    const std::string_view name = graph_.values()[id].name;
-    const tensor_settings given = override_for(recipe_, name);
-    given.check(name, format, 1);
-    if (!given.params.empty()) return given.params.front();
-    if (!given.ranges.empty()) return format(given.ranges.front());
-    const std::size_t levels = std::size_t{1} << bits_of(format.type());
-    if (roots_[id].unit) return format({0, 1 - (1 / static_cast<float>(levels))});
-    if (!seen_.has_statistics(id)) return {};  // this plan only tells calibration what to watch
-    value_range range = seen_.range(id, format);
-    range.merge(roots_[id].fills);
-    return format(range);
-  }
-
-  /// True if encoding gives the same codes with and without the clamp.
-  [[nodiscard]] bool saturates_alike(const graph::node& clamp, const encoding& chosen) const {
-    const auto bounds = clamp_bounds(clamp, known_);
-    const auto codes = chosen.format.integer_codes();
-    if (!bounds || !codes) return false;
-    const auto code_of = [&](float value) {
-      return std::nearbyint(value / chosen.params.scale) + static_cast<float>(chosen.params.zero_point);
-    };
-    return code_of(bounds->min) <= static_cast<float>(codes->lowest) &&
-           code_of(bounds->max) >= static_cast<float>(codes->highest);
-  }
-
-  const graph& graph_;
-  const constants& known_;
-  const recipe& recipe_;
-  const evidence& seen_;
-  const placement& placed_;
-  std::vector<encoding>& encodings_;
-  std::vector<root> roots_;
-  std::map<std::pair<value_id, const void*>, std::size_t> index_;
-};
-
-}  // namespace onnxq::detail
-// ---- onnxq/plan/solve_weights.hpp
-// Chooses the parameters of the weights of static nodes, widens them until the biases fit int32, and derives those.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <limits>
-#include <span>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// A float bias, and the input that it is read from.
-struct float_bias {
-  node_id node;
-  int slot;
-  shape dims;
-  std::vector<float> values;
-};
-
-/// A static node's use of a stored weight.
-struct weight_reader {
-  static_node* node;
-  /// The weight in the order in which the kernel pairs its codes, if the planned groupings do not cover that.
-  std::optional<tensor> paired = {};
-  std::optional<float_bias> bias = {};
-  float input_scale = 1;
-};
-
-class weight_solver {
- public:
-  weight_solver(planned_weight& weight, std::span<const weight_reader> readers, const recipe& wanted)
-      : weight_(weight),
-        readers_(readers),
-        given_(override_for(wanted, weight.name)),
-        count_(weight.per_tensor ? 1 : weight.groupings.front().groups()) {}
-
-  void solve() {
-    given_.check(weight_.name, weight_.format, count_);
-    std::vector<value_range> ranges(count_);
-    on_weight("", weight_.name, [&] { measure(ranges); });
-    weight_.params.resize(count_);
-    for (std::size_t at = 0; at < count_; ++at) {
-      if (!given_.ranges.empty()) {
-        const value_range& fixed = given_.ranges[at % given_.ranges.size()];
-        ranges[at] = {fixed.min, fixed.max, ranges[at].pair_sum};
-      }
-      weight_.params[at] =
-          given_.params.empty() ? weight_.format(ranges[at]) : given_.params[at % given_.params.size()];
-    }
-    if (given_.params.empty()) widen(ranges);
-    for (const weight_reader& reader : readers_) {
-      if (reader.bias) reader.node->bias = encode(*reader.bias, reader.input_scale);
-    }
-  }
-
- private:
-  /// The largest bias code. The other half of int32 is for the sum of products that it is added to.
-  static constexpr double bias_limit = 0x1p30;
-
-  void measure(std::vector<value_range>& ranges) const {
-    const auto merge = [&](std::size_t group, const value_range& range) { ranges[group % count_].merge(range); };
-    for (const grouping& groups : weight_.groupings) measure_stream(weight_.values.reader(), groups, 1, merge);
-    for (const weight_reader& reader : readers_) {
-      if (!reader.paired || weight_.format.type() != element_type::int8) continue;
-      grouping rows = grouping::per_channel(reader.paired->dims, 0);
-      rows.paired = true;
-      measure_stream(reader.paired->reader(), rows, 1, merge);
-    }
-    if (weight_.format.integer_codes()) return;
-    const std::vector<double> squares = weight_.values.sums_of_squares(
-        weight_.per_tensor ? grouping::per_tensor(weight_.values.dims) : weight_.groupings.front());
-    const std::size_t each = weight_.values.size() / count_;
-    for (std::size_t at = 0; at < count_; ++at)
-      ranges[at].root_mean_square = static_cast<float>(std::sqrt(squares[at] / static_cast<double>(each)));
-  }
-
-  /// A channel of zeros is content with any scale, so it gets the finest that its bias allows.
-  void widen(const std::vector<value_range>& ranges) const {
-    std::vector<double> least(count_);
-    for (const weight_reader& reader : readers_) {
-      if (!reader.bias) continue;
-      const std::vector<float>& values = reader.bias->values;
-      for (std::size_t at = 0; at < values.size(); ++at) {
-        const double step = std::abs(values[at]) / bias_limit;
-        if (step > 0)
-          least[at % count_] = std::max(
-              least[at % count_], std::max<double>(step, 2 * std::numeric_limits<float>::min()) / reader.input_scale);
-      }
-    }
-    for (std::size_t at = 0; at < count_; ++at) {
-      float& scale = weight_.params[at].scale;
-      const bool free = ranges[at].magnitude() == 0 && least[at] > std::numeric_limits<float>::min();
-      if (free || least[at] > scale) scale = static_cast<float>(least[at]);
-    }
-  }
-
-  [[nodiscard]] planned_bias encode(const float_bias& bias, float input_scale) const {
-    std::vector<float> scales(count_);
-    for (std::size_t at = 0; at < count_; ++at) scales[at] = input_scale * weight_.params[at].scale;
-    std::vector<std::int32_t> codes(bias.values.size());
-    for (std::size_t at = 0; at < codes.size(); ++at) {
-      const double code = bias.values[at] == 0 ? 0 : std::nearbyint(double{bias.values[at]} / scales[at % count_]);
-      if (!(std::abs(code) <= std::numeric_limits<std::int32_t>::max())) {
-        fail("the bias that goes with ", in_quotes(weight_.name),
-             std::isfinite(bias.values[at]) ? " does not fit int32 at the scales given" : " is not finite");
-      }
-      codes[at] = static_cast<std::int32_t>(code);
-    }
-    const shape scale_dims = weight_.per_tensor ? shape() : shape{std::ssize(scales)};
-    return {bias.node, bias.slot, tensor::of(element_type::int32, bias.dims, std::move(codes)),
-            float_tensor(element_type::float32, scale_dims, std::move(scales))};
-  }
-
-  planned_weight& weight_;
-  std::span<const weight_reader> readers_;
-  tensor_settings given_;
-  std::size_t count_;
-};
-
-}  // namespace onnxq::detail
-// ---- onnxq/plan/validate.hpp
-// The checks of a recipe that need no model.
-
-#include <cmath>
-#include <string_view>
-
-
-namespace onnxq {
-namespace detail {
-
-inline void check_types(model_format format, element_type activations, element_type weights) {
-  if (const auto objection = objection_to(format, activations, weights); !objection.empty()) {
-    fail(name_of(activations), " activations do not go with ", name_of(weights), " weights: ", objection);
-  }
-}
-
-inline void check_override(const tensor_override& choice) {
-  for (const value_range& range : choice.ranges) {
-    if (!std::isfinite(range.min) || !std::isfinite(range.max) || range.min > range.max) {
-      fail("the ranges for ", in_quotes(choice.pattern), " need finite ends with the least first");
-    }
-  }
-  for (const quant_params& params : choice.params) {
-    if (!std::isnormal(params.scale) || params.scale < 0)
-      fail("the scales for ", in_quotes(choice.pattern), " must be positive");
-  }
-}
-
-}  // namespace detail
-
-/// Throws if the recipe's choices do not go together.
-inline void validate(const recipe& wanted) {
-  const auto needs = [](bool chosen, bool possible, std::string_view message) {
-    if (chosen && !possible) detail::fail(message);
-  };
-  const bool is_qdq = wanted.format == model_format::qdq;
-  detail::check_types(wanted.format, wanted.activations.type(), wanted.weights.type());
-  validate(wanted.calibration);
-  needs(wanted.integer_conv, !wanted.is_static(),
-        "integer Conv is an option of dynamic quantization; static Conv is always integer");
-  needs(wanted.integer_conv, wanted.activations.type() == element_type::uint8, "integer Conv needs uint8 activations");
-  needs(wanted.dedicated_pairs || wanted.float_weights || wanted.float_bias, is_qdq,
-        "dedicated pairs, float weights and float bias need the QDQ format");
-  needs(wanted.keep_activations || wanted.nnapi_sigmoid || !wanted.tensor_overrides.empty(), wanted.is_static(),
-        "keeping activations, the NNAPI Sigmoid and choices for tensors need static quantization");
-  needs(wanted.nnapi_sigmoid, detail::is_byte(wanted.activations.type()) && !wanted.activations.fixed_zero_point(),
-        "the NNAPI Sigmoid needs asymmetric 8-bit activations");
-  for (const node_override& choice : wanted.node_overrides) {
-    needs(choice.activations || choice.float_output, wanted.is_static(),
-          "choices for a node's activations need static quantization");
-  }
-  for (const tensor_override& choice : wanted.tensor_overrides) detail::check_override(choice);
-}
-
-}  // namespace onnxq
-
-namespace onnxq::detail {
-
-class static_planner {
- public:
-  static_planner(const graph& input, const constants& known, const value_types& types, const rule_options& options,
-                 const recipe& wanted, const statistics* gathered, const std::vector<bool>& held_back)
-      : graph_(input),
-        known_(known),
-        recipe_(wanted),
-        forms_(static_forms(input, known, types, options)),
-        seen_(input, known, wanted, gathered, forms_),
-        placed_(input, known, types, wanted, seen_, forms_, held_back) {}
-
-  [[nodiscard]] const std::vector<placed_node>& considered() const { return placed_.nodes(); }
-
-  /// Adds the static nodes and their encodings to `result`. Throws if a choice of the recipe cannot apply.
-  void add_nodes(plan& result) const {
-    activation_solver solver(graph_, known_, recipe_, seen_, placed_, result.encodings);
-    std::vector<std::string_view> quantized;
-    for (const placed_node& each : placed_.nodes()) {
-      if (!each.objection.empty()) continue;
-      const auto& node = graph_.nodes()[each.node];
-      planned_node planned{each.node, {.type = each.type}};
-      const static_node& solved = planned.calibrated.emplace(solver.solve(each));
-      add_weights(planned, each.form);
-      with_context([&] { return describe(*node.proto); }, [&] { check_node(planned, solved, result); });
-      for (const weight_input& weight : planned.how.weights)
-        quantized.push_back(known_.origin(node.input(weight.slot)));
-      result.nodes.push_back(std::move(planned));
-    }
-    for (const encoding& each : result.encodings) quantized.push_back(each.name);
-    for (const tensor_override& choice : recipe_.tensor_overrides) {
-      if (std::ranges::none_of(quantized, [&](std::string_view name) { return matches(choice.pattern, name); })) {
-        fail("the pattern ", in_quotes(choice.pattern), " matches no tensor that gets static parameters");
-      }
-    }
-  }
-
-  /// Runs once `result.weights` says which uses share a copy.
-  void solve_weights(plan& result, std::size_t threads) const {
-    std::vector<std::vector<weight_reader>> readers(result.weights.size());
-    auto next = result.nodes.begin();
-    for (const placed_node& each : placed_.nodes()) {
-      if (!each.objection.empty()) continue;
-      next = std::ranges::find(next, result.nodes.end(), each.node, &planned_node::node);
-      for (std::size_t at = 0; next->calibrated && at < next->uses.size(); ++at) {
-        weight_reader reader{&*next->calibrated};
-        if (at == 0 && each.form.weight) describe_use(reader, each, result, result.weights[next->uses[at].weight]);
-        readers[next->uses[at].weight].push_back(std::move(reader));
-      }
-    }
-    parallel_for(readers.size(), threads, [&](std::size_t index, std::size_t) {
-      if (!readers[index].empty()) weight_solver(result.weights[index], readers[index], recipe_).solve();
-    });
-  }
-
-  /// The activations that this plan reads the statistics of or, with `any_recipe`, that some plan might.
-  [[nodiscard]] std::vector<value_id> watched(bool any_recipe) const {
-    std::vector<value_id> ids;
-    const auto add_inputs = [&](node_id id, const static_form& form) {
-      for (const int slot : form.inputs) ids.push_back(graph_.nodes()[id].input(slot));
-    };
-    for (node_id id = 0; id < forms_.size(); ++id) {
-      const std::optional<static_form>& form = forms_[id];
-      const auto& node = graph_.nodes()[id];
-      if (form && (any_recipe || form->joins)) add_inputs(id, *form);
-      if (any_recipe && form)
-        std::ranges::transform(form->outputs, std::back_inserter(ids), [&](int slot) { return node.output(slot); });
-      if (any_recipe && clamp_bounds(node, known_)) ids.push_back(node.output(0));
-    }
-    for (const placed_node& each : placed_.nodes()) {
-      if (!each.objection.empty()) continue;
-      add_inputs(each.node, each.form);
-      for (const int slot : each.float_output ? std::vector<int>() : each.form.outputs)
-        ids.push_back(placed_.ranged_by(each, slot));
-    }
-    std::erase_if(ids, [&](value_id id) { return known_.parameter(id) != nullptr; });
-    std::ranges::sort(ids);
-    ids.erase(std::ranges::unique(ids).begin(), ids.end());
-    return ids;
-  }
-
- private:
-  /// The weight comes first. Other constant inputs are stored as the node's activations are encoded.
-  void add_weights(planned_node& planned, const static_form& form) const {
-    const auto& node = graph_.nodes()[planned.node];
-    const node_settings usual = settings_for(recipe_, *node.proto);
-    if (form.weight) {
-      const tensor_settings given = override_for(recipe_, known_.origin(node.input(form.weight->slot)));
-      const bool whole =
-          !form.axis || given.weight_granularity.value_or(usual.weight_granularity) == granularity::per_tensor;
-      const weight_use& use = planned.uses.emplace_back(given.format.value_or(usual.weights), whole);
-      given.check(known_.origin(node.input(form.weight->slot)), use.format,
-                  whole ? 1 : element_count(form.weight->layout.channels));
-      weight_input& weight = planned.how.weights.emplace_back(*form.weight);
-      // Only 8-bit kernels exist to make demands.
-      if (whole || !is_byte(use.format.type()) || !is_byte(usual.activations.type()))
-        weight.demand = weight_demand::any;
-      const auto differs = [&](const quant_params& each) { return each.zero_point != given.params.front().zero_point; };
-      if (weight.demand != weight_demand::any && std::ranges::any_of(given.params, differs)) {
-        fail(describe(*node.proto), " needs one zero point for all channels of its weight");
-      }
-    }
-    for (const int slot : form.inputs) {
-      const tensor* constant = known_.find(node.input(slot));
-      if (constant == nullptr) continue;
-      planned.how.weights.push_back({.slot = slot, .layout = {constant->dims, shape(constant->rank(), 1)}});
-      planned.uses.push_back(
-          {override_for(recipe_, known_.origin(node.input(slot))).format.value_or(usual.activations), true});
-    }
-  }
-
-  void check_node(const planned_node& planned, const static_node& solved, const plan& result) const {
-    std::vector<element_type> types;
-    for (const std::size_t index : solved.inputs) {
-      if (index != none) types.push_back(result.encodings[index].format.type());
-    }
-    const std::size_t inputs = types.size();
-    for (const auto& output : solved.outputs) {
-      if (output.encoding != none) types.push_back(result.encodings[output.encoding].format.type());
-    }
-    for (std::size_t at = solved.form.weight ? 1 : 0; at < planned.uses.size(); ++at)
-      types.push_back(planned.uses[at].format.type());
-    for (std::size_t at = 0; at < types.size(); ++at) {
-      if (at < inputs && solved.form.weight) check_types(recipe_.format, types[at], planned.uses.front().format.type());
-      if (const auto objection = objection_to(recipe_.format, types[at], types[at]); !objection.empty())
-        fail("it cannot take or give ", name_of(types[at]), ": ", objection);
-      if (recipe_.format == model_format::qoperator && types[at] != types.front())
-        fail("a QOperator's inputs and outputs must have one type");
-    }
-  }
-
-  void describe_use(weight_reader& reader, const placed_node& each, const plan& result,
-                    const planned_weight& weight) const {
-    const auto& node = graph_.nodes()[each.node];
-    const tensor& values = *known_.parameter(node.input(1));
-    if (!each.form.pair_order.empty()) reader.paired = transposed(values, each.form.pair_order);
-    const std::size_t input = reader.node->inputs.front();
-    if (recipe_.float_bias || !weight.format.integer_codes() || input == none) return;
-    reader.input_scale = result.encodings[input].params.scale;
-
-    float_bias bias{each.node, each.form.bias, {}, {}};
-    if (each.float_output && recipe_.format == model_format::qdq && placed_.bias_node(each) != none) {
-      bias.node = placed_.bias_node(each);
-      bias.slot = graph_.nodes()[bias.node].input(0) == node.output(0) ? 1 : 0;
-    }
-    if (bias.slot < 0) return;
-    const tensor& stored = *known_.parameter(graph_.nodes()[bias.node].input(bias.slot));
-    bias.values = stored.floats();
-    bias.dims = stored.dims;
-    if (each.form.axis) {
-      const auto channels = static_cast<std::size_t>(values.dims[static_cast<std::size_t>(*each.form.axis)]);
-      if (bias.values.size() == 1) bias.values.resize(channels, bias.values.front());
-      if (bias.values.size() != channels && !weight.per_tensor) return;  // groups of a ConvTranspose share its scales
-      bias.dims = {std::ssize(bias.values)};
-    }
-    reader.bias = std::move(bias);
-  }
-
-  const graph& graph_;
-  const constants& known_;
-  const recipe& recipe_;
-  std::vector<std::optional<static_form>> forms_;
-  evidence seen_;
-  placement placed_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// Every node with weights is a candidate for dynamic quantization. In static quantization, the nodes that get
-/// calibrated activations leave that list, and the rest store their weights in 8 bits.
-class planner {
- public:
-  /// Without statistics, a static plan only shows what calibration must watch. `opset_obstacle`, if not empty, says
-  /// why the model cannot have nodes that quantize activations.
-  planner(const graph& input, const recipe& wanted, const statistics* gathered, std::string opset_obstacle = {})
-      : graph_(input),
-        recipe_(wanted),
-        known_(input),
-        types_(input),
-        obstacle_(std::move(opset_obstacle)),
-        options_{.signed_activations = wanted.activations.type() == element_type::int8,
-                 .activation_products = wanted.activation_products,
-                 .integer_conv = wanted.integer_conv,
-                 .nnapi_sigmoid = wanted.nnapi_sigmoid,
-                 .longest_sum = longest_sum(wanted.weights)},
-        result_{wanted.format, wanted.activations.type(), wanted.dedicated_pairs, wanted.float_weights} {
-    std::vector<candidate> candidates = find_candidates();
-    apply_safeguards(candidates, graph_, known_);
-    if (wanted.is_static() && obstacle_.empty()) place_static_nodes(candidates, gathered);
-    for (candidate& each : candidates) add_candidate(each);
-    check_choices();
-    std::ranges::sort(result_.nodes, {}, &planned_node::node);
-  }
-
-  [[nodiscard]] std::vector<value_id> watched(bool any_recipe) const {
-    return static_ ? static_->watched(any_recipe) : std::vector<value_id>();
-  }
-
-  /// What is decided so far: all but the weights.
-  [[nodiscard]] const plan& outline() const { return result_; }
-
-  plan finish(std::size_t threads) && {
-    weight_planner(graph_, known_).assign(result_);
-    if (static_) static_->solve_weights(result_, threads);
-    for (auto& [node, line] : lines_) result_.report.push_back(std::move(line));
-    return std::move(result_);
-  }
-
- private:
-  [[nodiscard]] const tensor& values_of(node_id node, const weight_input& weight) const {
-    return *known_.parameter(graph_.nodes()[node].input(weight.slot));
-  }
-
-  /// Every node that a rule speaks of, with a reason already given to those that cannot or may not be quantized.
-  [[nodiscard]] std::vector<candidate> find_candidates() const {
-    std::vector<candidate> candidates;
-    for (node_id id = 0; id < graph_.nodes().size(); ++id) {
-      const auto& node = graph_.nodes()[id];
-      const auto lower = rule_for(*node.proto).dynamic;
-      if (lower == nullptr || node.input(0) == none || known_.find(node.output(0)) != nullptr) continue;
-      if (std::ranges::count(node.outputs, none) == std::ssize(node.outputs))
-        fail(describe(*node.proto), " has no output");
-      auto how = with_context([&] { return describe(*node.proto); },
-                              [&] { return lower({graph_, node, known_, types_, options_}); });
-      if (!how) continue;
-      restrict(*how);
-      candidate found{id, std::move(*how), 0, is_demanded(recipe_, *node.proto)};
-      for (const weight_input& weight : found.how.weights) found.elements += values_of(id, weight).size();
-      found.kept_because = reason_to_pass_over(recipe_, *node.proto);
-      if (found.kept_because.empty() && !found.how.applies()) found.kept_because = found.how.reason;
-      candidates.push_back(std::move(found));
-    }
-    return candidates;
-  }
-
-  /// Takes away an integer form that the opset or the format does not allow. A static model encodes no activation at
-  /// run time, and in QDQ it has no fused operator.
-  void restrict(lowering& how) const {
-    const bool encodes = how.integer && !how.integer->activations.empty();
-    const bool fits_static = how.integer && !encodes && how.integer->is_static &&
-                             (how.integer->domain.empty() || recipe_.format == model_format::qoperator);
-    if (recipe_.is_static() ? fits_static || !how.applies() : !encodes || obstacle_.empty()) return;
-    how.integer.reset();
-    how.reason = obstacle_.empty() ? "it has no static integer form" : obstacle_;
-  }
-
-  void place_static_nodes(std::vector<candidate>& candidates, const statistics* gathered) {
-    std::vector<bool> held_back(graph_.nodes().size());
-    for (const candidate& each : candidates)
-      held_back[each.node] = !each.kept_because.empty() && !each.how.weights.empty();
-    const static_planner& calibrated = static_.emplace(graph_, known_, types_, options_, recipe_, gathered, held_back);
-    calibrated.add_nodes(result_);
-    for (const planned_node& each : result_.nodes) note(each.node, outcome::integer, "", each.how);
-    for (const placed_node& each : calibrated.considered()) {
-      if (each.objection.empty() || (each.form.when != static_form::role::product && !each.requested)) continue;
-      const auto found = std::ranges::lower_bound(candidates, each.node, {}, &candidate::node);
-      if (found != candidates.end() && found->node == each.node && found->how.applies()) {
-        found->how.reason = each.objection;
-      } else {
-        note(each.node, outcome::kept, each.objection, {});
-      }
-    }
-  }
-
-  void add_candidate(candidate& each) {
-    if (lines_.contains(each.node)) return;
-    const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
-    if (!each.kept_because.empty()) {
-      note(each.node, outcome::kept, each.kept_because, each.how);
-      if (reason_to_pass_over(recipe_, node).empty()) check_numbers(each);
-      return;
-    }
-    note(each.node, each.how.integer ? outcome::integer : outcome::stored, each.how.reason, each.how);
-    const node_settings chosen = settings_for(recipe_, node);
-    if (!recipe_.is_static())
-      with_context([&] { return describe(node); },
-                   [&] { check_types(recipe_.format, result_.activations, chosen.weights.type()); });
-    const std::vector uses(each.how.weights.size(), weight_use{scheme_for_storage(chosen.weights),
-                                                               chosen.weight_granularity == granularity::per_tensor});
-    result_.nodes.push_back({each.node, std::move(each.how), uses});
-  }
-
-  void note(node_id id, outcome result, const std::string& reason, const lowering& how) {
-    const proto::NodeProto& node = *graph_.nodes()[id].proto;
-    node_report& line = lines_[id] = {label_of(node), node.op_type(), result, reason};
-    for (const weight_input& weight : how.weights) line.weight_bytes += values_of(id, weight).bytes();
-  }
-
-  /// Throws if a pattern that asks for something led to nothing.
-  void check_choices() const {
-    std::vector<std::string> patterns = recipe_.included;
-    patterns.insert(patterns.end(), recipe_.forced.begin(), recipe_.forced.end());
-    const std::size_t requests = patterns.size();  // dropping a Relu or Clip serves these, but gives it no types
-    for (const node_override& choice : recipe_.node_overrides) patterns.push_back(choice.pattern);
-    for (std::size_t at = 0; at < patterns.size(); ++at) {
-      const std::string& pattern = patterns[at];
-      std::string why = join("they have no ", recipe_.is_static() ? "static form that pays" : "dynamic form");
-      const auto is_served = [&](const auto& entry) {
-        const proto::NodeProto& node = *graph_.nodes()[entry.first].proto;
-        if (!selects(pattern, node)) return false;
-        why = join(describe(node), " stays as it is (", entry.second.reason, ")");
-        return entry.second.result != outcome::kept;
-      };
-      const auto drops_one = [&](const planned_node& each) {
-        return at < requests && each.calibrated && each.calibrated->dropped != none &&
-               selects(pattern, *graph_.nodes()[each.calibrated->dropped].proto);
-      };
-      if (std::ranges::none_of(lines_, is_served) && std::ranges::none_of(result_.nodes, drops_one)) {
-        fail("no node that ", in_quotes(pattern), " matches can be quantized: ", why);
-      }
-    }
-  }
-
-  /// Weights that get quantized are checked as they stream. A NaN in one that stays float is as much a fault.
-  void check_numbers(const candidate& kept) const {
-    for (const weight_input& weight : kept.how.weights) {
-      on_weight("", known_.origin(graph_.nodes()[kept.node].input(weight.slot)), [&] {
-        values_of(kept.node, weight).as_stored().for_each_tile([](std::size_t, std::span<const float> values) {
-          if (range_of(values).has_nan()) throw non_finite_error(values);
-        });
-      });
-    }
-  }
-
-  const graph& graph_;
-  const recipe& recipe_;
-  constants known_;
-  value_types types_;
-  std::string obstacle_;
-  rule_options options_;
-  plan result_;
-  std::map<node_id, node_report> lines_;
-  std::optional<static_planner> static_;
-};
-
-}  // namespace onnxq::detail
-// ---- onnxq/prepare/prepare.hpp
-// The float-to-float rewrites that come before planning.
-
-#include <optional>
-#include <utility>
-
-// ---- onnxq/prepare/fold_affine.hpp
-// Folds into the weight and bias of a Conv, ConvTranspose, Gemm or MatMul: Gemm's alpha and beta, and the
-// BatchNormalization, Mul, Div, Add and Sub nodes that follow it with one constant for each channel.
-
-#include <cstddef>
-
-#include <optional>
-#include <string>
-#include <vector>
-
 
 namespace onnxq::detail {
 
@@ -12474,6 +8518,194 @@ inline void fold_shapes(const graph& input, const constants& known, const node_f
 }
 
 }  // namespace onnxq::detail
+// ---- onnxq/prepare/fuse_gelu.hpp
+// Replaces a spelled-out Gelu by that operator, which needs opset 20:
+//
+//   x / 2 * (1 + erf(x / sqrt(2)))     or     x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))
+//
+// Exporters order and group the arithmetic in many ways. So it is multiplied out, and the coefficients are compared.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <map>
+#include <numbers>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <utility>
+
+// ---- onnxq/prepare/fusion.hpp
+// What the passes share that replace several nodes by one operator.
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <set>
+#include <string_view>
+
+
+namespace onnxq::detail {
+
+/// The node that gives `value`, if it is the standard operator `op_type`; otherwise `none`.
+inline node_id producer_of(const graph& input, value_id value, std::string_view op_type) {
+  const node_id id = value != none ? input.values()[value].producer : none;
+  return id != none && is_op(*input.nodes()[id].proto, op_type) ? id : none;
+}
+
+/// The node that alone reads the result of `id`; otherwise `none`.
+inline node_id sole_successor(const graph& input, node_id id) {
+  const value_id output = id != none ? input.nodes()[id].output(0) : none;
+  return output != none ? input.sole_consumer(output) : none;
+}
+
+/// The value of a constant with one element, of a float type or, as exponents may be, an integer one.
+inline std::optional<double> scalar_of(const tensor* values) {
+  if (values == nullptr || values->size() != 1) return std::nullopt;
+  if (is_quantizable(values->type)) return values->floats().front();
+  const bool is_integer = values->type == element_type::int64 || values->type == element_type::int32;
+  return is_integer ? std::optional(static_cast<double>(values->ints().front())) : std::nullopt;
+}
+
+/// Whether `value` surely has `rank` axes or more, so that broadcasting with a constant of that rank adds none.
+inline bool has_rank(const graph& input, const constants& known, const value_types& types, value_id value,
+                     std::size_t rank) {
+  const auto reaches = [&](value_id id) { return known.find(id) != nullptr && known.find(id)->rank() >= rank; };
+  const node_id biased = producer_of(input, value, "Add");
+  return rank == 0 || (biased != none && std::ranges::any_of(input.nodes()[biased].inputs, reaches)) ||
+         (rank <= 3 && producer_of(input, value, "Conv") != none) || types.rank(value).value_or(0) >= rank;
+}
+
+/// Replaces `members` by a node `op_type` on `operand`, which takes the name and output of the last of them. Returns
+/// null, and does nothing, unless they are in one scope, may be changed, and only that output is read elsewhere.
+inline proto::NodeProto* replace_nodes(const graph& input, const std::set<node_id>& members, const node_filter& allowed,
+                                       builder& edit, std::string_view op_type, value_id operand) {
+  const node_id last = *members.rbegin();
+  const graph::node& result = input.nodes()[last];
+  const auto is_inside = [&](const graph::use& use) { return members.contains(use.node); };
+  for (const node_id id : members) {
+    const auto& node = input.nodes()[id];
+    if (node.scope != result.scope || node.output(0) == none || edit.is_removed(id) || !allowed(*node.proto) ||
+        (id != last && !std::ranges::all_of(input.values()[node.output(0)].uses, is_inside)))
+      return nullptr;
+  }
+  for (const node_id id : members) edit.remove(id);
+  auto& fused = edit.add({result.scope, last}, op_type, {input.values()[operand].name}, result.proto->output(0));
+  fused.set_name(result.proto->name());
+  return &fused;
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// Multiplies out the nodes that compute a value from x, from the result t of one function, and from scalars.
+class expansion {
+ public:
+  /// The coefficient of each x^i * t^j.
+  using polynomial = std::map<std::pair<int, int>, double>;
+
+  expansion(const graph& input, const constants& known, value_id x, value_id t)
+      : graph_(input), known_(known), x_(x), t_(t) {}
+
+  /// Whether `value` equals `wanted`, as nearly as the type of the scalars allows.
+  bool equals(value_id value, const polynomial& wanted) {
+    const auto found = expand(value);
+    const double tolerance = type_ == element_type::float16 ? 2e-3 : 1e-5;
+    return found && (type_ == element_type::float32 || type_ == element_type::float16) &&
+           std::ranges::equal(*found, wanted, [&](const auto& a, const auto& b) {
+             return a.first == b.first && std::abs(a.second - b.second) <= tolerance * b.second;
+           });
+  }
+
+  /// The nodes that it went through, and the highest rank among their scalars.
+  [[nodiscard]] const std::set<node_id>& nodes() const { return nodes_; }
+  [[nodiscard]] std::size_t rank() const { return rank_; }
+
+ private:
+  static polynomial times(const polynomial& left, const polynomial& right) {
+    polynomial product;
+    for (const auto& [a, p] : left) {
+      for (const auto& [b, q] : right) product[{a.first + b.first, a.second + b.second}] += p * q;
+    }
+    return product;
+  }
+
+  std::optional<polynomial> expand(value_id value) {
+    if (value == none) return std::nullopt;
+    if (value == x_ || value == t_) return polynomial{{value == x_ ? std::pair(1, 0) : std::pair(0, 1), 1}};
+    if (const auto scalar = scalar_of(known_.find(value))) {
+      rank_ = std::max(rank_, known_.find(value)->rank());
+      return polynomial{{{0, 0}, *scalar}};
+    }
+    const node_id id = graph_.values()[value].producer;
+    if (id == none || ++steps_ > most_steps) return std::nullopt;
+    nodes_.insert(id);
+    const auto& node = graph_.nodes()[id];
+    auto left = expand(node.input(0));
+    const auto right = left ? expand(node.input(1)) : std::nullopt;
+    if (!left || !right) return std::nullopt;
+    const auto scalar = scalar_of(known_.find(node.input(1)));
+    if (is_op(*node.proto, "Pow")) return scalar == 3 ? std::optional(times(*left, times(*left, *left))) : std::nullopt;
+    if (scalar || known_.find(node.input(0)) != nullptr) type_ = known_.find(node.input(scalar ? 1 : 0))->type;
+    if (is_op(*node.proto, "Mul")) return times(*left, *right);
+    if (is_op(*node.proto, "Div") && scalar) return times(*left, {{{0, 0}, 1 / *scalar}});
+    if (!is_op(*node.proto, "Add")) return std::nullopt;
+    for (const auto& [powers, coefficient] : *right) (*left)[powers] += coefficient;
+    return left;
+  }
+
+  /// More than any Gelu takes, and few enough that the powers stay small.
+  static constexpr int most_steps = 14;
+
+  const graph& graph_;
+  const constants& known_;
+  value_id x_;
+  value_id t_;
+  std::set<node_id> nodes_;
+  std::size_t rank_ = 0;
+  element_type type_ = element_type::undefined;
+  int steps_ = 0;
+};
+
+/// Fuses the Gelu around the Erf or Tanh node `id`, if there is one.
+inline void fuse_gelu(node_id id, const graph& input, const constants& known, const value_types& types,
+                      const node_filter& allowed, builder& edit) {
+  const auto& function = input.nodes()[id];
+  const bool approximate = is_op(*function.proto, "Tanh");
+  const double slope = std::sqrt(2 / std::numbers::pi);
+  const auto argument = approximate ? expansion::polynomial{{{1, 0}, slope}, {{3, 0}, slope * 0.044715}}
+                                    : expansion::polynomial{{{1, 0}, 1 / std::numbers::sqrt2}};
+  // x is a few nodes before the function, along any path, and the result is a few nodes after it.
+  value_id x = function.input(0);
+  for (int before = 0; before < 7 && x != none && input.values()[x].producer != none; ++before) {
+    const auto& step = input.nodes()[input.values()[x].producer];
+    x = step.input(known.find(step.input(0)) != nullptr ? 1 : 0);
+    node_id last = sole_successor(input, id);
+    for (int after = 0; after < 3 && last != none; ++after, last = sole_successor(input, last)) {
+      expansion terms(input, known, x, function.output(0));
+      if (!terms.equals(function.input(0), argument) ||
+          !terms.equals(input.nodes()[last].output(0), {{{1, 0}, 0.5}, {{1, 1}, 0.5}}) ||
+          !has_rank(input, known, types, x, terms.rank()))
+        continue;
+      std::set<node_id> members = terms.nodes();
+      members.insert(id);
+      proto::NodeProto* fused = replace_nodes(input, members, allowed, edit, "Gelu", x);
+      if (fused != nullptr && approximate) set_attribute(*fused, "approximate", std::string_view("tanh"));
+      return;
+    }
+  }
+}
+
+inline void fuse_gelus(const graph& input, const constants& known, const node_filter& allowed, builder& edit) {
+  const value_types types(input);
+  for (node_id id = 0; id < input.nodes().size(); ++id) {
+    const proto::NodeProto& node = *input.nodes()[id].proto;
+    if (is_op(node, "Erf") || is_op(node, "Tanh")) fuse_gelu(id, input, known, types, allowed, edit);
+  }
+}
+
+}  // namespace onnxq::detail
 // ---- onnxq/prepare/fuse_hard_sigmoid.hpp
 // Replaces Clip(x + 3, 0, 6) / 6 by HardSigmoid(x), also with a factor in between, as in a spelled-out HardSwish.
 // That halves the passes over the tensor, and needs no newer opset.
@@ -12483,6 +8715,32 @@ inline void fold_shapes(const graph& input, const constants& known, const node_f
 #include <string>
 #include <utility>
 
+// ---- onnxq/prepare/clamp.hpp
+// Relu and Clip, which a QuantizeLinear can do by saturating.
+
+#include <limits>
+#include <optional>
+
+
+namespace onnxq::detail {
+
+/// The bounds of a Relu, or of a Clip with constant ones. Nothing for any other node.
+inline std::optional<value_range> clamp_bounds(const graph::node& node, const constants& known) {
+  constexpr float open = std::numeric_limits<float>::infinity();
+  if (node.output(0) == none) return std::nullopt;
+  if (is_op(*node.proto, "Relu")) return value_range{0, open};
+  if (!is_op(*node.proto, "Clip")) return std::nullopt;
+  value_range bounds{float_attribute(*node.proto, "min", -open), float_attribute(*node.proto, "max", open)};
+  for (const int slot : {1, 2}) {
+    if (node.input(slot) == none) continue;
+    const tensor* given = known.find(node.input(slot));
+    if (given == nullptr || !is_quantizable(given->type) || given->size() != 1) return std::nullopt;
+    (slot == 1 ? bounds.min : bounds.max) = given->floats().front();
+  }
+  return bounds.min <= bounds.max ? std::optional(bounds) : std::nullopt;
+}
+
+}  // namespace onnxq::detail
 
 namespace onnxq::detail {
 
@@ -12539,6 +8797,195 @@ class hard_sigmoid_fuser {
 inline void fuse_hard_sigmoids(const graph& input, const constants& known, const node_filter& allowed, builder& edit) {
   const hard_sigmoid_fuser fuser(input, known, allowed, edit);
   for (node_id id = 0; id < input.nodes().size(); ++id) fuser.fuse(id);
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/prepare/fuse_hard_swish.hpp
+// Replaces x * HardSigmoid(x) by HardSwish(x), of opset 14. OpenVINO and QNN have a kernel for that, and ONNX Runtime
+// then decodes a quantized x once and not twice.
+
+#include <cmath>
+
+
+namespace onnxq::detail {
+
+inline void fuse_hard_swishes(const graph& input, const constants& /*known*/, const node_filter& allowed,
+                              builder& edit) {
+  for (node_id id = 0; id < input.nodes().size(); ++id) {
+    const auto& gate = input.nodes()[id];
+    if (!is_op(*gate.proto, "HardSigmoid") || std::abs((float_attribute(*gate.proto, "alpha", 0.2F) * 6) - 1) > 1e-5F ||
+        float_attribute(*gate.proto, "beta", 0.5F) != 0.5F)
+      continue;
+    const node_id next = sole_successor(input, id);
+    if (next == none || !is_op(*input.nodes()[next].proto, "Mul")) continue;
+    const auto& product = input.nodes()[next];
+    if (product.input(product.input(0) == gate.output(0) ? 1 : 0) == gate.input(0))
+      replace_nodes(input, {id, next}, allowed, edit, "HardSwish", gate.input(0));
+  }
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/prepare/fuse_layer_norm.hpp
+// Replaces a spelled-out layer normalization over the last axes by that operator, which needs opset 17:
+//
+//   d = x - mean(x)      y = d / sqrt(mean(d^2) + epsilon) * scale + bias
+//
+// The scale and the bias may be missing, and d may be computed twice.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// One attempt at a match, which starts from a Sqrt.
+class layer_norm_match {
+ public:
+  layer_norm_match(const graph& input, const constants& known, const value_types& types)
+      : graph_(input), known_(known), types_(types) {}
+
+  void fuse(node_id root, const node_filter& allowed, builder& edit) {
+    members_ = {root};
+    if (!match_variance(graph_.nodes()[root].input(0)) || !match_quotient(root)) return;
+    dims_.resize(axes_);
+    for (std::size_t at = 0; at < axes_; ++at) dims_[at] = types_.length(x_, axes_ - at);
+    const value_id scale = match_parameter("Mul");
+    if (std::ranges::any_of(dims_, [](auto length) { return length <= 0; })) return;
+    if (scale == none && element_count(dims_) > most_ones) return;
+    const value_id bias = match_parameter("Add");
+
+    proto::NodeProto* fused = replace_nodes(graph_, members_, allowed, edit, "LayerNormalization", x_);
+    if (fused == nullptr) return;
+    set_attribute(*fused, "axis", -std::ssize(dims_));
+    set_attribute(*fused, "epsilon", epsilon_);
+    // Runtimes want both in just the shape of the normalized axes.
+    const auto in_shape = [&](value_id id) {
+      const tensor& values = *known_.find(id);
+      return values.dims == dims_ ? std::string(graph_.values()[id].name)
+                                  : edit.constant(edit.fresh(known_.origin(id), "reshaped"), reshaped(values, dims_));
+    };
+    fused->add_input(scale != none
+                         ? in_shape(scale)
+                         : edit.constant(edit.fresh(fused->output(0), "scale"),
+                                         float_tensor(type_, dims_, std::vector(element_count(dims_), 1.0F))));
+    if (bias != none) fused->add_input(in_shape(bias));
+  }
+
+ private:
+  /// The operator needs a scale, and one that is made up should not add much to the file.
+  static constexpr std::size_t most_ones = std::size_t{1} << 16U;
+
+  /// The producer of `value`, which joins the match if it is an `op_type`; otherwise null.
+  const graph::node* take(value_id value, std::string_view op_type) {
+    const node_id id = producer_of(graph_, value, op_type);
+    if (id == none) return nullptr;
+    members_.insert(id);
+    return &graph_.nodes()[id];
+  }
+
+  [[nodiscard]] bool adds_no_axes(const tensor& operand) const {
+    return operand.rank() <= axes_ || has_rank(graph_, known_, types_, x_, operand.rank());
+  }
+
+  /// How many axes a ReduceMean averages and keeps, if they are the last ones; otherwise 0.
+  [[nodiscard]] std::size_t last_axes(const graph::node& mean) const {
+    const tensor* given = known_.find(mean.input(1));
+    shape axes = given != nullptr ? given->ints() : ints_attribute(*mean.proto, "axes");
+    for (auto& axis : axes) {
+      if (axis >= 0) axis -= static_cast<std::int64_t>(types_.rank(x_).value_or(0));
+    }
+    std::ranges::sort(axes);
+    for (std::size_t at = 0; at < axes.size(); ++at) {
+      if (axes[at] != static_cast<std::int64_t>(at) - std::ssize(axes)) return 0;
+    }
+    return int_attribute(*mean.proto, "keepdims", 1) != 0 ? axes.size() : 0;
+  }
+
+  /// x - mean(x), with the x and the axes of any earlier call.
+  bool match_deviation(value_id value) {
+    const graph::node* difference = take(value, "Sub");
+    const graph::node* mean = difference != nullptr ? take(difference->input(1), "ReduceMean") : nullptr;
+    if (mean == nullptr || mean->input(0) == none || mean->input(0) != difference->input(0)) return false;
+    if (x_ != none) return mean->input(0) == x_ && last_axes(*mean) == axes_;
+    x_ = mean->input(0);
+    axes_ = last_axes(*mean);
+    return axes_ > 0;
+  }
+
+  bool match_square(value_id value) {
+    if (const graph::node* power = take(value, "Pow")) {
+      const tensor* exponent = known_.find(power->input(1));
+      return scalar_of(exponent) == 2 && match_deviation(power->input(0)) && adds_no_axes(*exponent);
+    }
+    const graph::node* product = take(value, "Mul");
+    return product != nullptr && match_deviation(product->input(0)) && match_deviation(product->input(1));
+  }
+
+  /// mean(d^2) + epsilon
+  bool match_variance(value_id value) {
+    const graph::node* sum = take(value, "Add");
+    if (sum == nullptr) return false;
+    const int slot = known_.find(sum->input(0)) != nullptr ? 0 : 1;
+    const tensor* epsilon = known_.find(sum->input(slot));
+    const graph::node* mean = take(sum->input(1 - slot), "ReduceMean");
+    if (epsilon == nullptr || epsilon->size() != 1 || mean == nullptr) return false;
+    type_ = epsilon->type;
+    if (type_ != element_type::float32 && type_ != element_type::float16) return false;
+    epsilon_ = epsilon->floats().front();
+    return match_square(mean->input(0)) && last_axes(*mean) == axes_ && adds_no_axes(*epsilon);
+  }
+
+  /// d / root, or d * (1 / root)
+  bool match_quotient(node_id root) {
+    node_id divisor = root;
+    node_id id = sole_successor(graph_, root);
+    const bool inverted = id != none && is_op(*graph_.nodes()[id].proto, "Reciprocal");
+    if (inverted) id = sole_successor(graph_, divisor = id);
+    if (id == none || !is_op(*graph_.nodes()[id].proto, inverted ? "Mul" : "Div")) return false;
+    members_.insert({divisor, id});
+    const auto& node = graph_.nodes()[id];
+    return match_deviation(node.input(inverted && node.input(0) == graph_.nodes()[divisor].output(0) ? 1 : 0));
+  }
+
+  /// The constant of a next node `op_type` that has one value for each normalized position, or `none`. It tells the
+  /// lengths that inference did not find.
+  value_id match_parameter(std::string_view op_type) {
+    const node_id id = sole_successor(graph_, *members_.rbegin());
+    if (id == none || !is_op(*graph_.nodes()[id].proto, op_type)) return none;
+    const auto& node = graph_.nodes()[id];
+    const value_id operand = node.input(known_.find(node.input(0)) != nullptr ? 0 : 1);
+    const tensor* values = known_.find(operand);
+    if (values == nullptr || values->type != type_ || values->rank() < axes_ || !adds_no_axes(*values)) return none;
+    const shape last(values->dims.end() - std::ssize(dims_), values->dims.end());
+    const auto agrees = [](auto given, auto length) { return length > 0 ? given == length : given > 1; };
+    if (element_count(last) != values->size() || !std::ranges::equal(last, dims_, agrees)) return none;
+    dims_ = last;
+    members_.insert(id);
+    return operand;
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const value_types& types_;
+  std::set<node_id> members_;
+  value_id x_ = none;
+  std::size_t axes_ = 0;
+  shape dims_;  ///< Of the normalized axes; 0 where unknown.
+  element_type type_ = element_type::undefined;
+  float epsilon_ = 0;
+};
+
+inline void fuse_layer_norms(const graph& input, const constants& known, const node_filter& allowed, builder& edit) {
+  const value_types types(input);
+  for (node_id id = 0; id < input.nodes().size(); ++id) {
+    if (is_op(*input.nodes()[id].proto, "Sqrt")) layer_norm_match(input, known, types).fuse(id, allowed, edit);
+  }
 }
 
 }  // namespace onnxq::detail
@@ -13007,6 +9454,55 @@ inline graph sort_nodes(graph input) {
 }
 
 }  // namespace onnxq::detail
+// ---- onnxq/prepare/split_gemm.hpp
+// Moves out of a Gemm with a weight what a static integer kernel cannot do: an alpha or beta that did not fold, and
+// a bias that is not one constant for each output.
+
+#include <string>
+
+
+namespace onnxq::detail {
+
+/// True if a Gemm is just a product, or that of a weight on the right plus a plain bias.
+inline bool is_plain_gemm(const graph::node& node, const constants& known) {
+  if (float_attribute(*node.proto, "alpha", 1) != 1) return false;
+  if (node.input(2) == none) return true;
+  const tensor* weight = known.find(node.input(1));
+  const auto layout = weight != nullptr ? output_channels(*node.proto, weight->dims) : std::nullopt;
+  return layout && float_attribute(*node.proto, "beta", 1) == 1 &&
+         channel_axis{element_count(layout->channels), 0, 2}.spread(known.beside(node.input(1), node.input(2)));
+}
+
+inline void split_gemms(const graph& input, const constants& known, const node_filter& /*allowed*/, builder& edit) {
+  for (node_id id = 0; id < input.nodes().size(); ++id) {
+    const auto& node = input.nodes()[id];
+    const tensor* weight = known.find(node.input(known.find(node.input(1)) != nullptr ? 1 : 0));
+    if (!is_op(*node.proto, "Gemm") || weight == nullptr || !is_quantizable(weight->type) || node.output(0) == none ||
+        is_plain_gemm(node, known)) {
+      continue;
+    }
+    const place where = edit.remove(id);
+    const std::string& output = node.proto->output(0);
+    proto::NodeProto* last = &edit.add(where, *node.proto);
+    last->mutable_input()->DeleteSubrange(2, last->input_size() - 2);
+    last->set_output(0, edit.fresh(output, "product"));
+    remove_attribute(*last, "alpha");
+    remove_attribute(*last, "beta");
+    const auto times = [&](const std::string& value, std::string_view attribute) {
+      const float factor = float_attribute(*node.proto, attribute, 1);
+      if (factor == 1) return value;
+      const std::string constant =
+          edit.constant(edit.fresh(output, attribute), float_tensor(weight->type, {}, {factor}));
+      last = &edit.add(where, "Mul", {value, constant}, edit.fresh(constant, "applied"));
+      return last->output(0);
+    };
+    const std::string product = times(last->output(0), "alpha");
+    if (node.input(2) != none) last = &edit.add(where, "Add", {product, times(node.proto->input(2), "beta")}, output);
+    last->set_output(0, output);
+  }
+}
+
+}  // namespace onnxq::detail
 
 namespace onnxq::detail {
 
@@ -13034,10 +9530,7044 @@ inline graph fold(graph input, const node_filter& allowed) {
   return run_passes(std::move(input), allowed, {fuse_hard_sigmoids, fold_affine, fold_input_affines, fold_shapes});
 }
 
+/// Runs a pass that writes operators of `opset`. An older model is raised only if the pass finds something to do, and
+/// stays as it is if it cannot be raised.
+inline graph run_in_opset(graph input, const node_filter& allowed, pass fusion, std::int64_t opset) {
+  if (opset_of(input.model().skeleton) < opset) {
+    builder trial(input);
+    fusion(input, constants(input), allowed, trial);
+    if (trial.empty()) return input;
+    try {
+      input = raise_opset(input, opset);
+    } catch (const error&) {
+      return input;
+    }
+  }
+  return run_passes(std::move(input), allowed, {fusion});
+}
+
 /// The graph for static quantization. It depends on no recipe, so that one calibration serves them all.
 inline graph prepare_static(graph input) {
   const node_filter all = [](const proto::NodeProto&) { return true; };
-  return run_passes(fold(std::move(input), all), all, {split_gemms, list_all_axes});
+  input = run_in_opset(std::move(input), all, fuse_layer_norms, 17);
+  input = run_in_opset(std::move(input), all, fuse_gelus, 20);
+  input = run_in_opset(fold(std::move(input), all), all, fuse_hard_swishes, 14);
+  return run_passes(std::move(input), all, {split_gemms, list_all_axes});
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/refine/checked_values.hpp
+// Which values of a model a check compares with those of the float model.
+//
+// Mostly its outputs. But labels, indices and the boxes that survive a threshold jump at the least noise, so the
+// scores that they are chosen by stand for them. And an output that joins several values may hide small ones beside
+// large ones, so each of those counts by itself too.
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/recipe.hpp
+// What a user asks for.
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/calibrate/methods.hpp
+// The calibration methods: how a histogram becomes a range.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+// ---- onnxq/calibrate/histogram.hpp
+// A histogram whose bins depend only on the greatest magnitude seen, so that any order of values gives the same one.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// A histogram has this many bins on each side of the one for exact zeros.
+inline constexpr int side_bins = 2048;
+
+/// Bin 0 holds the exact zeros. Bin k > 0 holds the positive values with (k - 1) width <= x < k width, and bin -k
+/// their negatives. The width is a power of two, so wider bins are exact unions of narrower ones.
+class histogram {
+ public:
+  /// The exponent of the narrowest width that holds `magnitude`, which then lies in the outer half of its side.
+  /// It stops at the least normal float, as nothing smaller has a usable scale.
+  static int exponent_for(float magnitude) {
+    return magnitude == 0 ? least_exponent : std::max(std::ilogb(2.0 * magnitude / side_bins), least_exponent);
+  }
+
+  /// Empty bins that hold values up to `magnitude`.
+  explicit histogram(float magnitude = 0) : exponent_(exponent_for(magnitude)), counts_((2 * side_bins) + 1) {}
+
+  [[nodiscard]] int exponent() const { return exponent_; }
+  [[nodiscard]] double width() const { return std::ldexp(1.0, exponent_); }
+
+  /// The bin of a value that the histogram holds.
+  [[nodiscard]] int bin_of(float value) const {
+    return static_cast<int>(value * factor()) + (value > 0 ? 1 : 0) - (value < 0 ? 1 : 0);
+  }
+
+  /// The count of a bin from -side_bins to side_bins.
+  [[nodiscard]] std::uint64_t operator[](int bin) const { return counts_.begin()[bin + side_bins]; }
+  std::uint64_t& operator[](int bin) { return counts_.begin()[bin + side_bins]; }
+
+  /// Counts finite values, none of which exceeds `magnitude`.
+  void add(std::span<const float> values, float magnitude) {
+    widen(exponent_for(magnitude));
+    dispatch([&](auto kernels) {
+      kernels.template count_bins<side_bins>(values.data(), values.size(), factor(), counts_.data());
+    });
+  }
+
+  void merge(histogram other) {
+    widen(other.exponent_);
+    other.widen(exponent_);
+    for (std::size_t slot = 0; slot < counts_.size(); ++slot) counts_[slot] += other.counts_[slot];
+  }
+
+  friend bool operator==(const histogram&, const histogram&) = default;
+
+ private:
+  static constexpr int least_exponent = -126;
+
+  [[nodiscard]] float factor() const { return std::ldexp(1.0F, -exponent_); }
+
+  void widen(int exponent) {
+    if (exponent <= exponent_) return;
+    const int shift = std::min(exponent - exponent_, 30);
+    exponent_ = exponent;
+    for (int bin = 2; bin <= side_bins; ++bin) {
+      const int into = ((bin - 1) >> shift) + 1;
+      (*this)[into] += std::exchange((*this)[bin], 0);
+      (*this)[-into] += std::exchange((*this)[-bin], 0);
+    }
+  }
+
+  int exponent_;
+  std::vector<std::uint64_t> counts_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq {
+
+enum class calibration_method : std::uint8_t { min_max, percentile, entropy, mse };
+
+/// How the values seen in a tensor become its range.
+struct calibration {
+  calibration_method method = calibration_method::min_max;
+  /// For `percentile`: the share of the values, in percent and by magnitude, that the range holds.
+  double percentile = 99.999;
+  /// Centres the range on zero.
+  bool symmetric = false;
+  /// For `min_max`: takes the mean of each sample's extremes.
+  bool moving_average = false;
+
+  [[nodiscard]] bool needs_histogram() const { return method != calibration_method::min_max; }
+
+  friend bool operator==(const calibration&, const calibration&) = default;
+};
+
+/// Throws if a number is out of range or an option does not go with the method.
+inline void validate(const calibration& options) {
+  if (options.method > calibration_method::mse) detail::fail("unknown calibration method");
+  // Up to 1 it is surely a fraction given by mistake.
+  if (std::isnan(options.percentile) || options.percentile <= 1 || options.percentile > 100) {
+    detail::fail("the percentile must be above 1 and at most 100, such as 99.99");
+  }
+  if (options.moving_average && options.method != calibration_method::min_max) {
+    detail::fail("a moving average goes only with min/max calibration");
+  }
+}
+
+namespace detail {
+
+// Each method takes a histogram that is not empty, and returns bounds that the caller narrows to the extremes.
+
+/// The first bin edge below which lie `percentile` percent of the magnitudes. Clips nothing if that is zero.
+inline interval percentile_bounds(const histogram& bins, double percentile) {
+  std::uint64_t total = 0;
+  for (int bin = -side_bins; bin <= side_bins; ++bin) total += bins[bin];
+  const double allowed = static_cast<double>(total) * (100 - percentile) / 100;
+  int edge = side_bins;
+  for (std::uint64_t clipped = 0; edge > 0; --edge) {
+    clipped += bins[edge] + bins[-edge];
+    if (static_cast<double>(clipped) > allowed) break;
+  }
+  const double bound = (edge > 0 ? edge : side_bins) * bins.width();
+  return {-bound, bound};
+}
+
+/// The information that quantizing loses on one side of zero. Lengths are in bins.
+class side_divergence {
+ public:
+  /// `sign` picks the side, and `length` is its last bin in use.
+  side_divergence(const histogram& bins, int sign, int length) : below_(1) {
+    for (int bin = 1; bin <= length; ++bin) {
+      // Zero has a code of its own at any scale. A spike there or just beside it would drown all else.
+      const auto count = static_cast<double>(bin == 1 ? std::min(bins[sign], bins[2 * sign]) : bins[sign * bin]);
+      const totals last = below_.back();
+      below_.push_back({last.count + count, last.used + (count > 0 ? 1 : 0), last.entropy + weighted_log(count, 1)});
+    }
+  }
+
+  [[nodiscard]] std::size_t length() const { return below_.size() - 1; }
+
+  /// sum p log(p / q) over the first `kept` bins, in counts. p is the histogram with the clipped values in its last
+  /// bin. q lacks them, and spreads each cell of `step` bins evenly over those of its bins that are in use.
+  [[nodiscard]] double loss(std::size_t kept, double step) const {
+    if (kept == 0) return 0;
+    double sum = below_[kept].entropy;
+    std::size_t first = 0;
+    for (double cell = 1;; ++cell) {
+      const auto end = static_cast<std::size_t>(cell * step);
+      if (end >= kept) break;
+      sum -= weighted_log(below_[end].count - below_[first].count, below_[end].used - below_[first].used);
+      first = end;
+    }
+    const double clipped = below_.back().count - below_[kept].count;
+    const double edge = below_[kept].count - below_[kept - 1].count;
+    const double count = below_[kept].count - below_[first].count;
+    const double used = below_[kept].used - below_[first].used + (edge == 0 && clipped > 0 ? 1 : 0);
+    if (used == 0) return sum;
+    constexpr double least_count = 1e-4;  // keeps the loss finite when the last cell holds only clipped values
+    return sum - weighted_log(edge, 1) + weighted_log(edge + clipped, 1) -
+           ((count + clipped) * std::log(std::max(count, least_count) / used));
+  }
+
+ private:
+  struct totals {
+    double count = 0, used = 0, entropy = 0;
+  };
+
+  static double weighted_log(double count, double bins) { return count > 0 ? count * std::log(count / bins) : 0; }
+
+  std::vector<totals> below_;
+};
+
+/// The bound on magnitudes with the least Kullback-Leibler divergence. Candidates lie under 1% apart, from the greatest
+/// magnitude down to where a code is one bin wide.
+inline interval entropy_bounds(const histogram& bins, value_range extremes, std::size_t levels, bool symmetric) {
+  const side_divergence negative(bins, -1, std::max(-bins.bin_of(extremes.min), 0));
+  const side_divergence positive(bins, 1, std::max(bins.bin_of(extremes.max), 0));
+  std::size_t best = std::max(negative.length(), positive.length());
+  double least = std::numeric_limits<double>::infinity();
+  for (std::size_t edge = best; edge > 0; edge -= std::max<std::size_t>(edge / 128, 1)) {
+    const std::size_t below = std::min(edge, negative.length());
+    const std::size_t above = std::min(edge, positive.length());
+    const double step = static_cast<double>(symmetric ? 2 * edge : below + above) / static_cast<double>(levels);
+    if (step < 1) break;
+    const double loss = negative.loss(below, step) + positive.loss(above, step);
+    if (loss < least - 1e-3) {  // a tie, up to rounding, goes to the wider range
+      least = loss;
+      best = edge;
+    }
+  }
+  const double bound = static_cast<double>(best) * bins.width();
+  return {-bound, bound};
+}
+
+/// The squared error of quantizing one side of zero, with the values spread evenly in each bin. Lengths are in bins.
+class side_error {
+ public:
+  /// `sign` picks the side, and `extreme` is its outermost value.
+  side_error(const histogram& bins, int sign, float extreme)
+      : reach_(std::max(sign * static_cast<double>(extreme), 0.0) / bins.width()),
+        beyond_(static_cast<std::size_t>(reach_) + 2) {
+    // Summed from the outside in, so that a thin tail is not lost in the rounding of the bulk.
+    for (std::size_t bin = beyond_.size() - 1; bin > 0; --bin) {
+      const auto count = static_cast<double>(bins[sign * static_cast<int>(bin)]);
+      const auto start = static_cast<double>(bin - 1);
+      beyond_[bin - 1] = beyond_[bin].plus(count, start, std::min(start + 1, reach_));
+    }
+  }
+
+  [[nodiscard]] double reach() const { return reach_; }
+
+  /// The error with `codes` codes besides zero. It is summed for the values that become zero or the last code, where
+  /// activations pile up, and is step^2 / 12 for each value between.
+  [[nodiscard]] double error(double codes, double step) const {
+    if (codes == 0) return beyond_.front().squares;
+    const double last = codes * step;
+    const totals nonzero = beyond(step / 2);
+    const totals outer = beyond(last - (step / 2));
+    return (beyond_.front().squares - nonzero.squares) + ((nonzero.count - outer.count) * step * step / 12) +
+           (outer.squares - (2 * last * outer.sum) + (last * last * outer.count));
+  }
+
+ private:
+  struct totals {
+    double count = 0, sum = 0, squares = 0;
+
+    [[nodiscard]] totals plus(double more, double from, double to) const {
+      return {count + more, sum + (more * (from + to) / 2),
+              squares + (more * ((from * from) + (from * to) + (to * to)) / 3)};
+    }
+  };
+
+  [[nodiscard]] totals beyond(double start) const {
+    if (start >= reach_) return {};
+    const auto bin = static_cast<std::size_t>(start);
+    const double end = std::min(static_cast<double>(bin + 1), reach_);
+    const double share = (end - start) / (end - static_cast<double>(bin));
+    return beyond_[bin + 1].plus((beyond_[bin].count - beyond_[bin + 1].count) * share, start, end);
+  }
+
+  double reach_;
+  std::vector<totals> beyond_;
+};
+
+/// The bounds with the least squared error of rounding and clipping, found on a grid that zooms in on its best point.
+inline interval mse_bounds(const histogram& bins, value_range extremes, std::size_t levels, bool symmetric) {
+  const side_error negative(bins, -1, extremes.min);
+  const side_error positive(bins, 1, extremes.max);
+  const auto steps = static_cast<double>(levels - 1);
+  const double reach = std::max(negative.reach(), positive.reach());
+  const interval widest = symmetric ? interval{-reach, reach} : interval{-negative.reach(), positive.reach()};
+
+  std::array<double, 2> best{1, 1};  // shares of the widest bounds
+  double least = std::numeric_limits<double>::infinity();
+  const auto consider = [&](double low, double high) {
+    const double step = ((high * widest.high) - (low * widest.low)) / steps;
+    if (std::min(low, high) <= 0 || std::max(low, high) > 1 || step <= 0) return;
+    const double zero_point = symmetric ? std::ceil(steps / 2) : std::nearbyint(-low * widest.low / step);
+    const double error = negative.error(zero_point, step) + positive.error(steps - zero_point, step);
+    if (error < least) {
+      least = error;
+      best = {low, high};
+    }
+  };
+  const bool one_bound = symmetric || widest.low == 0 || widest.high == 0;
+  double spacing = 1.0 / 32;
+  for (const int radius : {32, 8, 8, 8}) {
+    const auto [low, high] = best;
+    for (int row = radius; row >= -radius; --row) {
+      if (one_bound) consider(high + (row * spacing), high + (row * spacing));
+      for (int column = radius; !one_bound && column >= -radius; --column) {
+        consider(low + (column * spacing), high + (row * spacing));
+      }
+    }
+    spacing /= 4;
+  }
+  return {best[0] * widest.low * bins.width(), best[1] * widest.high * bins.width()};
+}
+
+}  // namespace detail
+}  // namespace onnxq
+// ---- onnxq/rules/targets.hpp
+// What each runtime accepts and what it does quickly, as plain data.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+// ---- onnxq/rules/formats.hpp
+// The formats of a quantized model, and the number types that each accepts.
+
+#include <cstdint>
+#include <string_view>
+
+// ---- onnxq/rules/products.hpp
+// Rules for MatMul, Gemm, Conv and ConvTranspose.
+
+#include <optional>
+#include <utility>
+
+// ---- onnxq/rules/site.hpp
+// A node as a rule sees it.
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// ---- onnxq/rules/lowering.hpp
+// What a rule says of a node: which inputs are weights, and how the node is spelled with integers. It is plain data,
+// so the planner and the emitters know nothing of any one operator.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// What an integer kernel demands of a weight's parameters.
+enum class weight_demand : std::uint8_t {
+  any,
+  one_zero_point,       ///< Channels may differ in scale only.
+  one_unsigned_point,   ///< The same, and the codes are uint8.
+  unsigned_per_tensor,  ///< One scale and one zero point, uint8.
+};
+
+struct weight_input {
+  int slot;
+  channel_layout layout;
+  /// The inputs that each output sums over, if a small number makes the weight sensitive; otherwise 0.
+  std::int64_t input_channels = 0;
+
+  // The rest applies to the integer form only.
+  weight_demand demand = weight_demand::any;
+  /// The kernel wants the last two axes swapped.
+  bool flipped = false;
+  /// The kernel multiplies by uint8 activations and may add neighbouring products in 16 bits.
+  bool paired = false;
+  /// The shapes that the kernel wants of parameters for each channel, and of one for the whole weight.
+  shape per_channel_shape = {};
+  shape per_tensor_shape = {};
+};
+
+/// One input of the integer operator, made from input `slot` of the float one.
+struct argument {
+  enum class part : std::uint8_t {
+    as_is,
+    real,  ///< As float32.
+    codes,
+    scale,
+    zero_point,
+    nonzero_point,  ///< The zero point, omitted if it is 0 and a scalar if it does not vary.
+  };
+  part kind;
+  int slot;
+};
+
+struct integer_form {
+  /// What the operator's output is, and so what must follow it.
+  enum class result : std::uint8_t {
+    real,     ///< float32
+    product,  ///< int32, in units of the product of the operands' scales
+    codes,    ///< Rows of the weight, still encoded. Running the operator on the scales picks theirs.
+  };
+
+  std::string domain = {};
+  std::string op_type;
+  std::vector<argument> arguments;
+  result output;
+  /// The float node's attributes that the operator takes over.
+  std::vector<std::string> attributes = {};
+  /// The inputs to quantize at run time.
+  std::vector<int> activations = {};
+  /// Transposes by slot, before and after the operator. An empty or missing one does nothing.
+  std::vector<shape> input_perms = {};
+  std::vector<shape> output_perms = {};
+  /// The outputs of a `real` result that are floats; the others are left as they are.
+  int real_outputs = 1;
+
+  /// A product is multiplied by `gain`, and then gets the input `bias` times `bias_gain`, reshaped if a shape is given.
+  float gain = 1;
+  int bias = -1;
+  float bias_gain = 1;
+  shape bias_shape = {};
+
+  /// Apply the two scales one after the other, a form that runtimes do not fuse.
+  bool scales_apart = false;
+  /// It encodes no activation, not even inside the operator, so a static model may have it.
+  bool is_static = false;
+};
+
+struct lowering {
+  /// The float type of the node's inputs and outputs.
+  element_type type = element_type::undefined;
+  std::vector<weight_input> weights = {};
+  /// Without it, the weights are stored in 8 bits and the node computes in float.
+  std::optional<integer_form> integer = {};
+  /// Why there is no integer form or, if there are no weights either, why the node stays float.
+  std::string reason = {};
+
+  [[nodiscard]] bool applies() const { return integer || !weights.empty(); }
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+struct rule_options {
+  bool signed_activations = false;
+  bool activation_products = false;
+  bool integer_conv = false;
+  bool nnapi_sigmoid = false;
+  /// The most terms in a sum of products that cannot overflow int32.
+  std::int64_t longest_sum = 0;
+};
+
+struct site {
+  const graph& whole;
+  const graph::node& node;
+  const constants& known;
+  const value_types& types;
+  const rule_options& options;
+
+  [[nodiscard]] bool has_input(int slot) const { return node.input(slot) != none; }
+  [[nodiscard]] bool has_output(int slot) const { return node.output(slot) != none; }
+  [[nodiscard]] bool has_attribute(std::string_view name) const { return find_attribute(*node.proto, name) != nullptr; }
+  [[nodiscard]] std::int64_t attribute(std::string_view name, std::int64_t otherwise) const {
+    return int_attribute(*node.proto, name, otherwise);
+  }
+
+  /// Empty if the attribute is absent.
+  [[nodiscard]] std::string_view text(std::string_view name) const {
+    const auto* found = find_attribute(*node.proto, name);
+    return found != nullptr ? std::string_view(found->s()) : std::string_view();
+  }
+
+  /// The input as a constant of a type that can be quantized, or null.
+  [[nodiscard]] const tensor* weight(int slot) const {
+    const tensor* values = known.parameter(node.input(slot));
+    return values != nullptr && is_quantizable(values->type) ? values : nullptr;
+  }
+
+  [[nodiscard]] bool has_rank(int slot, std::size_t rank) const {
+    return weight(slot) != nullptr && weight(slot)->rank() == rank;
+  }
+
+  /// The constant that the next node adds to this one's result, if that is all that reads it; or null.
+  [[nodiscard]] const tensor* added_constant() const {
+    const node_id next = has_output(0) ? whole.sole_consumer(node.output(0)) : none;
+    if (next == none || !is_op(*whole.nodes()[next].proto, "Add")) return nullptr;
+    const graph::node& add = whole.nodes()[next];
+    return known.find(add.input(add.input(0) == node.output(0) ? 1 : 0));
+  }
+
+  /// The verdict on a node whose inputs `slots` are not all weights that fit it.
+  [[nodiscard]] lowering without_weights(std::initializer_list<int> slots) const {
+    for (const int slot : slots) {
+      const tensor* values = known.parameter(node.input(slot));
+      if (known.is_quantized(node.input(slot))) return {.reason = "already quantized"};
+      if (values != nullptr && !is_quantizable(values->type))
+        return {.reason = join("its weight is ", name_of(values->type))};
+      if (values == nullptr && has_input(slot)) return {.reason = "its weight is not constant"};
+    }
+    return {.reason = "its weight has no usable shape"};
+  }
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail::rules {
+
+/// The most products of two 8-bit differences that int32 holds.
+inline constexpr std::int64_t longest_uncentred_sum = 32768;
+inline constexpr std::string_view too_long = "its sums could overflow int32";
+
+/// MatMulInteger and ConvInteger take the same inputs.
+inline integer_form integer_product(std::string op_type, std::vector<int> activations) {
+  using enum argument::part;
+  return {.op_type = std::move(op_type),
+          .arguments = {{codes, 0}, {codes, 1}, {nonzero_point, 0}, {nonzero_point, 1}},
+          .output = integer_form::result::product,
+          .activations = std::move(activations)};
+}
+
+/// MatMulInteger with whatever a Gemm adds to a MatMul. A weight that needs a transpose says so itself.
+inline integer_form matrix_product(const site& at, const std::vector<int>& activations) {
+  integer_form form = integer_product("MatMulInteger", activations);
+  form.input_perms.resize(2);
+  for (const int slot : activations) {
+    if (at.attribute(slot == 0 ? "transA" : "transB", 0) != 0)
+      form.input_perms[static_cast<std::size_t>(slot)] = {1, 0};
+  }
+  form.gain = float_attribute(*at.node.proto, "alpha", 1);
+  form.bias_gain = float_attribute(*at.node.proto, "beta", 1);
+  if (at.has_input(2) && form.bias_gain != 0) form.bias = 2;
+  return form;
+}
+
+inline lowering two_activations(const site& at) {
+  const value_id left = at.node.input(0);
+  const value_id right = at.node.input(1);
+  if (at.known.is_quantized(left) || at.known.is_quantized(right)) return {.reason = "already quantized"};
+  if (at.known.parameter(right) != nullptr) return at.without_weights({1});
+  if (!at.options.activation_products) return {.reason = "neither input is a weight"};
+  const element_type type = at.types.type(left);
+  if (!is_quantizable(type)) return {.reason = join("the type of its inputs is ", name_of(type))};
+  if (at.types.length(left, at.attribute("transA", 0) != 0 ? 2 : 1) > longest_uncentred_sum)
+    return {.reason = std::string(too_long)};
+  integer_form form = matrix_product(at, {0, 1});
+  form.scales_apart = at.added_constant() != nullptr;  // it may widen the result, which a fused bias would not
+  return {.type = type, .integer = std::move(form)};
+}
+
+/// The side of a product on which its weight is, if it has one. Of two constants, one that callers may override is
+/// the activation.
+inline int weight_slot(const site& at) {
+  if (at.weight(1) == nullptr) return 0;
+  return at.weight(0) != nullptr && !at.known.is_listed(at.node.input(0)) && at.known.is_listed(at.node.input(1)) ? 0
+                                                                                                                  : 1;
+}
+
+inline bool is_transposed(const site& at, int slot) { return at.attribute(slot == 0 ? "transA" : "transB", 0) != 0; }
+
+/// The axis of the weight in `slot` that a product sums over.
+inline std::size_t summed_axis(const site& at, int slot) {
+  return at.weight(slot)->rank() - ((slot == 1) != is_transposed(at, slot) ? 2 : 1);
+}
+
+/// MatMul and Gemm, with the weight on either side. Nothing, from any rule, means that the node is not worth a report.
+inline std::optional<lowering> matmul(const site& at) {
+  if (!at.has_input(0) || !at.has_input(1)) return std::nullopt;
+  const int slot = weight_slot(at);
+  if (at.weight(slot) == nullptr) return two_activations(at);
+  const tensor& values = *at.weight(slot);
+  if (values.rank() < 2) return lowering{.reason = "its weight is a vector"};
+
+  const bool flipped = is_transposed(at, slot);
+  const std::size_t summed = summed_axis(at, slot);
+  weight_input weight{.slot = slot, .layout = channel_layout::across(values.dims, summed), .flipped = flipped};
+  weight.per_channel_shape = flipped ? swap_last_two(weight.layout.channels) : weight.layout.channels;
+  const std::int64_t outputs = weight.per_channel_shape[values.rank() - (slot == 1 ? 1 : 2)];
+  const bool usual = slot == 1 && values.rank() == 2;
+  if (usual) weight.per_channel_shape = {outputs};
+  weight.paired = slot == 1 && !at.options.signed_activations;
+  // ONNX Runtime's fast kernels take int8 on the right only, and one zero point on the left.
+  if (slot == 0)
+    weight.demand = at.options.signed_activations ? weight_demand::one_zero_point : weight_demand::one_unsigned_point;
+
+  lowering result{.type = values.type, .weights = {weight}};
+  if (outputs == 1) {
+    result.reason = "a single output gains no speed";
+  } else if (values.dims[summed] > at.options.longest_sum) {
+    result.reason = too_long;
+  } else if (at.weight(1 - slot) != nullptr && !at.known.is_listed(at.node.input(1 - slot))) {
+    result.reason = "both inputs are constant";
+  } else if (!usual && is_op(*at.node.proto, "MatMul") && at.types.rank(at.node.input(1 - slot)).value_or(0) < 2) {
+    result.reason = "its other input may be a vector";  // the result would lack an axis that the scales have
+  } else {
+    result.integer = matrix_product(at, {1 - slot});
+    // ONNX Runtime's fused kernel would add a bias before row scales, and would drop the axes that a bias adds.
+    const tensor* bias = at.added_constant();
+    result.integer->scales_apart = slot == 0 || (bias != nullptr && bias->rank() > 1 &&
+                                                 bias->rank() > at.types.rank(at.node.output(0)).value_or(1));
+  }
+  return result;
+}
+
+/// Conv and ConvTranspose.
+inline std::optional<lowering> conv(const site& at) {
+  const tensor* values = at.weight(1);
+  const auto layout = values != nullptr ? output_channels(*at.node.proto, values->dims) : std::nullopt;
+  if (!layout) return at.without_weights({1});
+  const auto terms = static_cast<std::int64_t>(values->size() / element_count(layout->channels));
+  const auto kernel = static_cast<std::int64_t>(extent(values->dims, 2, values->rank()));
+  weight_input weight{.slot = 1, .layout = *layout, .input_channels = terms / kernel};
+  weight.demand = weight_demand::one_unsigned_point;  // the weight is the left operand of ConvInteger's product
+  weight.per_channel_shape.assign(layout->channels.begin(), layout->channels.end() - 1);
+
+  lowering result{.type = values->type, .weights = {weight}};
+  if (!is_op(*at.node.proto, "Conv")) {
+    result.reason = "it has no integer operator";
+  } else if (!at.options.integer_conv) {
+    result.reason = "ConvInteger is slower than float";
+  } else if (terms > at.options.longest_sum) {
+    result.reason = too_long;
+  } else {
+    integer_form& form = result.integer.emplace(integer_product("ConvInteger", {0}));
+    form.attributes = {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"};
+    form.bias = at.has_input(2) ? 2 : -1;
+    form.bias_shape = weight.per_channel_shape;
+  }
+  return result;
+}
+
+}  // namespace onnxq::detail::rules
+
+namespace onnxq {
+
+enum class model_format : std::uint8_t { integer_ops, qdq, qoperator };
+
+/// Dynamic quantization: integer operators, with activations measured and encoded at run time.
+struct integer_ops {
+  static constexpr model_format format = model_format::integer_ops;
+};
+
+/// Static quantization with QuantizeLinear and DequantizeLinear around float operators, which runtimes fuse.
+struct qdq {
+  static constexpr model_format format = model_format::qdq;
+};
+
+/// Static quantization with the fused QLinear operators.
+struct qoperator {
+  static constexpr model_format format = model_format::qoperator;
+};
+
+namespace detail {
+
+constexpr bool is_byte(element_type type) { return type == element_type::int8 || type == element_type::uint8; }
+constexpr bool is_word(element_type type) { return type == element_type::int16 || type == element_type::uint16; }
+
+/// Why the types do not go together in that format; empty if they do.
+constexpr std::string_view objection_to(model_format format, element_type activations, element_type weights) {
+  constexpr element_type f8 = element_type::float8_e4m3fn;
+  if (activations == element_type::int8 && weights == element_type::uint8)
+    return "no runtime has kernels for that pair";
+  if (is_byte(activations) && is_byte(weights)) return "";
+  if (format == model_format::integer_ops) return "dynamic quantization takes only int8 and uint8";
+  if (format == model_format::qoperator) return "the QOperator format takes only int8 and uint8";
+  if (activations == f8 || weights == f8) return activations == weights ? "" : "float8 must be on both sides";
+  if (!is_byte(activations) && !is_word(activations)) return "activations are 8 or 16-bit integers, or float8_e4m3fn";
+  const bool known =
+      is_byte(weights) || is_word(weights) || weights == element_type::int4 || weights == element_type::uint4;
+  return known ? "" : "weights are 4, 8 or 16-bit integers, or float8_e4m3fn";
+}
+
+/// An activation is at most 255 steps from its zero point, and a weight 128 from a fixed one or else 255.
+inline std::int64_t longest_sum(const scheme& weights) {
+  return rules::longest_uncentred_sum * (weights.fixed_zero_point() ? 2 : 1);
+}
+
+/// The demand that is left once `chosen` is taken into account: `any` if that meets it.
+inline weight_demand unmet(weight_demand demand, const scheme& chosen) {
+  const bool fixed = chosen.fixed_zero_point().has_value();
+  const bool met = (demand == weight_demand::one_zero_point && fixed) ||
+                   (demand == weight_demand::one_unsigned_point && fixed && chosen.type() == element_type::uint8);
+  return met ? weight_demand::any : demand;
+}
+
+/// The scheme nearest to `chosen` that meets an unmet demand.
+inline scheme scheme_for(weight_demand demand, const scheme& chosen) {
+  if (demand == weight_demand::any) return chosen;
+  const scheme_description given = chosen.description();
+  const auto like_chosen = [&]<class P>(P) -> scheme {
+    return P{given.reduced_range, given.pair_safe, given.minimum_range};
+  };
+  if (demand == weight_demand::unsigned_per_tensor) return like_chosen(asymmetric<uint8>{});
+  if (demand == weight_demand::one_zero_point && given.type == element_type::int8)
+    return like_chosen(symmetric<int8>{});
+  return like_chosen(symmetric<uint8>{});
+}
+
+/// The scheme for weights that are only stored, or looked up: those take 8 bits whatever the recipe's kernels take.
+inline scheme scheme_for_storage(const scheme& chosen) {
+  static const scheme usual = symmetric<int8>{};
+  return is_byte(chosen.type()) ? chosen : usual;
+}
+
+}  // namespace detail
+}  // namespace onnxq
+
+namespace onnxq {
+
+/// Times in nanoseconds. The defaults are those of ONNX Runtime on one x86 core with VNNI.
+struct cost_model {
+  /// A kernel takes `multiply_add` for each one that it does, `output` for each element that it gives, and `weight`
+  /// for each element of its weight, which is what counts when there are few rows.
+  struct pace {
+    double multiply_add = 0, output = 0, weight = 0;
+    friend bool operator==(const pace&, const pace&) = default;
+  };
+  struct kernel {
+    pace real, integer;
+    friend bool operator==(const kernel&, const kernel&) = default;
+  };
+
+  kernel dense_conv{{0.0076, 0, 0.035}, {0.0019, 0.06, 0.007}};
+  kernel depthwise_conv{{0.0125, 0.02, 0.035}, {0.016, 0.06, 0.007}};
+  kernel matmul{{0.0077, 0, 0.035}, {0.002, 0.2, 0.007}};
+  kernel elementwise{{0, 0.146}, {0, 0.158}};
+
+  /// For each element at a border. Integer convolutions have a layout of their own, so theirs take a transpose too.
+  double quantize = 0.05, dequantize = 0.09, transpose = 0.1;
+  /// For each node that a border adds.
+  double node = 320;
+
+  /// Rounding must buy at least this share of the mean time of the model's float products.
+  double least_gain = 0.02;
+  /// If leaving nodes float would gain the whole model no more than this, integers win the tie.
+  double negligible = 10'000;
+
+  friend bool operator==(const cost_model&, const cost_model&) = default;
+};
+
+/// Where the pairs of a static model go.
+enum class placement_style : std::uint8_t {
+  regions,  ///< Around products and the nodes between them, where the costs say that it pays.
+  inputs,   ///< On the inputs of products, and on the skip input of a residual Add. The runtime does the rest.
+  units,    ///< On all inputs and outputs of every operator in `target::operators`, however small.
+};
+
+/// The parameters that an operator's output must have in one type.
+struct fixed_output {
+  std::string op_type;
+  element_type type;
+  quant_params params;
+
+  friend bool operator==(const fixed_output&, const fixed_output&) = default;
+};
+
+/// A runtime. Copy one of `targets` and change it to describe another.
+struct target {
+  /// For messages and recipe files.
+  std::string name;
+
+  /// The defaults. Dynamic quantization takes only the weights from here.
+  scheme activations = asymmetric<uint8>{};
+  scheme weights = symmetric<int8>{};
+  /// For nodes that lose too much with the default activations, if the runtime still runs them as integers then.
+  std::optional<scheme> wider_activations = {};
+
+  /// What it can run; an empty list allows all. Only QDQ is free of com.microsoft operators.
+  std::vector<model_format> formats = {};
+  std::vector<element_type> activation_types = {};
+  std::vector<element_type> weight_types = {};
+  /// Every zero point must be 0.
+  bool symmetric_only = false;
+  /// Models with open input dimensions or with subgraphs are refused.
+  bool static_graphs_only = false;
+
+  placement_style placement = placement_style::regions;
+  cost_model costs = {};
+  /// The operators that it quantizes wherever they stand, beside the products with a weight.
+  std::vector<std::string> operators = {};
+  /// The operators whose weight has one scale, whatever the recipe's granularity.
+  std::vector<std::string> per_tensor_operators = {};
+  std::vector<fixed_output> fixed_outputs = {};
+  /// A product stays float with fewer input or output channels than this, unless it is a convolution and one of the
+  /// two is a multiple of `channel_multiple`.
+  std::int64_t least_channels = 0;
+  std::int64_t channel_multiple = 1;
+  /// A matrix product stays float if its shapes say that it has fewer rows than this.
+  std::int64_t least_rows = 0;
+  /// The least width of an activation's range.
+  float minimum_range = 0;
+
+  bool float_bias = false;
+  /// Nodes that compute in float get 8-bit weights, behind a Cast and a Mul. Otherwise they are left as they are.
+  bool stores_weights = true;
+  /// A Sum of one input may stand where ONNX Runtime's CPU provider would rewrite a pair for the worse.
+  bool shields = true;
+  /// Every node gets a name of its own.
+  bool names_nodes = false;
+
+  friend bool operator==(const target&, const target&) = default;
+};
+
+namespace targets {
+
+/// ONNX Runtime on any x86 or Arm CPU.
+inline const target cpu{.name = "cpu"};
+
+/// ONNX Runtime on x86 with VNNI, whose sums do not saturate.
+inline const target x86_vnni{.name = "x86-vnni", .weights = symmetric<int8>{.pair_safe = false}};
+
+/// ONNX Runtime on 64-bit Arm, whose dot product instructions take two signed operands.
+inline const target arm{
+    .name = "arm", .activations = asymmetric<int8>{}, .weights = symmetric<int8>{.pair_safe = false}};
+
+/// OpenVINO on a CPU. Its kernels saturate as ONNX Runtime's do, so the weights are pair-safe.
+inline const target openvino{.name = "openvino",
+                             .formats = {model_format::qdq},
+                             .activation_types = {element_type::uint8, element_type::int8},
+                             .weight_types = {element_type::int8},
+                             .placement = placement_style::inputs,
+                             .operators = {"ConvTranspose"},
+                             .float_bias = true,
+                             .shields = false};
+
+/// TensorRT's explicit quantization.
+inline const target tensorrt{.name = "tensorrt",
+                             .activations = symmetric<int8>{},
+                             .weights = symmetric<int8>{.pair_safe = false},
+                             .formats = {model_format::qdq},
+                             .activation_types = {element_type::int8},
+                             .weight_types = {element_type::int8},
+                             .symmetric_only = true,
+                             .placement = placement_style::inputs,
+                             .operators = {"ConvTranspose"},
+                             .least_channels = 16,
+                             .channel_multiple = 8,
+                             .least_rows = 2,
+                             .float_bias = true,
+                             .stores_weights = false,
+                             .shields = false};
+
+/// Qualcomm's HTP, through ONNX Runtime's QNN provider.
+inline const target qnn{.name = "qnn",
+                        .weights = symmetric<int8>{.pair_safe = false, .minimum_range = 1e-4F},
+                        .wider_activations = asymmetric<uint16>{},
+                        .formats = {model_format::qdq},
+                        .activation_types = {element_type::uint8, element_type::uint16},
+                        .weight_types = {element_type::int8, element_type::uint8, element_type::int16,
+                                         element_type::uint16, element_type::int4},
+                        .static_graphs_only = true,
+                        .placement = placement_style::units,
+                        // clang-format off
+    .operators = {"Abs", "Add", "ArgMax", "AveragePool", "BatchNormalization", "Clip", "Concat", "ConvTranspose", "Cos",
+                  "DepthToSpace", "Div", "Elu", "Exp", "Expand", "Flatten", "Gather", "GatherElements", "Gelu", "Gemm",
+                  "GlobalAveragePool", "GlobalMaxPool", "HardSigmoid", "HardSwish", "InstanceNormalization",
+                  "LayerNormalization", "LeakyRelu", "LogSoftmax", "LpNormalization", "MatMul", "Max", "MaxPool", "Min",
+                  "Mul", "Neg", "PRelu", "Pad", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Relu", "Reshape",
+                  "Resize", "Sigmoid", "Sin", "Slice", "Softmax", "SpaceToDepth", "Split", "Sqrt", "Squeeze", "Sub",
+                  "Tanh", "Tile", "TopK", "Transpose", "Unsqueeze", "Where"},
+                        // clang-format on
+                        .per_tensor_operators = {"MatMul"},
+                        .fixed_outputs = {{"Sigmoid", element_type::uint16, {0x1p-16F, 0}},
+                                          {"Tanh", element_type::uint16, {0x1p-15F, 32768}}},
+                        .minimum_range = 1e-4F,
+                        .shields = false,
+                        .names_nodes = true};
+
+}  // namespace targets
+}  // namespace onnxq
+
+namespace onnxq {
+
+enum class granularity : std::uint8_t { per_channel, per_tensor };
+inline constexpr granularity per_channel = granularity::per_channel;
+inline constexpr granularity per_tensor = granularity::per_tensor;
+
+/// How much work may go into losing less.
+enum class effort : std::uint8_t {
+  fast,    ///< Round, and nothing more.
+  normal,  ///< With samples or their statistics, also rescale channels and correct biases; with samples, also check.
+  max,     ///< With samples, also round so that errors cancel.
+};
+
+/// Choices for the nodes that match a pattern. Later ones win.
+struct node_override {
+  std::string pattern;
+  std::optional<scheme> activations = {};
+  std::optional<scheme> weights = {};
+  std::optional<granularity> weight_granularity = {};
+  bool float_output = false;
+  /// Store the weights in 8 bits, and compute in float.
+  bool float_math = false;
+};
+
+/// Choices for the activations and weights whose name matches a pattern. They win over those for nodes.
+/// `ranges` and `params` have one entry, or for a weight one for each channel.
+struct tensor_override {
+  std::string pattern;
+  std::optional<scheme> format = {};
+  std::optional<granularity> weight_granularity = {};
+  std::vector<value_range> ranges = {};
+  std::vector<quant_params> params = {};
+};
+
+inline constexpr double default_min_sqnr = 20;
+
+struct recipe {
+  model_format format = model_format::integer_ops;
+  /// The runtime that the result is for. `aim_at` sets its default types too.
+  onnxq::target target = targets::cpu;
+  /// In dynamic quantization only its type counts: uint8 is asymmetric and int8 symmetric.
+  scheme activations = asymmetric<uint8>{};
+  scheme weights = symmetric<int8>{};
+  granularity weight_granularity = per_channel;
+  /// Also quantize MatMul and Gemm nodes that have no weight.
+  bool activation_products = false;
+  /// Dynamic only: compute Conv nodes in integers, which ONNX Runtime does more slowly than in float.
+  bool integer_conv = false;
+
+  onnxq::effort effort = effort::normal;
+  /// Even out the channels of an activation where the weights on both sides of it can take the factors.
+  bool equalize = true;
+  /// Elsewhere, do so with a Mul before the product, if that gains enough (SmoothQuant).
+  bool smooth = true;
+  /// Take the mean error of the rounded weights out of the biases.
+  bool correct_bias = true;
+  /// The signal-to-noise ratio, in dB, that each output must keep on the samples. Without it, `default_min_sqnr`, and
+  /// no check at `effort::fast`.
+  std::optional<double> min_sqnr = {};
+
+  /// Static only: how ranges are taken from the statistics.
+  onnxq::calibration calibration = {};
+  /// Static only: keep Relu and Clip nodes even where saturation does their work.
+  bool keep_activations = false;
+  /// Static only: give Sigmoid outputs the scale 1/256 that NNAPI demands.
+  bool nnapi_sigmoid = false;
+  /// QDQ only: give each reader of an activation its own pair.
+  bool dedicated_pairs = false;
+  /// QDQ only: keep weights as floats, each with a pair.
+  bool float_weights = false;
+  /// QDQ only: keep biases as floats.
+  bool float_bias = false;
+
+  /// Patterns of the only nodes to quantize; with none, all may be.
+  std::vector<std::string> included = {};
+  /// Patterns of the nodes to leave in float. They win over the other two lists.
+  std::vector<std::string> excluded = {};
+  /// Patterns of nodes to quantize even where the defaults would not.
+  std::vector<std::string> forced = {};
+  std::vector<node_override> node_overrides = {};
+  std::vector<tensor_override> tensor_overrides = {};
+
+  [[nodiscard]] bool is_static() const { return format != model_format::integer_ops; }
+
+  /// Sets the target, and its defaults for `activations` and `weights`.
+  void aim_at(const onnxq::target& runtime) {
+    target = runtime;
+    weights = runtime.weights;
+    if (is_static()) activations = runtime.activations;
+  }
+
+  // NOLINTBEGIN(modernize-use-nodiscard): the results are only for chaining
+  class node_selection {
+   public:
+    node_selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
+
+    void keep_float() const { owner_->excluded.push_back(pattern_); }
+    const node_selection& include() const { return add(owner_->included, pattern_); }
+    const node_selection& quantize() const { return add(owner_->forced, pattern_); }
+    const node_selection& activations(const scheme& chosen) const {
+      return set({.pattern = pattern_, .activations = chosen});
+    }
+    const node_selection& weights(const scheme& chosen) const { return set({.pattern = pattern_, .weights = chosen}); }
+    const node_selection& weights(granularity scales) const {
+      return set({.pattern = pattern_, .weight_granularity = scales});
+    }
+    const node_selection& float_output() const { return set({.pattern = pattern_, .float_output = true}); }
+    const node_selection& float_math() const { return set({.pattern = pattern_, .float_math = true}); }
+
+   private:
+    template <class T>
+    const node_selection& add(std::vector<T>& list, T item) const {
+      list.push_back(std::move(item));
+      return *this;
+    }
+    const node_selection& set(node_override choice) const { return add(owner_->node_overrides, std::move(choice)); }
+
+    recipe* owner_;
+    std::string pattern_;
+  };
+
+  class tensor_selection {
+   public:
+    tensor_selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
+
+    const tensor_selection& use(const scheme& chosen) const { return set({.pattern = pattern_, .format = chosen}); }
+    const tensor_selection& use(granularity scales) const {
+      return set({.pattern = pattern_, .weight_granularity = scales});
+    }
+    const tensor_selection& range(float min, float max) const { return ranges({{min, max}}); }
+    const tensor_selection& ranges(std::vector<value_range> each) const {
+      return set({.pattern = pattern_, .ranges = std::move(each)});
+    }
+    const tensor_selection& params(std::vector<quant_params> each) const {
+      return set({.pattern = pattern_, .params = std::move(each)});
+    }
+
+   private:
+    const tensor_selection& set(tensor_override choice) const {
+      owner_->tensor_overrides.push_back(std::move(choice));
+      return *this;
+    }
+
+    recipe* owner_;
+    std::string pattern_;
+  };
+  // NOLINTEND(modernize-use-nodiscard)
+
+  /// The nodes whose name or operator matches `pattern`, with the wildcards `*` and `?`. The prefix "name:" or "op:"
+  /// limits it to one of the two. A node without a name goes by that of its first output.
+  [[nodiscard]] node_selection nodes(std::string pattern) & { return {*this, std::move(pattern)}; }
+
+  /// The activations and weights whose name matches `pattern`. For static quantization only.
+  [[nodiscard]] tensor_selection tensors(std::string pattern) & { return {*this, std::move(pattern)}; }
+};
+
+/// uint8 activations, and pair-safe int8 weights with a scale for each channel.
+inline recipe dynamic_recipe() { return {}; }
+
+/// The same with the target's weights.
+inline recipe dynamic_recipe(const target& runtime) {
+  recipe result;
+  result.aim_at(runtime);
+  return result;
+}
+
+/// The activation policy only names a formula, which the model then applies at run time; its members are not used.
+template <policy Activations, policy Weights>
+recipe dynamic_recipe(const Activations& activations, const Weights& weights, granularity scales = per_channel) {
+  static_assert(std::same_as<Activations, asymmetric<uint8>> || std::same_as<Activations, symmetric<int8>>,
+                "onnxq: dynamic activations are asymmetric<uint8> or symmetric<int8>");
+  static_assert(detail::objection_to(model_format::integer_ops, Activations::type::type, Weights::type::type).empty(),
+                "onnxq: dynamic weights are int8, or uint8 with uint8 activations");
+  return {.activations = activations, .weights = weights, .weight_granularity = scales};
+}
+
+/// The defaults are those of `dynamic_recipe`.
+template <class Format = qdq, policy Activations = asymmetric<uint8>, policy Weights = symmetric<int8>>
+recipe static_recipe(const Activations& activations = {}, const Weights& weights = {},
+                     granularity scales = per_channel) {
+  static_assert(std::same_as<Format, qdq> || std::same_as<Format, qoperator>,
+                "onnxq: the static formats are qdq and qoperator");
+  static_assert(detail::objection_to(Format::format, Activations::type::type, Weights::type::type).empty(),
+                "onnxq: this format does not take these activation and weight types together");
+  return {.format = Format::format, .activations = activations, .weights = weights, .weight_granularity = scales};
+}
+
+/// A target's defaults.
+template <class Format = qdq>
+recipe static_recipe(const target& runtime) {
+  recipe result = static_recipe<Format>();
+  result.aim_at(runtime);
+  return result;
+}
+
+}  // namespace onnxq
+// ---- onnxq/refine/channel_spaces.hpp
+// Finds the activations whose channels can be rescaled at no cost.
+//
+// A positive factor for each channel passes through Relu, pooling, sums and the like. If all the values that such
+// nodes link come from nodes with weights and go to nodes with weights, the first can divide and the second multiply.
+
+#include <algorithm>
+#include <cstddef>
+#include <initializer_list>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/weight_matrix.hpp
+// The weight of a Conv, Gemm or MatMul as a map from input channels to output channels.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+// ---- onnxq/calibrate/channels.hpp
+// What calibration learns of each channel of a tensor.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+struct channel_record {
+  /// The axes after that of the channels: 2 before a 2-D Conv, 0 before a MatMul.
+  std::size_t trailing;
+  /// The values in each channel.
+  std::uint64_t count = 0;
+  std::vector<float> min, max;
+  std::vector<double> sums, squares;
+
+  channel_record(std::size_t channels, std::size_t trailing_axes)
+      : trailing(trailing_axes),
+        min(channels, value_range{}.min),
+        max(channels, value_range{}.max),
+        sums(channels),
+        squares(channels) {}
+
+  [[nodiscard]] std::size_t size() const { return min.size(); }
+  [[nodiscard]] bool fits(std::size_t channels, std::size_t trailing_axes) const {
+    return size() == channels && trailing == trailing_axes;
+  }
+
+  [[nodiscard]] float magnitude(std::size_t at) const { return value_range{min[at], max[at]}.magnitude(); }
+  [[nodiscard]] double mean(std::size_t at) const { return sums[at] / static_cast<double>(count); }
+  [[nodiscard]] double mean_square(std::size_t at) const { return squares[at] / static_cast<double>(count); }
+
+  /// Adds finite values of the shape [any, channels, inner].
+  void add(std::span<const float> values, std::size_t inner) {
+    add_part(values.data(), values.size() / size() / inner, 0, size(), inner);
+    count += values.size() / size();
+  }
+
+  /// Adds values of the shape [outer, channels, inner] to the channels from `first` on, and leaves `count` alone.
+  void add_part(const float* values, std::size_t outer, std::size_t first, std::size_t channels, std::size_t inner) {
+    dispatch([&](auto kernels) {
+      kernels.measure_channels(values, outer, channels, inner, &min[first], &max[first], &sums[first], &squares[first]);
+    });
+    for (std::size_t at = first; at < first + channels; ++at) {  // targets disagree on the order of -0 and 0
+      min[at] += 0.0F;
+      max[at] += 0.0F;
+    }
+  }
+
+  void merge(const channel_record& other) {
+    count += other.count;
+    for (std::size_t at = 0; at < size(); ++at) {
+      min[at] = std::min(min[at], other.min[at]);
+      max[at] = std::max(max[at], other.max[at]);
+      sums[at] += other.sums[at];
+      squares[at] += other.squares[at];
+    }
+  }
+
+  friend bool operator==(const channel_record&, const channel_record&) = default;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// An output sums over the `taps` positions of each input channel of its group. Those are its terms.
+struct weight_matrix {
+  /// As the node reads it.
+  tensor values;
+  bool outputs_first;
+  std::size_t inputs, outputs;
+  std::size_t groups = 1;
+  std::size_t taps = 1;
+  /// The axes after the channels, in the node's input and output.
+  std::size_t trailing = 0;
+
+  /// For a product of an activation, which is input 0, and the weight `values`.
+  static std::optional<weight_matrix> of(const proto::NodeProto& node, const tensor& values) {
+    if (!is_quantizable(values.type)) return std::nullopt;
+    const auto length = [&](std::size_t axis) { return static_cast<std::size_t>(values.dims[axis]); };
+    if (values.rank() == 2 && (is_op(node, "MatMul") || is_op(node, "Gemm")) && int_attribute(node, "transA", 0) == 0) {
+      const bool first = int_attribute(node, "transB", 0) != 0;
+      return weight_matrix{values, first, length(first ? 1 : 0), length(first ? 0 : 1)};
+    }
+    const std::int64_t groups = int_attribute(node, "group", 1);
+    if (values.rank() < 3 || !is_op(node, "Conv") || groups < 1 || values.dims[0] % groups != 0) return std::nullopt;
+    const auto count = static_cast<std::size_t>(groups);
+    return weight_matrix{values.row_major(), true,  length(1) * count,
+                         length(0),          count, extent(values.dims, 2, values.rank()),
+                         values.rank() - 2};
+  }
+
+  static std::optional<weight_matrix> of(const graph::node& node, const constants& known) {
+    const tensor* values = known.find(node.input(1));
+    const bool usual =
+        values != nullptr && node.input(0) != none && node.output(0) != none && known.find(node.input(0)) == nullptr;
+    return usual ? of(*node.proto, *values) : std::nullopt;
+  }
+
+  [[nodiscard]] std::size_t terms() const { return inputs / groups * taps; }
+  [[nodiscard]] std::size_t group_of(std::size_t output) const { return output / (outputs / groups); }
+
+  /// One number for each input channel, repeated for each of its taps.
+  [[nodiscard]] std::vector<float> by_term(std::span<const float> by_input) const {
+    std::vector<float> result(inputs * taps);
+    for (std::size_t at = 0; at < result.size(); ++at) result[at] = by_input[at / taps];
+    return result;
+  }
+
+  [[nodiscard]] weight_matrix times_inputs(std::span<const float> factors) const {
+    if (values.rank() == 2) return times(values.dims, along(!outputs_first), {factors.begin(), factors.end()});
+    return times(dims_of({groups, outputs / groups, terms()}), dims_of({groups, 1, terms()}), by_term(factors));
+  }
+
+  [[nodiscard]] weight_matrix times_outputs(std::vector<float> factors) const {
+    return times(flat_dims(), along(outputs_first), std::move(factors));
+  }
+
+  /// In the order of the file, each row is an output. Otherwise each is an input, and there are no groups or taps.
+  [[nodiscard]] bool rows_are_outputs() const { return outputs_first != values.flipped; }
+  [[nodiscard]] std::size_t columns() const { return rows_are_outputs() ? terms() : outputs; }
+
+  /// Calls `visit(first_row, rows, values)` for bands of whole rows in the order of the file. No band spans two groups.
+  template <class Visit>
+  void for_each_band(const Visit& visit) const {
+    const float_reader read = values.as_stored().reader();
+    const std::size_t all = values.size() / columns();
+    const std::size_t each = all / groups;
+    buffer<float> scratch;
+    for (std::size_t first = 0, rows = 0; first < all; first += rows) {
+      rows = std::min(std::max<std::size_t>(default_tile / columns(), 1), each - (first % each));
+      visit(first, rows, read(first * columns(), rows * columns(), scratch.reserve(rows * columns())));
+    }
+  }
+
+  /// The extremes and sums of the weights of each term of each group.
+  [[nodiscard]] channel_record measure_terms() const {
+    channel_record result(inputs * taps, 0);
+    for_each_band([&](std::size_t first, std::size_t rows, const float* band) {
+      rows_are_outputs() ? result.add_part(band, rows, group_of(first) * terms(), terms(), 1)
+                         : result.add_part(band, 1, first, rows, outputs);
+    });
+    return result;
+  }
+
+  /// The range of each output's weights.
+  [[nodiscard]] std::vector<value_range> measure_outputs() const {
+    std::vector<value_range> ranges(outputs);
+    const tensor stored = reshaped(values, flat_dims()).as_stored();
+    measure_stream(stored.reader(), grouping::per_channel(stored.dims, rows_are_outputs() ? 0 : 1), 1,
+                   [&](std::size_t output, const value_range& range) { ranges[output] = range; });
+    return ranges;
+  }
+
+ private:
+  static shape dims_of(std::initializer_list<std::size_t> lengths) { return {lengths.begin(), lengths.end()}; }
+
+  [[nodiscard]] shape flat_dims() const { return values.rank() == 2 ? values.dims : dims_of({outputs, terms()}); }
+  [[nodiscard]] shape along(bool rows) const { return rows ? shape{flat_dims()[0], 1} : shape{1, flat_dims()[1]}; }
+
+  [[nodiscard]] weight_matrix times(const shape& view, const shape& factor_dims, std::vector<float> factors) const {
+    weight_matrix result = *this;
+    result.values = reshaped(scaled(reshaped(values, view), factor_dims, std::move(factors)), values.dims);
+    return result;
+  }
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// Values that share their channels.
+struct channel_space {
+  std::size_t channels = 0;
+  /// Each with the number of axes after its channels.
+  std::map<value_id, std::size_t> values = {};
+  /// The nodes whose constants make its values, or add to them.
+  std::vector<node_id> sources = {};
+  /// The products that read them.
+  std::vector<node_id> sinks = {};
+};
+
+inline bool is_one_of(const proto::NodeProto& node, std::initializer_list<std::string_view> op_types) {
+  return std::ranges::any_of(op_types, [&](std::string_view op_type) { return is_op(node, op_type); });
+}
+
+/// Rescaling one use of a tied weight would make two weights of it, and 16-bit floats have no range to spare.
+inline bool can_rescale(const graph::node& product, const constants& known) {
+  return known.find(product.input(1))->type == element_type::float32 && !known.is_shared(product.input(1));
+}
+
+class space_finder {
+ public:
+  space_finder(const graph& input, const constants& known)
+      : graph_(input), known_(known), facts_(input.values().size()) {
+    for (node_id id = 0; id < input.nodes().size(); ++id) visit(id);
+  }
+
+  /// The spaces from which no factor would escape.
+  [[nodiscard]] std::vector<channel_space> closed() {
+    std::map<value_id, channel_space> spaces;
+    std::set<value_id> open;
+    for (value_id id = 0; id < facts_.size(); ++id) {
+      if (facts_[id].leader == none) continue;
+      channel_space& space = spaces[leader_of(id)];
+      space.channels = facts_[id].channels;
+      space.values[id] = facts_[id].trailing;
+      if (facts_[id].from_constants) space.sources.push_back(graph_.values()[id].producer);
+      space.sinks.insert(space.sinks.end(), facts_[id].sinks.begin(), facts_[id].sinks.end());
+      if (facts_[id].served != graph_.values()[id].uses.size()) open.insert(leader_of(id));
+    }
+    std::vector<channel_space> result;
+    for (auto& [leader, space] : spaces) {
+      if (!open.contains(leader) && !space.sinks.empty() && space.channels > 1) result.push_back(std::move(space));
+    }
+    return result;
+  }
+
+ private:
+  struct facts {
+    /// Towards the first value of its space; `none` if it is in none.
+    value_id leader = none;
+    std::size_t channels = 0;
+    std::size_t trailing = 0;
+    bool from_constants = false;
+    /// Its channels are where `trailing` says only if a product reads that many.
+    bool reshaped = false;
+    /// Its uses that carry or take a factor.
+    std::size_t served = 0;
+    std::vector<node_id> sinks = {};
+  };
+
+  value_id leader_of(value_id id) {
+    while (facts_[id].leader != id) id = facts_[id].leader = facts_[facts_[id].leader].leader;
+    return id;
+  }
+
+  [[nodiscard]] bool is_made_by(value_id id, std::initializer_list<std::string_view> op_types) const {
+    const node_id producer = graph_.values()[id].producer;
+    return producer != none && is_one_of(*graph_.nodes()[producer].proto, op_types);
+  }
+
+  /// True if `id` is absent, or a float32 constant with one value or one for each channel.
+  [[nodiscard]] bool is_offset(const tensor* values, value_id id, const channel_axis& axis) const {
+    return id == none || (values != nullptr && values->type == element_type::float32 && axis.spread(values));
+  }
+
+  void start(const graph::node& node, std::size_t channels, std::size_t trailing) {
+    facts_[node.output(0)] = {node.output(0), channels, trailing, true};
+  }
+
+  void visit(node_id id) {
+    const auto& node = graph_.nodes()[id];
+    if (node.input(0) == none || node.output(0) == none || known_.find(node.output(0)) != nullptr) return;
+    if (is_one_of(*node.proto, {"Shape", "Size"})) {
+      ++facts_[node.input(0)].served;
+    } else if (const auto matrix = weight_matrix::of(node, known_)) {
+      if (can_rescale(node, known_)) visit_product(id, *matrix);
+    } else if (std::ranges::count(node.outputs, none) + 1 == std::ssize(node.outputs) && !visit_gain(node)) {
+      visit_carrier(node);
+    }
+  }
+
+  void visit_product(node_id id, const weight_matrix& matrix) {
+    const auto& node = graph_.nodes()[id];
+    if (facts& read = facts_[node.input(0)]; read.channels == matrix.inputs && read.trailing == matrix.trailing) {
+      ++read.served;
+      read.sinks.push_back(id);
+    }
+    if (is_offset(known_.beside(node.input(1), node.input(2)), node.input(2), {matrix.outputs, 0, 2}))
+      start(node, matrix.outputs, matrix.trailing);
+  }
+
+  /// A LayerNormalization over the last axis, or a Mul by a vector, as at the end of one that is spelled out.
+  bool visit_gain(const graph::node& node) {
+    const bool is_norm = is_op(*node.proto, "LayerNormalization") && int_attribute(*node.proto, "axis", -1) == -1;
+    if (!is_norm && !is_op(*node.proto, "Mul")) return false;
+    const tensor* gain = known_.find(node.input(!is_norm && known_.find(node.input(0)) != nullptr ? 0 : 1));
+    if (gain == nullptr || gain->type != element_type::float32 || gain->rank() != 1 || gain->size() == 1) return false;
+    if (is_offset(known_.find(node.input(2)), node.input(2), {gain->size(), 0, 1})) start(node, gain->size(), 0);
+    return true;
+  }
+
+  /// The input whose factor a product of two takes on. Either would do, but a gate, such as x * Sigmoid(x), has none.
+  [[nodiscard]] int gated_slot(const graph::node& node) const {
+    const value_id first = node.input(0);
+    const bool second_serves = node.input(1) != none && facts_[node.input(1)].leader != none;
+    return second_serves && (facts_[first].leader == none || is_made_by(first, {"Mul"})) ? 1 : 0;
+  }
+
+  [[nodiscard]] bool averages_positions(const graph::node& node, std::size_t trailing) const {
+    if (!is_op(*node.proto, "ReduceMean")) return false;
+    const tensor* given = known_.find(node.input(1));
+    shape axes = given != nullptr && given->is_small() ? given->ints() : ints_attribute(*node.proto, "axes");
+    for (std::int64_t& axis : axes) axis += axis < 0 ? static_cast<std::int64_t>(trailing) + 2 : 0;
+    shape positions(trailing);
+    std::iota(positions.begin(), positions.end(), 2);
+    return std::ranges::is_permutation(axes, positions);
+  }
+
+  void visit_carrier(const graph::node& node) {
+    const proto::NodeProto& op = *node.proto;
+    const bool sums = is_one_of(op, {"Add", "Sub", "Sum"});
+    const int slot = sums || is_op(op, "Mul") ? gated_slot(node) : 0;
+    const facts& read = facts_[node.input(slot)];
+    if (read.leader == none || read.reshaped) return;
+    facts made{node.output(0), read.channels, read.trailing};
+    std::vector<value_id> carried{node.input(slot)};
+    if (sums) {
+      if (!join_terms(node, slot, made, carried)) return;
+    } else if (read.trailing > 0 && averages_positions(node, read.trailing)) {
+      if (int_attribute(op, "keepdims", 1) == 0) made.trailing = 0;
+    } else if (read.trailing > 0 && is_one_of(op, {"Flatten", "Reshape", "Squeeze"}) &&
+               is_made_by(node.input(0), {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"})) {
+      made.trailing = 0;
+      made.reshaped = true;
+    } else if (!is_one_of(op, {"Relu", "LeakyRelu", "PRelu", "Identity", "Mul", "Div"}) &&
+               (read.trailing == 0 ||
+                !is_one_of(op, {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}))) {
+      return;
+    }
+    facts_[node.output(0)] = made;
+    for (const value_id id : carried) {
+      ++facts_[id].served;
+      const value_id first = leader_of(id);
+      const value_id second = leader_of(node.output(0));
+      facts_[std::max(first, second)].leader = std::min(first, second);
+    }
+  }
+
+  /// True if every other term of a sum has the same channels, or is a constant that can be divided.
+  bool join_terms(const graph::node& node, int slot, facts& made, std::vector<value_id>& carried) const {
+    const channel_axis axis{made.channels, made.trailing, made.trailing == 0 ? 1 : made.trailing + 2};
+    for (int other = 0; std::cmp_less(other, node.inputs.size()); ++other) {
+      const value_id id = node.input(other);
+      if (other == slot || id == none) continue;
+      const facts& term = facts_[id];
+      if (term.leader != none && !term.reshaped && term.channels == made.channels && term.trailing == made.trailing) {
+        carried.push_back(id);
+      } else if (is_offset(known_.find(id), id, axis)) {
+        made.from_constants = true;
+      } else {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  std::vector<facts> facts_;
+};
+
+inline std::vector<channel_space> closed_spaces(const graph& input, const constants& known) {
+  return space_finder(input, known).closed();
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/refine/check.hpp
+// Runs quantized models on samples, and measures how far they are from the float model.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/difference.hpp
+// How far values are from those that they stand for.
+
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <span>
+
+
+namespace onnxq {
+
+/// The powers of a signal and of its error, summed over samples.
+struct difference {
+  double signal = 0;
+  double noise = 0;
+
+  /// Where `expected` is not finite, anything goes. Elsewhere a value that is not finite is infinite noise.
+  void add(std::span<const float> expected, std::span<const float> actual) {
+    for (std::size_t at = 0; at < expected.size(); ++at) {
+      if (!std::isfinite(expected[at])) continue;
+      const double error = double{actual[at]} - expected[at];
+      signal += double{expected[at]} * expected[at];
+      noise += std::isnan(error) ? std::numeric_limits<double>::infinity() : error * error;
+    }
+  }
+
+  /// Values of another shape are all noise.
+  void add(std::span<const float> expected, const shape& expected_dims, std::span<const float> actual,
+           const shape& actual_dims) {
+    if (expected_dims == actual_dims) return add(expected, actual);
+    difference lost;
+    lost.add(expected, expected);
+    signal += lost.signal;
+    noise += lost.signal;
+  }
+
+  void merge(const difference& other) {
+    signal += other.signal;
+    noise += other.noise;
+  }
+
+  /// noise / signal
+  [[nodiscard]] double share() const { return noise == 0 ? 0 : noise / signal; }
+
+  /// The signal-to-noise ratio in dB; infinite if there is no noise.
+  [[nodiscard]] double sqnr() const { return -10 * std::log10(share()); }
+};
+
+}  // namespace onnxq
+// ---- onnxq/refine/gather.hpp
+// Runs a prepared graph on samples, and gathers the statistics that planning and refining read.
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/calibrate/runner.hpp
+// What calibration and comparison need of an inference runtime.
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+// ---- onnxq/calibrate/sample.hpp
+// The inputs that a model is run on.
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq {
+
+/// A tensor in memory, row-major and little-endian.
+struct array {
+  element_type type = element_type::undefined;
+  shape dims = {};
+  std::vector<std::byte> bytes = {};
+
+  /// Copies `values`, whose C++ type must be that of `type`.
+  template <class Range>
+  static array of(element_type type, shape dims, const Range& values) {
+    const auto given = std::as_bytes(std::span(values));
+    if (given.size() != byte_size(type, element_count(dims))) {
+      detail::fail(given.size(), " bytes are not ", name_of(type), to_string(dims));
+    }
+    return {type, std::move(dims), {given.begin(), given.end()}};
+  }
+};
+
+/// The inputs or the outputs of one run, by name.
+using sample = std::map<std::string, array>;
+
+/// Samples that are made one at a time, so that they need not all be in memory. One may be asked for again.
+struct sample_set {
+  std::size_t count = 0;
+  std::function<sample(std::size_t index)> get;
+  /// What messages call a sample, such as its file.
+  std::function<std::string(std::size_t index)> name = [](std::size_t index) { return detail::join("sample ", index); };
+
+  /// Refers to `samples`, which must outlive it.
+  static sample_set of(std::span<const sample> samples) {
+    return {samples.size(), [samples](std::size_t index) { return samples[index]; }};
+  }
+};
+
+}  // namespace onnxq
+
+namespace onnxq {
+
+/// A tensor to watch.
+struct probe {
+  std::string tensor;
+  /// 0 is the main graph. Subgraphs are numbered from 1, breadth first and in the order of their nodes and attributes.
+  std::size_t scope = 0;
+};
+
+/// Takes the values of the probe with that index, as float32, and their shape.
+using observer = std::function<void(std::size_t probe, std::span<const float> values, const shape& dims)>;
+
+class runner {
+ public:
+  class session {
+   public:
+    virtual ~session() = default;
+
+    /// Runs the model, and calls `observe`, one call at a time, whenever a probed tensor is computed. A tensor that
+    /// is not of a float type, or that the runner cannot reach, is left out and will not be quantized.
+    /// Returns the outputs that are numeric tensors.
+    virtual sample run(const sample& inputs, const observer& observe) = 0;
+  };
+
+  virtual ~runner() = default;
+
+  [[nodiscard]] virtual std::unique_ptr<session> open(const model& source, std::span<const probe> probes) const = 0;
+
+  /// The graph that the runtime executes for `source`, after its own rewrites; nothing if it cannot tell.
+  [[nodiscard]] virtual std::optional<model> optimized(const model& /*source*/) const { return std::nullopt; }
+};
+
+}  // namespace onnxq
+// ---- onnxq/plan/planner.hpp
+// Makes a plan from a prepared graph and a recipe.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/static_planner.hpp
+// The static part of a plan: placement, then activations, then weights and biases.
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/solve_activations.hpp
+// Chooses the parameters of activations.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/placement.hpp
+// Decides which nodes get calibrated activations.
+//
+// The graph's structure and the target's style say which nodes may; then the target's costs say which of those pay.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/regions.hpp
+// Weighs what integer kernels save against the conversions at the borders of their regions.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+// ---- onnxq/plan/evidence.hpp
+// What the statistics say of each value of a graph, and which values 8 bits would destroy.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// ---- onnxq/calibrate/identity.hpp
+// How statistics name a model and its tensors. Stored files depend on both, so neither may change.
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The key of each value: its name, with "@2", "@3" and so on for later subgraphs that use the same name.
+inline std::vector<std::string> statistics_keys(const graph& input) {
+  std::unordered_map<std::string_view, std::size_t> seen;
+  std::vector<std::string> keys;
+  keys.reserve(input.values().size());
+  for (const auto& value : input.values()) {
+    const std::size_t number = ++seen[value.name];
+    keys.push_back(number == 1 ? std::string(value.name) : join(value.name, "@", number));
+  }
+  return keys;
+}
+
+/// FNV-1a of the nodes and of three stretches of each tensor. That tells a retrained model from its parent without
+/// reading the weights, and does not depend on how the tensors are stored.
+inline std::string fingerprint(model source) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  const auto add = [&](std::string_view bytes) {
+    for (const char byte : join(bytes.size(), ":", bytes))
+      hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
+  };
+  const auto add_node = [&](const proto::NodeProto& node) {
+    add(node.op_type());
+    std::ranges::for_each(node.input(), add);
+    std::ranges::for_each(node.output(), add);
+    for (const auto& each : node.attribute()) {
+      add(join(each.name(), " ", each.i(), " ", std::bit_cast<std::uint32_t>(each.f()),
+               to_string(shape(each.ints().begin(), each.ints().end())), each.s()));
+    }
+  };
+  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), add_node);
+  for (auto& function : *source.skeleton.mutable_functions()) for_each_node(*function.mutable_node(), add_node);
+  for_each_tensor(source.skeleton, [&](const proto::TensorProto& header, const std::string& name) {
+    add(name + to_string(dims_of(header)));
+    const auto values = source.payloads.values_of(header);
+    if (!values) return;
+    std::string stretch(std::min<std::size_t>(values->bytes(), 512), '\0');
+    const std::size_t last = values->bytes() - stretch.size();
+    for (const std::size_t start : {std::size_t{0}, last / 32 * 16, last}) {
+      values->row_major().data->read(start, std::as_writable_bytes(std::span(stretch)));
+      add(stretch);
+    }
+  });
+  return std::to_string(hash);
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/calibrate/statistics.hpp
+// What calibration learns of each tensor, gathered in one pass and in fixed memory.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq {
+namespace detail {
+
+/// The extremes, sum and sum of squares of some values.
+struct moments {
+  value_range range;
+  double sum = 0;
+  double squares = 0;
+
+  void merge(const moments& other) {
+    range.merge(other.range);
+    sum += other.sum;
+    squares += other.squares;
+  }
+
+  friend bool operator==(const moments&, const moments&) = default;
+};
+
+/// All that is known of a tensor, as a file stores it. The numbers are of its finite values.
+struct tensor_record {
+  moments values{};
+  std::uint64_t count = 0;
+  /// The samples that had a value, and the sums of their extremes.
+  std::uint64_t samples = 0;
+  double sum_of_minima = 0;
+  double sum_of_maxima = 0;
+  bool nan = false;
+  bool infinity = false;
+  /// Whether the range was given. The other numbers are then zero, and there are no bins.
+  bool given = false;
+  std::optional<histogram> bins{};
+  /// If there are any, they cover all the values.
+  std::optional<channel_record> channels{};
+
+  friend bool operator==(const tensor_record&, const tensor_record&) = default;
+};
+
+}  // namespace detail
+
+/// The values of one tensor over all samples. Extremes and histogram depend on neither the order of the samples nor
+/// on how they were split and merged; the means do only in their last bits. Use it from one thread at a time.
+class tensor_statistics {
+ public:
+  /// A histogram takes 32 KiB, and every method but min/max needs it.
+  explicit tensor_statistics(bool with_histogram = false) {
+    if (with_histogram) record_.bins.emplace();
+  }
+
+  explicit tensor_statistics(detail::tensor_record record) : record_(std::move(record)) {}
+
+  /// A range from elsewhere, which no method clips. Throws unless both ends are finite and in order.
+  static tensor_statistics of_range(float min, float max) {
+    if (!std::isfinite(min) || !std::isfinite(max) || min > max) {
+      detail::fail("a range needs finite ends with the least first");
+    }
+    return tensor_statistics(detail::tensor_record{.values = {.range = {min + 0.0F, max + 0.0F}}, .given = true});
+  }
+
+  /// Adds values to the current sample. NaN and infinity are noted and otherwise left out.
+  void observe(std::span<const float> values) {
+    if (record_.given) detail::fail("a range that was given cannot observe values");
+    if (!values.empty()) record_.channels.reset();
+    constexpr std::size_t block = std::size_t{1} << 16U;  // stays in the second-level cache for the histogram
+    std::vector<float> scratch;
+    for (std::size_t at = 0; at < values.size(); at += block) {
+      std::span<const float> part = values.subspan(at, std::min(block, values.size() - at));
+      detail::moments found = measure(part);
+      if (!std::isfinite(found.squares)) {
+        part = keep_finite(part, scratch);
+        found = measure(part);
+      }
+      if (!part.empty()) add(part, found);
+    }
+  }
+
+  /// The same, and for each channel too. `trailing` axes follow that of the channels. Their numbers go for good if
+  /// their count changes or a value is not finite.
+  void observe(std::span<const float> values, const shape& dims, std::size_t trailing) {
+    if (values.empty()) return;
+    const std::size_t axis = dims.size() - std::min(trailing + 1, dims.size());
+    const std::size_t count = dims.size() > trailing ? static_cast<std::size_t>(dims[axis]) : 0;
+    std::optional<detail::channel_record> channels = std::exchange(record_.channels, std::nullopt);
+    if (record_.count == 0 && count > 0) channels.emplace(count, trailing);
+    observe(values);
+    if (!channels || !channels->fits(count, trailing) || record_.nan || record_.infinity) return;
+    channels->add(values, detail::extent(dims, axis + 1, dims.size()));
+    record_.channels = std::move(channels);
+  }
+
+  /// Makes the next values belong to a new sample. Only the moving average depends on it.
+  void end_sample() { current_.reset(); }
+
+  /// Adds the samples of `other`, and ends the current one. The histogram goes if either side has values without one.
+  /// If either is a given range, so is the result, and it covers both.
+  void merge(const tensor_statistics& other) {
+    end_sample();
+    detail::tensor_record& to = record_;
+    const detail::tensor_record& from = other.record_;
+    if (to.bins && from.bins) {
+      to.bins->merge(*from.bins);
+    } else if (!other.empty() || (empty() && from.bins)) {
+      to.bins = empty() ? from.bins : std::nullopt;
+    }
+    if (to.channels && from.channels && to.channels->fits(from.channels->size(), from.channels->trailing)) {
+      to.channels->merge(*from.channels);
+    } else if (!other.empty()) {
+      to.channels = empty() ? from.channels : std::nullopt;
+    }
+    to.values.merge(from.values);
+    to.count += from.count;
+    to.samples += from.samples;
+    to.sum_of_minima += from.sum_of_minima;
+    to.sum_of_maxima += from.sum_of_maxima;
+    to.nan = to.nan || from.nan;
+    to.infinity = to.infinity || from.infinity;
+    if (to.nan || to.infinity) to.channels.reset();
+    if (to.given || from.given) to = {.values = {extremes()}, .nan = to.nan, .infinity = to.infinity, .given = true};
+  }
+
+  /// True if there is neither a finite value nor a given range.
+  [[nodiscard]] bool empty() const { return record_.count == 0 && !record_.given; }
+  [[nodiscard]] bool has_nan() const { return record_.nan; }
+  [[nodiscard]] bool has_infinity() const { return record_.infinity; }
+  [[nodiscard]] bool has_histogram() const { return record_.bins.has_value(); }
+  [[nodiscard]] bool is_given() const { return record_.given; }
+
+  /// The number of finite values. It and the two means are 0 for a given range.
+  [[nodiscard]] std::uint64_t count() const { return record_.count; }
+  [[nodiscard]] double mean() const { return per_value(record_.values.sum); }
+  [[nodiscard]] double root_mean_square() const { return std::sqrt(per_value(record_.values.squares)); }
+  [[nodiscard]] value_range extremes() const { return record_.values.range; }
+
+  /// The range to quantize with `levels` codes: within the extremes, and then centred if `options.symmetric`. It is
+  /// the range of no values if `empty()`. Throws if the method needs a histogram that was not gathered.
+  [[nodiscard]] value_range range(const calibration& options, std::size_t levels = 256) const {
+    validate(options);
+    if (levels < 2) detail::fail("a range needs at least 2 codes, not ", levels);
+    if (empty()) return {};
+    value_range result = extremes();
+    if (!record_.given) {
+      const auto [low, high] = bounds(options, levels);
+      const auto inside = [&](double bound) {
+        return static_cast<float>(std::clamp<double>(bound, result.min, result.max)) + 0.0F;
+      };
+      result = {inside(low), inside(high)};
+    }
+    return options.symmetric ? value_range{0 - result.magnitude(), result.magnitude() + 0.0F} : result;
+  }
+
+  /// The numbers of each channel, if they were gathered along that axis; otherwise null.
+  [[nodiscard]] const detail::channel_record* channels(std::size_t count, std::size_t trailing) const {
+    return record_.channels && record_.channels->fits(count, trailing) ? &*record_.channels : nullptr;
+  }
+
+  [[nodiscard]] const detail::tensor_record& record() const { return record_; }
+
+  friend bool operator==(const tensor_statistics& a, const tensor_statistics& b) { return a.record_ == b.record_; }
+
+ private:
+  /// The record counts the current sample as if it had ended, so this keeps the sums from before it.
+  struct open_sample {
+    value_range range;
+    double earlier_minima, earlier_maxima;
+  };
+
+  static detail::moments measure(std::span<const float> values) {
+    detail::moments found;
+    const value_range range = detail::dispatch(
+        [&](auto kernels) { return kernels.measure_moments(values.data(), values.size(), found.sum, found.squares); });
+    found.range = {range.min + 0.0F, range.max + 0.0F};  // targets disagree on the order of -0 and 0
+    return found;
+  }
+
+  std::span<const float> keep_finite(std::span<const float> values, std::vector<float>& scratch) {
+    scratch.resize(values.size());
+    std::size_t kept = 0;
+    std::size_t nans = 0;
+    for (const float value : values) {
+      scratch[kept] = value;
+      kept += std::isfinite(value) ? 1 : 0;
+      nans += std::isnan(value) ? 1 : 0;
+    }
+    record_.nan = record_.nan || nans > 0;
+    record_.infinity = record_.infinity || kept + nans < values.size();
+    return {scratch.data(), kept};
+  }
+
+  void add(std::span<const float> values, const detail::moments& found) {
+    record_.values.merge(found);
+    record_.count += values.size();
+    if (record_.bins) record_.bins->add(values, found.range.magnitude());
+    if (!current_) {
+      current_ = open_sample{{}, record_.sum_of_minima, record_.sum_of_maxima};
+      ++record_.samples;
+    }
+    current_->range.merge(found.range);
+    record_.sum_of_minima = current_->earlier_minima + current_->range.min;
+    record_.sum_of_maxima = current_->earlier_maxima + current_->range.max;
+  }
+
+  [[nodiscard]] double per_value(double sum) const {
+    return record_.count == 0 ? 0 : sum / static_cast<double>(record_.count);
+  }
+
+  [[nodiscard]] detail::interval bounds(const calibration& options, std::size_t levels) const {
+    if (options.moving_average) {
+      const auto samples = static_cast<double>(record_.samples);
+      return {record_.sum_of_minima / samples, record_.sum_of_maxima / samples};
+    }
+    if (!options.needs_histogram()) return {extremes().min, extremes().max};
+    if (!record_.bins) detail::fail("the statistics have no histogram, which every method but min/max needs");
+    const detail::histogram& bins = *record_.bins;
+    if (options.method == calibration_method::percentile) return detail::percentile_bounds(bins, options.percentile);
+    const auto search = options.method == calibration_method::entropy ? detail::entropy_bounds : detail::mse_bounds;
+    return search(bins, extremes(), levels, options.symmetric);
+  }
+
+  detail::tensor_record record_;
+  std::optional<open_sample> current_;
+};
+
+/// The statistics of a model's tensors, by name.
+struct statistics {
+  /// The fingerprint of the model, or empty if the statistics are not tied to one.
+  std::string model;
+  std::size_t samples = 0;
+  std::map<std::string, tensor_statistics> tensors;
+
+  /// Gives `tensor` this range, in place of whatever was known of it.
+  void set_range(const std::string& tensor, float min, float max) {
+    detail::with_context([&] { return "tensor " + detail::in_quotes(tensor); },
+                         [&] { tensors.insert_or_assign(tensor, tensor_statistics::of_range(min, max)); });
+  }
+
+  /// Adds the samples of `other`. Throws, and changes nothing, if the two are tied to different models.
+  void merge(const statistics& other) {
+    if (!model.empty() && !other.model.empty() && model != other.model) {
+      detail::fail("cannot merge the statistics of different models, ", detail::in_quotes(model), " and ",
+                   detail::in_quotes(other.model));
+    }
+    if (model.empty()) model = other.model;
+    samples += other.samples;
+    for (const auto& [name, tensor] : other.tensors) tensors[name].merge(tensor);
+  }
+
+  friend bool operator==(const statistics&, const statistics&) = default;
+};
+
+}  // namespace onnxq
+// ---- onnxq/plan/safeguards.hpp
+// The defaults that hold a node back from what its rule allows. Each gives its reason to the node.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/weights.hpp
+// Decides which uses of weights share a stored copy, and how each copy is laid out.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/plan.hpp
+// Every choice that a quantization makes. Emitters read this and decide nothing.
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+// ---- onnxq/plan/report.hpp
+// What became of each node that might have been quantized, and why.
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace onnxq {
+
+enum class outcome : std::uint8_t {
+  integer,  ///< It reads 8-bit weights or activations directly.
+  stored,   ///< Its weights are stored in 8 bits, and it computes in float.
+  kept,     ///< It is left as it was.
+};
+
+constexpr std::string_view name_of(outcome result) {
+  if (result == outcome::kept) return "kept";
+  return result == outcome::integer ? "integer" : "stored";
+}
+
+struct node_report {
+  std::string name;
+  std::string op_type;
+  outcome result = outcome::kept;
+  /// Why the result is not `integer`.
+  std::string reason = {};
+  /// The size of its weights in the input.
+  std::size_t weight_bytes = 0;
+  /// The channels of its input were evened out, by the weights before it or by a new Mul.
+  bool equalized = false;
+  bool smoothed = false;
+};
+
+using report = std::vector<node_report>;
+
+}  // namespace onnxq
+// ---- onnxq/rules/static_form.hpp
+// What a rule says of a node for static quantization. Both formats read it: QDQ puts pairs where it says, and
+// QOperator spells the fused operator.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// In `argument::slot`, the parameters of the output.
+inline constexpr int output_slot = -1;
+
+struct fused_operator {
+  std::string domain;
+  std::string op_type;
+  std::vector<argument> arguments;
+  /// The float node's attributes that it takes over.
+  std::vector<std::string> attributes = {};
+  /// It needs the attribute "opset", to know the float operator's version.
+  bool takes_opset = false;
+};
+
+/// What the time of a node depends on, beside the size of its activations.
+struct workload {
+  enum class kernel : std::uint8_t { elementwise, dense, depthwise, matrix };
+
+  kernel kind = kernel::elementwise;
+  /// The slot of an activation that it reads.
+  int slot = 0;
+  /// For a product with a weight: the multiply-adds for each output, the weight's channels, and all its elements.
+  std::int64_t terms = 0;
+  std::int64_t input_channels = 0;
+  std::int64_t output_channels = 0;
+  std::size_t weights = 0;
+};
+
+struct static_form {
+  /// When the defaults quantize it.
+  enum class role : std::uint8_t {
+    product,     ///< Wherever it pays: this is where the time goes.
+    follower,    ///< Between convolutions, where it saves a conversion to float and back.
+    on_request,  ///< Never, as it gains nothing or loses much.
+    unit,        ///< Not even on request: the form is only for targets that list the operator.
+  };
+
+  role when;
+  /// The slots that are encoded like activations, even if a constant is there.
+  std::vector<int> inputs = {0};
+  std::vector<int> outputs = {0};
+  /// The outputs take the parameters of the first input. Without a fused operator, the node itself runs on codes.
+  bool shares_parameters = false;
+  /// For QOperator. With neither this nor `runs_on_codes`, the node exists in QDQ only.
+  std::optional<fused_operator> fused = {};
+  bool runs_on_codes = false;
+  /// The operator that gives the result as float32, if there is one.
+  std::optional<fused_operator> fused_to_float = {};
+
+  std::optional<weight_input> weight = {};
+  /// The weight's channel axis; without one, it has one scale.
+  std::optional<std::int64_t> axis = {};
+  /// If not empty, the kernel pairs codes in the order that this transpose of the weight gives.
+  shape pair_order = {};
+  /// The slot of a constant bias, to be stored as int32.
+  int bias = -1;
+  /// A constant that the next node adds is its bias.
+  bool bias_follows = false;
+  /// Other inputs of the node's float type.
+  std::vector<int> reals = {};
+
+  /// The output lies in 0..1, and gets a step of 1/256.
+  bool unit_output = false;
+  /// The inputs land side by side in the output.
+  bool joins = false;
+  /// The value that the node pads with, which is input 2.
+  std::optional<float> fill = {};
+
+  workload work = {};
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// One stored copy of a weight, for all the uses that can share it.
+struct planned_weight {
+  /// The name of the float tensor, for new names and for messages.
+  std::string name;
+  /// Never flipped: it is read in the order in which it is stored.
+  tensor values;
+  scheme format;
+  /// The groups to measure. Per channel there is one entry; per tensor, one for each way in which kernels pair codes.
+  std::vector<grouping> groupings = {};
+  bool per_tensor = false;
+  /// The codes are written with their last two axes swapped.
+  bool flipped = false;
+
+  /// Its parameters, if biases depend on them. Otherwise they are found as it is written.
+  std::vector<quant_params> params = {};
+};
+
+struct weight_use {
+  scheme format;
+  bool per_tensor;
+  /// An index into `plan::weights`.
+  std::size_t weight = none;
+  /// This use reads `planned_weight::values` with the last two axes swapped.
+  bool flipped = false;
+  /// The shape that the float node reads.
+  shape dims = {};
+};
+
+/// The calibrated parameters of an activation, and of those that share them.
+struct encoding {
+  std::string name;
+  scheme format;
+  quant_params params;
+};
+
+struct planned_bias {
+  /// The input that it replaces, of the node itself or of the Add after it.
+  node_id node;
+  int slot;
+  tensor codes;
+  /// One, or one for each channel.
+  tensor scales;
+};
+
+/// The static part of a node's plan. Encodings are indices into `plan::encodings`.
+struct static_node {
+  struct result {
+    /// The node's output or, if a Relu or Clip is dropped, the output of that.
+    value_id value;
+    /// `none` for a float output.
+    std::size_t encoding;
+    /// The runtime must not see its float readers as part of the quantized region.
+    bool shielded = false;
+  };
+
+  static_form form;
+  /// One for each of `form.inputs`; `none` for a constant, which is among the node's weights.
+  std::vector<std::size_t> inputs = {};
+  /// One for each of `form.outputs`.
+  std::vector<result> outputs = {};
+  /// The input slots whose float producers the runtime must not see as part of the quantized region.
+  std::vector<int> shielded_inputs = {};
+  node_id dropped = none;
+  std::optional<planned_bias> bias = {};
+};
+
+struct planned_node {
+  node_id node;
+  lowering how;
+  /// One for each of `how.weights`.
+  std::vector<weight_use> uses = {};
+  std::optional<static_node> calibrated = {};
+  /// The nanoseconds that a sample is expected to lose if this node alone is float: at least 1, or 0 if not known.
+  double saving = 0;
+};
+
+struct plan {
+  model_format format;
+  /// The type of the activations that are encoded at run time.
+  element_type activations;
+  bool dedicated_pairs = false;
+  bool float_weights = false;
+  bool names_nodes = false;
+  std::vector<encoding> encodings = {};
+  std::vector<planned_weight> weights = {};
+  /// In the order of the graph.
+  std::vector<planned_node> nodes = {};
+  onnxq::report report = {};
+};
+
+}  // namespace onnxq::detail
+
+
+namespace onnxq::detail {
+
+/// Runs `work` on the weight `name`. If that is not finite, the error names it, after `prefix`.
+template <class Work>
+void on_weight(std::string_view prefix, std::string_view name, const Work& work) {
+  try {
+    work();
+  } catch (const non_finite_error& cause) {
+    fail(prefix, "the weight ", in_quotes(name), " ", cause.what(), "; repair it, or exclude the nodes that read it");
+  }
+}
+
+/// The largest value of each group that has one above zero, in ascending order.
+inline std::vector<float> channel_magnitudes(std::string_view name, const tensor& values, const grouping& groups) {
+  std::vector<float> magnitudes;
+  on_weight("", name, [&] {
+    measure_stream(values.reader(), groups, 1, [&](std::size_t, const value_range& range) {
+      if (range.magnitude() > 0) magnitudes.push_back(range.magnitude());
+    });
+  });
+  std::ranges::sort(magnitudes);
+  return magnitudes;
+}
+
+/// The longest row that may be transposed as it is written. It bounds the memory that this takes.
+inline constexpr std::size_t longest_flipped_row = 65536;
+
+class weight_planner {
+ public:
+  weight_planner(const graph& input, const constants& known) : graph_(input), known_(known) {}
+
+  /// Fills in `weights`, and which of them each node uses.
+  void assign(plan& result) const {
+    std::map<std::tuple<const source*, shape, const void*, weight_demand>, std::size_t> index;
+    std::vector<std::vector<request>> tied;
+    for (planned_node& node : result.nodes) {
+      for (std::size_t at = 0; at < node.uses.size(); ++at) {
+        request use = request_of(node, at);
+        const auto [entry, is_new] = index.try_emplace(
+            {use.values.data->identity(), use.values.dims, use.use->format.identity(), use.demand}, tied.size());
+        if (is_new) tied.emplace_back();
+        tied[entry->second].push_back(std::move(use));
+      }
+    }
+    for (std::vector<request>& uses : tied) store(uses, result.weights);
+  }
+
+ private:
+  /// One use of a weight, in terms of the tensor as it is stored.
+  struct request {
+    weight_use* use;
+    std::string_view name;
+
+    tensor values;
+    shape channels;
+    bool paired;
+    weight_demand demand;
+
+    [[nodiscard]] grouping groups() const {
+      grouping result = grouping::broadcast(values.dims, channels);
+      result.paired = paired;
+      return result;
+    }
+  };
+
+  [[nodiscard]] request request_of(planned_node& node, std::size_t at) const {
+    const weight_input& input = node.how.weights[at];
+    const value_id id = graph_.nodes()[node.node].input(input.slot);
+    weight_use& use = node.uses[at];
+    tensor viewed = reshaped(*known_.parameter(id), input.layout.view);
+    if (!is_byte(use.format.type())) viewed = viewed.row_major();  // only bytes are transposed after encoding
+    const bool integer = node.how.integer || node.calibrated;
+    use.flipped = viewed.flipped != (integer && input.flipped);
+    use.dims = known_.parameter(id)->dims;
+    return {.use = &use,
+            .name = known_.origin(id),
+
+            .values = viewed.as_stored(),
+            .channels = viewed.flipped ? swap_last_two(input.layout.channels) : input.layout.channels,
+            .paired = integer && input.paired,
+            .demand = integer ? unmet(input.demand, use.format) : weight_demand::any};
+  }
+
+  /// Uses with the same channels share a copy. Those that disagree share one scale for the whole weight if that
+  /// costs them little; only otherwise does each choice of channels get a copy of its own.
+  static void store(std::vector<request>& uses, std::vector<planned_weight>& weights) {
+    std::ranges::stable_sort(uses, {}, &request::channels);
+    std::vector<std::span<const request>> parties;
+    for (auto first = uses.begin(); first != uses.end();) {
+      const auto last = std::ranges::upper_bound(uses, first->channels, {}, &request::channels);
+      parties.emplace_back(std::exchange(first, last), last);
+    }
+    const bool per_tensor = std::ranges::any_of(uses, [](const request& each) { return each.use->per_tensor; }) ||
+                            uses.front().demand == weight_demand::unsigned_per_tensor ||
+                            (parties.size() > 1 &&
+                             std::ranges::all_of(parties, [](auto party) { return has_even_channels(party.front()); }));
+    if (per_tensor) parties.assign(1, uses);
+    for (const auto party : parties) {
+      for (const request& each : party) each.use->weight = weights.size();
+      weights.push_back(copy_for(party, per_tensor));
+    }
+  }
+
+  /// True if one scale for all would cost nine channels in ten no more than two bits.
+  static bool has_even_channels(const request& use) {
+    const std::vector<float> magnitudes = channel_magnitudes(use.name, use.values, use.groups());
+    return magnitudes.empty() || 4 * magnitudes[magnitudes.size() / 10] >= magnitudes.back();
+  }
+
+  static planned_weight copy_for(std::span<const request> uses, bool per_tensor) {
+    const request& first = uses.front();
+    planned_weight copy{.name = std::string(first.name),
+                        .values = first.values,
+                        .format = scheme_for(first.demand, first.use->format),
+                        .per_tensor = per_tensor};
+    const shape* channels = nullptr;
+    for (const request& each : uses) {
+      if (channels == nullptr || *channels != each.channels) copy.groupings.push_back(each.groups());
+      channels = &each.channels;
+      copy.groupings.back().paired |= each.paired;
+    }
+    // If the uses disagree, or the channels are not the rows, a Transpose node serves; runtimes fold it as they load.
+    const bool all_flipped = std::ranges::all_of(uses, [](const request& each) { return each.use->flipped; });
+    copy.flipped =
+        all_flipped && std::cmp_less_equal(first.values.dims.back(), longest_flipped_row) &&
+        (per_tensor || first.channels == channel_layout::across(first.values.dims, first.values.rank() - 1).channels);
+    return copy;
+  }
+
+  const graph& graph_;
+  const constants& known_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// A node that a rule can quantize.
+struct candidate {
+  node_id node;
+  lowering how;
+  std::size_t elements;  ///< Of all its weights.
+  bool demanded;         ///< The recipe overrules the safeguards.
+  std::string kept_because = {};
+
+  [[nodiscard]] bool is_open() const { return !demanded && kept_because.empty() && !how.weights.empty(); }
+  [[nodiscard]] bool is_lookup() const { return how.integer && how.integer->output == integer_form::result::codes; }
+};
+
+/// Below this, the nodes and scales that quantizing adds outweigh what it saves.
+inline void keep_tiny(std::span<candidate> candidates) {
+  constexpr std::size_t least_elements = 256;
+  for (candidate& each : candidates) {
+    if (each.is_open() && each.elements < least_elements) each.kept_because = "its weight is tiny";
+  }
+}
+
+/// Which values reach one of the operators `targets` through a few elementwise or reshaping nodes.
+inline std::vector<bool> values_feeding(const graph& input, std::initializer_list<std::string_view> targets) {
+  constexpr auto transparent =
+      std::to_array<std::string_view>({"Abs", "Add", "Cast", "Clip", "Expand", "Gather", "Max", "Mul", "Pow", "Reshape",
+                                       "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"});
+  constexpr int reach = 8;
+  std::vector<int> distance(input.values().size(), reach + 1);
+  for (node_id id = input.nodes().size(); id-- > 0;) {
+    const auto& node = input.nodes()[id];
+    int nearest = std::ranges::count(targets, node.proto->op_type()) > 0 ? 0 : reach + 1;
+    for (const value_id output : node.outputs) {
+      if (output != none && distance[output] < reach && std::ranges::count(transparent, node.proto->op_type()) > 0) {
+        nearest = std::min(nearest, distance[output] + 1);
+      }
+    }
+    for (const value_id read : node.inputs) {
+      if (read != none) distance[read] = std::min(distance[read], nearest);
+    }
+  }
+  std::vector<bool> feeding(distance.size());
+  for (value_id id = 0; id < feeding.size(); ++id) feeding[id] = distance[id] <= reach;
+  return feeding;
+}
+
+/// A Fourier basis or a mel filter bank is followed by a magnitude or a logarithm, after which faint values count as
+/// much as loud ones. 8 bits leave them nothing.
+inline void keep_filter_banks(std::span<candidate> candidates, const graph& input) {
+  const std::vector<bool> feeding = values_feeding(input, {"Log", "Sqrt"});
+  for (candidate& each : candidates) {
+    const value_id output = input.nodes()[each.node].output(0);
+    if (each.is_open() && output != none && feeding[output]) each.kept_because = "it feeds a magnitude or a logarithm";
+  }
+}
+
+/// A first layer on raw measurements has learned their units: its weights for large inputs are small. One scale for
+/// all inputs would round the small inputs away, and one for each output the small weights.
+inline void keep_unscaled_inputs(std::span<candidate> candidates, const graph& input, const constants& known) {
+  constexpr std::int64_t most_features = 256;
+  for (candidate& each : candidates) {
+    const auto& node = input.nodes()[each.node];
+    if (!each.is_open() || each.how.weights.front().slot != 1 || each.elements > default_tile * 8) continue;
+    value_id read = node.input(0);
+    while (input.values()[read].producer != none) {
+      const auto& before = input.nodes()[input.values()[read].producer];
+      if (before.input(0) == none || (!is_op(*before.proto, "Cast") && !is_op(*before.proto, "Concat") &&
+                                      !is_op(*before.proto, "Flatten") && !is_op(*before.proto, "Reshape")))
+        break;
+      read = before.input(0);
+    }
+    const tensor& weight = *known.parameter(node.input(1));
+    const std::int64_t axis = each.how.weights.front().layout.channels.front() == 1 ? 0 : 1;
+    const bool is_first_layer = input.values()[read].is_input && input.values()[read].scope == 0 && weight.rank() == 2;
+    if (!is_first_layer || weight.dims[static_cast<std::size_t>(axis)] > most_features) continue;
+    const std::vector<float> sizes =
+        channel_magnitudes(known.origin(node.input(1)), weight, grouping::per_channel(weight.dims, axis));
+    if (!sizes.empty() && sizes.back() > 64 * sizes.front())
+      each.kept_because = "its inputs seem to have very different units";
+  }
+}
+
+/// The elements of all stored tensors, of any type, so that quantizing does not change it.
+inline std::size_t stored_elements(const graph& input) {
+  std::size_t count = 0;
+  for (const auto& value : input.values()) {
+    if (value.initializer != nullptr) count += element_count(dims_of(*value.initializer));
+  }
+  for (const auto& node : input.nodes()) {
+    const auto* stored = is_op(*node.proto, "Constant") ? find_attribute(*node.proto, "value") : nullptr;
+    if (stored != nullptr) count += element_count(dims_of(stored->t()));
+  }
+  return count;
+}
+
+/// The smallest of the open candidates that `wanted` accepts, as many as fit in `budget` elements.
+template <class Predicate>
+std::vector<candidate*> smallest_within(std::size_t budget, std::span<candidate> candidates, const Predicate& wanted) {
+  std::vector<candidate*> chosen;
+  for (candidate& each : candidates) {
+    if (each.is_open() && wanted(each)) chosen.push_back(&each);
+  }
+  std::ranges::stable_sort(chosen, {}, &candidate::elements);
+  std::size_t count = 0;
+  for (; count < chosen.size() && chosen[count]->elements <= budget; ++count) budget -= chosen[count]->elements;
+  chosen.resize(count);
+  return chosen;
+}
+
+/// First layers and depthwise convolutions sum few terms, so rounding errors do not average out. They stay float as
+/// long as together they are a small part of the model.
+inline void keep_sensitive(std::span<candidate> candidates, std::size_t model_elements) {
+  const auto is_sensitive = [](const candidate& each) {
+    const std::int64_t channels = each.how.weights.front().input_channels;
+    return channels > 0 && channels <= 4;
+  };
+  for (candidate* each : smallest_within(model_elements / 8, candidates, is_sensitive)) {
+    each->kept_because = "its weight is small and sensitive";
+  }
+}
+
+/// Decoding rows takes three more nodes at each inference. A table that costs little memory is decoded once instead.
+inline void decode_small_tables(std::span<candidate> candidates, std::size_t model_elements) {
+  for (candidate* each : smallest_within(model_elements / 64, candidates, std::mem_fn(&candidate::is_lookup))) {
+    each->how.integer.reset();
+    each->how.reason = "a small table is faster decoded once";
+  }
+}
+
+/// No embedding has values this large, and a mask hides scores with at least as much.
+inline constexpr float mask_magnitude = 5000;
+
+/// A table with such values is a mask, whose other values 8 bits would erase. Only one that feeds a Softmax is read
+/// whole.
+inline void keep_masks(std::span<candidate> candidates, const graph& input, const constants& known) {
+  const std::vector<bool> feeding = values_feeding(input, {"Softmax"});
+  for (candidate& each : candidates) {
+    if (!each.is_open() || !each.is_lookup()) continue;
+    const auto& node = input.nodes()[each.node];
+    tensor table = known.parameter(node.input(each.how.weights.front().slot))->as_stored();
+    if (!feeding[node.output(0)]) table.dims = {static_cast<std::int64_t>(std::min(table.size(), default_tile / 4))};
+    if (table.extremes().magnitude() > mask_magnitude) each.kept_because = "its table is a mask";
+  }
+}
+
+/// Storing codes beside a float weight that another node needs would make the file larger for no gain in speed.
+inline void keep_shared_with_float(std::span<candidate> candidates, const graph& input, const constants& known) {
+  std::vector<std::vector<int>> quantized_slots(input.nodes().size());
+  for (const candidate& each : candidates) {
+    for (const weight_input& weight : each.how.weights) {
+      if (each.kept_because.empty()) quantized_slots[each.node].push_back(weight.slot);
+    }
+  }
+  const auto is_large = [&](value_id id) { return known.parameter(id) != nullptr && !known.parameter(id)->is_small(); };
+  const auto rearranges = [&](node_id id) { return known.find(input.nodes()[id].output(0)) != nullptr; };
+
+  // Backward: which constants stay in the file. Forward: which are made from those.
+  std::vector<bool> stays(input.values().size());
+  for (value_id id = 0; id < stays.size(); ++id) {
+    stays[id] = is_large(id) && std::ranges::any_of(input.values()[id].uses, [&](const graph::use& use) {
+                  return use.node == none ||
+                         (!rearranges(use.node) && std::ranges::count(quantized_slots[use.node], use.slot) == 0);
+                });
+  }
+  const auto spread = [&](const std::vector<value_id>& from, const std::vector<value_id>& to) {
+    if (std::ranges::none_of(from, [&](value_id id) { return id != none && stays[id]; })) return;
+    for (const value_id id : to) {
+      if (is_large(id)) stays[id] = true;
+    }
+  };
+  for (node_id id = input.nodes().size(); id-- > 0;) {
+    if (rearranges(id)) spread(input.nodes()[id].outputs, input.nodes()[id].inputs);
+  }
+  for (node_id id = 0; id < input.nodes().size(); ++id) {
+    if (rearranges(id)) spread(input.nodes()[id].inputs, input.nodes()[id].outputs);
+  }
+  for (candidate& each : candidates) {
+    const auto weight_stays = [&](const weight_input& weight) {
+      return stays[input.nodes()[each.node].input(weight.slot)];
+    };
+    if (each.is_open() && (!each.how.integer || each.is_lookup()) &&
+        std::ranges::all_of(each.how.weights, weight_stays)) {
+      each.kept_because = "a float node shares its weight";
+    }
+  }
+}
+
+/// With `however_small`, for a runtime that pays dearly for any float node, no node stays float for its size.
+inline void apply_safeguards(std::span<candidate> candidates, const graph& input, const constants& known,
+                             bool however_small) {
+  if (!however_small) keep_tiny(candidates);
+  keep_filter_banks(candidates, input);
+  keep_unscaled_inputs(candidates, input, known);
+  keep_masks(candidates, input, known);
+  const std::size_t model_elements = stored_elements(input);
+  if (!however_small) keep_sensitive(candidates, model_elements);
+  decode_small_tables(candidates, model_elements);
+  if (!however_small) keep_shared_with_float(candidates, input, known);
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/plan/selection.hpp
+// Applies a recipe's patterns to nodes and tensors.
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/core/pattern.hpp
+// Name patterns.
+
+#include <cstddef>
+#include <string_view>
+
+namespace onnxq {
+
+/// True if `pattern` matches all of `name`. `*` stands for any text, slashes included, and `?` for one byte.
+/// Brackets and backslashes are plain text, since node names contain them.
+constexpr bool matches(std::string_view pattern, std::string_view name) {
+  constexpr auto none = std::string_view::npos;
+  std::size_t at = 0;
+  std::size_t after_star = none;
+  std::size_t resume = 0;
+  for (std::size_t next = 0; next < name.size();) {
+    if (at < pattern.size() && pattern[at] == '*') {
+      after_star = ++at;
+      resume = next;
+    } else if (at < pattern.size() && (pattern[at] == '?' || pattern[at] == name[next])) {
+      ++at;
+      ++next;
+    } else if (after_star != none) {
+      at = after_star;
+      next = ++resume;
+    } else {
+      return false;
+    }
+  }
+  return pattern.find_first_not_of('*', at) == none;
+}
+
+}  // namespace onnxq
+
+namespace onnxq::detail {
+
+inline bool selects(std::string_view pattern, const proto::NodeProto& node) {
+  if (pattern.starts_with("name:")) return matches(pattern.substr(5), label_of(node));
+  if (pattern.starts_with("op:")) return matches(pattern.substr(3), node.op_type());
+  return matches(pattern, label_of(node)) || matches(pattern, node.op_type());
+}
+
+inline bool any_selects(const std::vector<std::string>& patterns, const proto::NodeProto& node) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) { return selects(pattern, node); });
+}
+
+/// Why the recipe leaves `node` alone; empty if it does not.
+inline std::string_view reason_to_pass_over(const recipe& wanted, const proto::NodeProto& node) {
+  if (any_selects(wanted.excluded, node)) return "excluded";
+  return wanted.included.empty() || any_selects(wanted.included, node) || any_selects(wanted.forced, node)
+             ? ""
+             : "not included";
+}
+
+/// True if the recipe forces `node` or includes it by its very name. That overrules the defaults that would keep it
+/// float.
+inline bool is_demanded(const recipe& wanted, const proto::NodeProto& node) {
+  return any_selects(wanted.forced, node) || std::ranges::any_of(wanted.included, [&](std::string_view pattern) {
+           return pattern.starts_with("name:") ? pattern.substr(5) == label_of(node) : pattern == label_of(node);
+         });
+}
+
+/// How a plan departs from what its recipe alone would give.
+struct plan_mode {
+  /// If not empty, why the model cannot have nodes that quantize activations.
+  std::string opset_obstacle = {};
+  /// Plan as if the channels of every activation were evened out already.
+  bool despite_outliers = false;
+  /// A repair has added to the recipe, so a choice that comes to nothing is no error.
+  bool trial = false;
+};
+
+struct node_settings {
+  scheme activations;
+  scheme weights;
+  granularity weight_granularity;
+  bool float_output = false;
+  bool float_math = false;
+};
+
+inline node_settings settings_for(const recipe& wanted, const proto::NodeProto& node) {
+  node_settings result{wanted.activations, wanted.weights, wanted.weight_granularity};
+  for (const node_override& choice : wanted.node_overrides) {
+    if (!selects(choice.pattern, node)) continue;
+    result = {choice.activations.value_or(result.activations), choice.weights.value_or(result.weights),
+              choice.weight_granularity.value_or(result.weight_granularity), result.float_output || choice.float_output,
+              result.float_math || choice.float_math};
+  }
+  return result;
+}
+
+/// All choices for one tensor.
+struct tensor_settings : tensor_override {
+  bool matched = false;
+
+  [[nodiscard]] bool is_fixed() const { return !ranges.empty() || !params.empty(); }
+
+  /// Throws unless they suit a tensor with `count` scales.
+  void check(std::string_view name, const scheme& chosen, std::size_t count) const {
+    for (const std::size_t given : {ranges.size(), params.size()}) {
+      if (given > 1 && given != count)
+        fail("the recipe gives ", in_quotes(name), " ", given, " ranges or scales, and it has ", count);
+    }
+    const code_range allowed = chosen.integer_codes().value_or(code_range{0, 0});
+    for (const quant_params& each : params) {
+      if (each.zero_point < allowed.lowest || each.zero_point > allowed.highest) {
+        fail(in_quotes(name), " is ", name_of(chosen.type()), ", which cannot have the zero point ", each.zero_point);
+      }
+    }
+  }
+};
+
+inline tensor_settings override_for(const recipe& wanted, std::string_view name) {
+  tensor_settings result{{}};
+  for (const tensor_override& choice : wanted.tensor_overrides) {
+    if (!matches(choice.pattern, name)) continue;
+    result.matched = true;
+    if (choice.format) result.format = choice.format;
+    if (choice.weight_granularity) result.weight_granularity = choice.weight_granularity;
+    if (choice.ranges.empty() && choice.params.empty()) continue;
+    result.ranges = choice.ranges;
+    result.params = choice.params;
+  }
+  return result;
+}
+
+/// Throws if a pattern matches no node.
+inline void check_patterns(const recipe& wanted, const graph& input) {
+  std::vector<std::string> overridden(wanted.node_overrides.size());
+  std::ranges::transform(wanted.node_overrides, overridden.begin(), &node_override::pattern);
+  for (const auto* patterns : {&wanted.included, &wanted.excluded, &wanted.forced, &std::as_const(overridden)}) {
+    for (const std::string& pattern : *patterns) {
+      if (std::ranges::none_of(input.nodes(), [&](const graph::node& node) { return selects(pattern, *node.proto); })) {
+        fail("the pattern ", in_quotes(pattern), " matches no node's name or operator");
+      }
+    }
+  }
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+class evidence {
+ public:
+  /// Without statistics, which is how calibration finds what to watch, only the graph's structure counts.
+  evidence(const graph& input, const constants& known, const recipe& wanted, const statistics* gathered,
+           std::span<const std::optional<static_form>> forms, bool despite_outliers)
+      : graph_(input),
+        known_(known),
+        recipe_(wanted),
+        calibrated_(gathered != nullptr),
+        despite_outliers_(despite_outliers),
+        found_(input.values().size()),
+        flaws_(input.values().size()),
+        feeds_softmax_(values_feeding(input, {"Softmax"})) {
+    if (gathered != nullptr) look_up(*gathered);
+    for (node_id id = 0; id < forms.size(); ++id) trace(input.nodes()[id], forms[id]);
+  }
+
+  [[nodiscard]] bool has_statistics(value_id id) const { return found_[id] != nullptr; }
+
+  /// The mean number of elements that a sample gave `id`; 0 if that is not known.
+  [[nodiscard]] double size(value_id id) const {
+    if (id == none || found_[id] == nullptr || found_[id]->record().samples == 0) return 0;
+    return static_cast<double>(found_[id]->count()) / static_cast<double>(found_[id]->record().samples);
+  }
+
+  /// Why `id` must stay float; empty if it need not. A range or parameters from the recipe settle the matter.
+  [[nodiscard]] std::string_view objection(value_id id) const {
+    if (known_.find(id) == nullptr && override_for(recipe_, graph_.values()[id].name).is_fixed()) return {};
+    if (!flaws_[id].empty()) return flaws_[id];
+    const std::optional<value_range> range = extremes(id);
+    if (found_[id] != nullptr && (found_[id]->has_nan() || found_[id]->has_infinity()))
+      return "its values are not finite";
+    if (!range && !calibrated_) return {};
+    if (!range) return graph_.values()[id].scope == 0 ? "it has no statistics" : "no sample reached it";
+    if (range->has_nan() || range->magnitude() > 1e15F) return "its values are not finite";
+    return feeds_softmax_[id] && range->min < -mask_magnitude ? masked : "";
+  }
+
+  /// True if rounding `id` in `format` would add noise of over 1% of its power (20 dB), as when a few outliers set the
+  /// range; or of 0.3% (25 dB) if its channels are not evened out first. The noise of a step s is s^2 / 12.
+  [[nodiscard]] bool is_coarse(value_id id, const scheme& format) const {
+    const tensor_statistics* gathered = found_[id];
+    if (gathered == nullptr || gathered->root_mean_square() == 0 || !format.integer_codes()) return false;
+    if (despite_outliers_ || override_for(recipe_, graph_.values()[id].name).matched) return false;
+    const double step = format(range(id, format)).scale;
+    return step * step / 12 >
+           (recipe_.effort == effort::fast ? 0.003 : 0.01) * std::pow(gathered->root_mean_square(), 2);
+  }
+
+  /// True if all that the samples gave `id` was zero, which says nothing of its range.
+  [[nodiscard]] bool is_blank(value_id id) const {
+    return found_[id] != nullptr && found_[id]->count() > 0 && found_[id]->extremes().magnitude() == 0 &&
+           !override_for(recipe_, graph_.values()[id].name).is_fixed();
+  }
+
+  /// True if padding `id` with `fill` would cost it over two bits.
+  [[nodiscard]] bool is_dwarfed(value_id id, float fill) const {
+    const auto range = extremes(id);
+    return std::abs(fill) > (range ? 4 * range->magnitude() : std::numeric_limits<float>::max());
+  }
+
+  /// True for a bias so large that it can only be a mask. Fitting it into int32 would erase the weights.
+  [[nodiscard]] bool is_masking_bias(value_id id) const {
+    return known_.parameter(id) != nullptr && range_of(known_.parameter(id)->floats()).magnitude() > mask_magnitude;
+  }
+
+  /// The range that the recipe's method gives a value with statistics.
+  [[nodiscard]] value_range range(value_id id, const scheme& format) const {
+    value_range result =
+        with_context([&] { return "tensor " + in_quotes(graph_.values()[id].name); },
+                     [&] { return found_[id]->range(recipe_.calibration, std::size_t{1} << bits_of(format.type())); });
+    result.root_mean_square = static_cast<float>(found_[id]->root_mean_square());
+    return result;
+  }
+
+ private:
+  static constexpr std::string_view masked = "it carries an attention mask";
+
+  void look_up(const statistics& gathered) {
+    const std::vector<std::string> keys = statistics_keys(graph_);
+    bool any = gathered.tensors.empty();
+    for (value_id id = 0; id < keys.size(); ++id) {
+      const auto entry = gathered.tensors.find(keys[id]);
+      if (entry == gathered.tensors.end()) continue;
+      any = true;
+      found_[id] = &entry->second;
+    }
+    if (!any)
+      fail("the statistics name none of its tensors; their first is ", in_quotes(gathered.tensors.begin()->first));
+  }
+
+  [[nodiscard]] std::optional<value_range> extremes(value_id id) const {
+    const tensor* constant = known_.find(id);
+    if (constant == nullptr)
+      return found_[id] != nullptr && !found_[id]->empty() ? std::optional(found_[id]->extremes()) : std::nullopt;
+    return is_quantizable(constant->type) ? std::optional(constant->extremes()) : std::nullopt;
+  }
+
+  /// Whether some input would be left with fewer than 16 codes beside the largest.
+  [[nodiscard]] bool is_uneven(const graph::node& node, const static_form& form) const {
+    value_range sizes;
+    for (const int slot : form.inputs) {
+      const auto range = node.input(slot) != none ? extremes(node.input(slot)) : std::nullopt;
+      if (range && range->magnitude() > 0) sizes.merge({range->magnitude(), range->magnitude()});
+    }
+    return sizes.max > sizes.min * (is_byte(recipe_.activations.type()) ? 16.0F : 4096.0F);
+  }
+
+  /// Scores with a mask are found by their place, since the samples may happen to mask nothing.
+  void trace(const graph::node& node, const std::optional<static_form>& form) {
+    const value_id output = node.output(0);
+    if (output == none || known_.find(output) != nullptr) return;
+    const auto is_bias = [&](value_id id) { return known_.find(id) != nullptr && known_.find(id)->rank() <= 1; };
+    const auto is_masked = [&](value_id id) { return id != none && flaws_[id] == masked; };
+    std::string_view flaw;
+    if (feeds_softmax_[output] && (is_op(*node.proto, "Where") || std::ranges::any_of(node.inputs, is_masked) ||
+                                   (is_op(*node.proto, "Add") && std::ranges::none_of(node.inputs, is_bias)))) {
+      flaw = masked;
+    } else if (form && form->joins && is_uneven(node, *form)) {
+      flaw = "it joins values of very different sizes";
+    } else if (form && form->shares_parameters && node.input(0) != none) {
+      flaw = flaws_[node.input(0)];
+    }
+    for (const value_id each : node.outputs) {
+      if (each != none) flaws_[each] = flaw;
+    }
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const recipe& recipe_;
+  bool calibrated_;
+  bool despite_outliers_;
+  std::vector<const tensor_statistics*> found_;
+  std::vector<std::string_view> flaws_;
+  std::vector<bool> feeds_softmax_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/plan/min_cut.hpp
+// The cheapest way to split vertices into two sides, by push and relabel with the highest label first.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <queue>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// Prices are whole numbers, so the result does not depend on the order of sums. Flow runs from the sink to the source,
+/// against the charges: the vertices that can then still reach the source are the fewest that its side can have.
+class min_cut {
+ public:
+  static constexpr std::size_t source = 0;
+  static constexpr std::size_t sink = 1;
+  /// Never charge it toward the sink.
+  static constexpr std::int64_t unpayable = std::int64_t{1} << 62U;
+
+  std::size_t add_vertex() {
+    vertices_.emplace_back();
+    return vertices_.size() - 1;
+  }
+
+  /// `price` is due if `from` ends on the side of the source and `to` on that of the sink.
+  void charge(std::size_t from, std::size_t to, std::int64_t price) {
+    if (price <= 0) return;
+    vertices_[to].edges.push_back(edges_.size());
+    vertices_[from].edges.push_back(edges_.size() + 1);
+    edges_.insert(edges_.end(), {{from, price}, {to, 0}});
+  }
+
+  /// Finds the cheapest split. Returns how much cheaper it is than having every vertex on the side of the source.
+  ///
+  /// Chains of thousands of prices far below their neighbours' take quadratic time, so the work has a limit. Reaching
+  /// it leaves too many vertices with the source, and the result still says what that split gains.
+  std::int64_t solve() {
+    constexpr std::size_t most_work = std::size_t{1} << 24U;
+    for (const std::size_t index : vertices_[sink].edges) push(index, edges_[index].room);
+    find_levels();
+    for (std::size_t work = 0; work < most_work && !active_.empty(); find_levels()) {
+      // Levels go stale, which would leave trapped flow circling, so they are found anew from time to time.
+      for (const std::size_t end = work + edges_.size(); work < end && !active_.empty();) {
+        const std::size_t at = active_.top().second;
+        active_.pop();
+        work += vertices_[at].edges.size();
+        discharge(at);
+      }
+    }
+    std::int64_t trapped = 0;
+    for (std::size_t at = sink + 1; at < vertices_.size(); ++at)
+      trapped += is_with_source(at) ? 0 : vertices_[at].excess;
+    return trapped;
+  }
+
+  [[nodiscard]] bool is_with_source(std::size_t at) const { return vertices_[at].level != none; }
+
+ private:
+  /// The edges 2k and 2k + 1 are each other's reverse.
+  struct edge {
+    std::size_t to;
+    std::int64_t room;
+  };
+
+  struct vertex {
+    std::vector<std::size_t> edges;
+    std::int64_t excess = 0;
+    /// At most its distance from the source, over edges with room.
+    std::size_t level = none;
+  };
+
+  void push(std::size_t index, std::int64_t flow) {
+    edges_[index].room -= flow;
+    edges_[index ^ 1U].room += flow;
+    vertices_[edges_[index].to].excess += flow;
+    vertices_[edges_[index ^ 1U].to].excess -= flow;
+  }
+
+  /// Makes the levels exact, and activates the vertices whose excess can reach the source.
+  void find_levels() {
+    for (vertex& each : vertices_) each.level = none;
+    vertices_[source].level = 0;
+    active_ = {};
+    std::vector<std::size_t> queue{source};
+    for (std::size_t at = 0; at < queue.size(); ++at) {
+      for (const std::size_t index : vertices_[queue[at]].edges) {
+        const std::size_t next = edges_[index].to;
+        if (next == sink || edges_[index ^ 1U].room == 0 || vertices_[next].level != none) continue;
+        vertices_[next].level = vertices_[queue[at]].level + 1;
+        queue.push_back(next);
+        if (vertices_[next].excess > 0) active_.emplace(vertices_[next].level, next);
+      }
+    }
+  }
+
+  /// Pushes a vertex's excess downhill, and raises the vertex if some is left.
+  void discharge(std::size_t at) {
+    vertex& full = vertices_[at];
+    std::size_t lowest = none;
+    for (const std::size_t index : full.edges) {
+      const std::size_t to = edges_[index].to;
+      if (edges_[index].room > 0 && vertices_[to].level < full.level) {
+        if (to != source && vertices_[to].excess == 0) active_.emplace(vertices_[to].level, to);
+        push(index, std::min(full.excess, edges_[index].room));
+        if (full.excess == 0) return;
+      }
+      if (edges_[index].room > 0) lowest = std::min(lowest, vertices_[to].level);
+    }
+    full.level = lowest < vertices_.size() ? lowest + 1 : none;
+    if (full.level != none) active_.emplace(full.level, at);
+  }
+
+  std::vector<edge> edges_;
+  std::vector<vertex> vertices_ = std::vector<vertex>(2);
+  /// The vertices with excess, by level.
+  std::priority_queue<std::pair<std::size_t, std::size_t>> active_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/plan/placed_node.hpp
+// A node that placement considers.
+
+#include <string>
+
+
+namespace onnxq::detail {
+
+struct placed_node {
+  node_id node;
+  static_form form;
+  element_type type;
+  scheme activations;
+  /// The recipe asks for this node, beyond the defaults.
+  bool requested;
+  /// The recipe has choices for it or for its tensors, so its speed does not decide.
+  bool pinned = false;
+  /// The Relu or Clip that alone reads its output, whose range it therefore takes.
+  node_id clamp = none;
+  bool float_output = false;
+  /// Why it is not quantized after all.
+  std::string objection = {};
+  /// The nanoseconds that a sample would lose if this node alone were float; 0 if that is not known.
+  double saving = 0;
+
+  /// The value whose range the output `slot` gets.
+  [[nodiscard]] value_id ranged_by(const graph& input, int slot) const {
+    return clamp != none ? input.nodes()[clamp].output(0) : input.nodes()[node].output(slot);
+  }
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// It reads the sizes of only those values that the nodes without an objection take or give. A plan without statistics
+/// has all of these nodes, so the result does not depend on what else calibration watched.
+class region_costs {
+ public:
+  region_costs(const graph& input, const constants& known, const evidence& seen, const cost_model& costs,
+               std::span<placed_node> nodes)
+      : graph_(input), seen_(seen), costs_(costs) {
+    for (placed_node& each : nodes) {
+      if (!each.objection.empty()) continue;
+      member& added = members_.emplace_back(&each, times_of(each));
+      for (const int slot : each.form.inputs) {
+        const value_id read = input.nodes()[each.node].input(slot);
+        if (known.find(read) != nullptr) continue;
+        border& edge = borders_[read];
+        edge.readers.push_back(members_.size() - 1);
+        edge.transposes = edge.transposes || !is_matrix(each);
+        ++added.reads[read];
+      }
+      // A matrix product can give floats at no cost.
+      if (each.float_output || is_matrix(each)) continue;
+      for (const int slot : each.form.outputs) {
+        added.gives.push_back(each.ranged_by(input, slot));
+        borders_[added.gives.back()].producer = members_.size() - 1;
+      }
+    }
+  }
+
+  /// Objects to the nodes that the fastest plan has in float. With the source as integer and the sink as float, the
+  /// time of a plan is the price of its cut, up to a constant.
+  void drop_what_does_not_pay() const {
+    min_cut cut;
+    const double toll = costs_.least_gain * mean_product_time();
+    std::vector<std::size_t> vertices;
+    for (const member& each : members_) {
+      const std::size_t vertex = vertices.emplace_back(cut.add_vertex());
+      if (!each.time || each.node->pinned) {
+        cut.charge(min_cut::source, vertex, min_cut::unpayable);
+        continue;
+      }
+      const double gain = each.time->real - each.time->integer - (each.node->form.shares_parameters ? 0 : toll);
+      cut.charge(min_cut::source, vertex, price(gain));
+      cut.charge(vertex, min_cut::sink, price(-gain));
+    }
+    for (const auto& [id, edge] : borders_) {
+      const std::size_t producer = edge.producer != none ? vertices[edge.producer] : min_cut::sink;
+      const std::size_t wanted = cut.add_vertex();  // one QuantizeLinear serves all readers
+      cut.charge(wanted, producer, price(encoding_time(id, edge)));
+      for (const std::size_t reader : edge.readers) cut.charge(vertices[reader], wanted, min_cut::unpayable);
+      if (edge.producer == none) continue;
+      for (const std::size_t reader : edge.readers) cut.charge(producer, vertices[reader], price(decoding_time(id, 1)));
+      cut.charge(producer, min_cut::sink, price(decoding_time(id, float_readers(id, edge))));
+    }
+    if (cut.solve() <= price(costs_.negligible)) return;
+    for (std::size_t at = 0; at < members_.size(); ++at) {
+      if (!cut.is_with_source(vertices[at])) members_[at].node->objection = "integers would gain it too little time";
+    }
+  }
+
+  /// Sets each node's saving. Without `count_borders`, it is that of the kernel alone.
+  void note_savings(bool count_borders) const {
+    for (const member& each : members_) {
+      if (!each.time) continue;
+      const double saving = each.time->real - each.time->integer + (count_borders ? borders_saved(each) : 0);
+      each.node->saving = std::max(saving, 1.0);
+    }
+  }
+
+ private:
+  struct times {
+    double real, integer;
+  };
+
+  struct member {
+    placed_node* node;
+    /// Nothing if a size is unknown.
+    std::optional<times> time;
+    /// The activations that it takes as codes, each with the number of its slots, and those that it gives so.
+    std::map<value_id, std::size_t> reads = {};
+    std::vector<value_id> gives = {};
+  };
+
+  /// A value that members give or take as codes.
+  struct border {
+    std::size_t producer = none;
+    std::vector<std::size_t> readers;
+    bool transposes = false;
+  };
+
+  static bool is_matrix(const placed_node& each) { return each.form.work.kind == workload::kernel::matrix; }
+
+  /// The limit keeps the sum of all prices within int64.
+  static std::int64_t price(double time) { return time > 0 ? std::llround(std::min(time, 1e12)) : 0; }
+
+  [[nodiscard]] const cost_model::kernel& kernel_of(const workload& work) const {
+    if (work.kind == workload::kernel::dense) return costs_.dense_conv;
+    if (work.kind == workload::kernel::depthwise) return costs_.depthwise_conv;
+    return work.kind == workload::kernel::matrix ? costs_.matmul : costs_.elementwise;
+  }
+
+  [[nodiscard]] std::optional<times> times_of(const placed_node& each) const {
+    const workload& work = each.form.work;
+    const double read = seen_.size(graph_.nodes()[each.node].input(work.slot));
+    if (read == 0 || (is_matrix(each) && work.terms == 0)) return std::nullopt;
+    if (each.form.shares_parameters) return times{0, 0};
+    const auto terms = static_cast<double>(work.terms);
+    const double outputs = is_matrix(each) ? read / terms * static_cast<double>(work.output_channels)
+                                           : seen_.size(each.ranged_by(graph_, 0));
+    if (outputs == 0) return std::nullopt;
+    const auto at = [&](const cost_model::pace& pace) {
+      return (outputs * ((terms * pace.multiply_add) + pace.output)) +
+             (static_cast<double>(work.weights) * pace.weight);
+    };
+    return times{at(kernel_of(work).real), at(kernel_of(work).integer)};
+  }
+
+  [[nodiscard]] double mean_product_time() const {
+    double sum = 0;
+    double count = 0;
+    for (const member& each : members_) {
+      if (!each.time || each.node->form.work.terms == 0) continue;
+      sum += each.time->real;
+      ++count;
+    }
+    return sum / std::max(count, 1.0);
+  }
+
+  [[nodiscard]] std::size_t float_readers(value_id id, const border& edge) const {
+    return graph_.values()[id].uses.size() - edge.readers.size();
+  }
+
+  [[nodiscard]] double conversion_time(value_id id, double pace) const { return costs_.node + (seen_.size(id) * pace); }
+
+  [[nodiscard]] double encoding_time(value_id id, const border& edge) const {
+    return conversion_time(id, costs_.quantize) + (edge.transposes ? conversion_time(id, costs_.transpose) : 0);
+  }
+
+  /// ONNX Runtime gives each reader a DequantizeLinear of its own.
+  [[nodiscard]] double decoding_time(value_id id, std::size_t readers) const {
+    if (readers == 0) return 0;
+    return (static_cast<double>(readers) * conversion_time(id, costs_.dequantize)) +
+           conversion_time(id, costs_.transpose);
+  }
+
+  /// The time that conversions would gain if `each` alone were float. It is negative if they would lose some.
+  [[nodiscard]] double borders_saved(const member& each) const {
+    double saved = 0;
+    for (const auto& [id, slots] : each.reads) {
+      const border& edge = borders_.at(id);
+      const std::size_t others = float_readers(id, edge);
+      if (edge.producer != none) {
+        saved += decoding_time(id, others + slots) - decoding_time(id, others);
+      } else if (edge.readers.size() == slots) {
+        saved -= encoding_time(id, edge);
+      }
+    }
+    for (const value_id id : each.gives) {
+      const border& edge = borders_.at(id);
+      saved += (edge.readers.empty() ? 0 : encoding_time(id, edge)) - decoding_time(id, float_readers(id, edge));
+    }
+    return saved;
+  }
+
+  const graph& graph_;
+  const evidence& seen_;
+  const cost_model& costs_;
+  std::vector<member> members_;
+  std::map<value_id, border> borders_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/rules/table.hpp
+// The operator table.
+
+#include <array>
+#include <optional>
+#include <string_view>
+
+// ---- onnxq/rules/recurrent.hpp
+// Rules for LSTM, GRU and RNN. Their weights W and R are inputs 1 and 2, shaped [directions, gates x hidden, inputs].
+
+#include <algorithm>
+#include <optional>
+
+
+namespace onnxq::detail::rules {
+
+inline std::optional<lowering> recurrent(const site& at) {
+  if (!at.has_rank(1, 3) || !at.has_rank(2, 3)) return at.without_weights({1, 2});
+  lowering result{.type = at.weight(1)->type, .reason = "it has no integer operator"};
+  for (const int slot : {1, 2}) {
+    const shape& dims = at.weight(slot)->dims;
+    result.weights.push_back({.slot = slot,
+                              .layout = channel_layout::across(dims, 2),
+                              .demand = weight_demand::one_zero_point,
+                              .flipped = true,
+                              .paired = true,
+                              .per_channel_shape = {dims[0], dims[1]},
+                              .per_tensor_shape = {dims[0]}});
+  }
+  return result;
+}
+
+/// DynamicQuantizeLSTM quantizes its activations itself, to uint8, and knows only the sequence-first layout.
+inline std::optional<lowering> lstm(const site& at) {
+  auto result = recurrent(at);
+  if (!result || !result->applies()) return result;
+  if (std::max(at.weight(1)->dims[2], at.weight(2)->dims[2]) > at.options.longest_sum) {
+    result->reason = too_long;
+    return result;
+  }
+  using enum argument::part;
+  result->reason.clear();
+  integer_form& form =
+      result->integer.emplace(integer_form{.domain = "com.microsoft",
+                                           .op_type = "DynamicQuantizeLSTM",
+                                           .arguments = {{real, 0},
+                                                         {codes, 1},
+                                                         {codes, 2},
+                                                         {real, 3},
+                                                         {as_is, 4},
+                                                         {real, 5},
+                                                         {real, 6},
+                                                         {real, 7},
+                                                         {scale, 1},
+                                                         {zero_point, 1},
+                                                         {scale, 2},
+                                                         {zero_point, 2}},
+                                           .output = integer_form::result::real,
+                                           .attributes = {"activation_alpha", "activation_beta", "activations", "clip",
+                                                          "direction", "hidden_size", "input_forget"},
+                                           .real_outputs = 3});
+  if (at.attribute("layout", 0) != 0) {
+    const shape swap{1, 0, 2};
+    form.input_perms = {swap, {}, {}, {}, {}, swap, swap};
+    form.output_perms = {{2, 0, 1, 3}, swap, swap};
+  }
+  return result;
+}
+
+}  // namespace onnxq::detail::rules
+// ---- onnxq/rules/static_rules.hpp
+// Rules for static quantization. Nothing means that the node, as it is, has no static form.
+
+#include <numeric>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail::static_rules {
+
+using role = static_form::role;
+using enum argument::part;
+
+inline constexpr const char* contrib = "com.microsoft";
+
+/// Codes, scale and zero point of each slot, in the order of most QLinear operators.
+inline std::vector<argument> triples(const std::vector<int>& slots, std::vector<argument> before = {}) {
+  for (const int slot : slots) {
+    if (slot != output_slot) before.push_back({codes, slot});
+    before.insert(before.end(), {{scale, slot}, {zero_point, slot}});
+  }
+  return before;
+}
+
+inline std::vector<argument> then(std::vector<argument> first, const std::vector<argument>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+inline std::vector<int> all_slots(std::size_t count) {
+  std::vector<int> slots(count);
+  std::iota(slots.begin(), slots.end(), 0);
+  return slots;
+}
+
+/// Input 1 as the weight, with channels along `axis`.
+inline weight_input& set_weight(static_form& form, const shape& dims, std::size_t axis) {
+  form.axis = axis;
+  return form.weight.emplace(
+      weight_input{.slot = 1, .layout = channel_layout::along(dims, axis), .per_channel_shape = {dims[axis]}});
+}
+
+/// A stack of matrices has one scale: ONNX Runtime's kernels take one for each column only with a single matrix.
+inline std::optional<static_form> product(const site& at) {
+  const bool is_gemm = is_op(*at.node.proto, "Gemm");
+  if (is_gemm && !is_plain_gemm(at.node, at.known)) return std::nullopt;
+  const int slot = rules::weight_slot(at);
+  const tensor* values = at.weight(slot);
+  static_form form{.when = values != nullptr || at.options.activation_products ? role::product : role::on_request,
+                   .inputs = {0, 1},
+                   .work = {workload::kernel::matrix}};
+  if (values != nullptr) {
+    if (values->rank() < 2 || at.weight(1 - slot) != nullptr) return std::nullopt;
+    const std::size_t summed = rules::summed_axis(at, slot);
+    if (values->dims[summed] > rules::longest_uncentred_sum) return std::nullopt;
+    const std::int64_t terms = values->dims[summed];
+    const std::size_t kept = summed + 1 == values->rank() ? summed - 1 : summed + 1;
+    form.work = {workload::kernel::matrix, 1 - slot, terms, terms, values->dims[kept], values->size()};
+    if (slot == 1) {
+      form.inputs = {0};
+      form.weight = {.slot = 1, .layout = channel_layout::across(values->dims, summed), .paired = true};
+      if (values->rank() == 2) set_weight(form, values->dims, 1 - summed).paired = true;
+    }
+  }
+  if (is_gemm) {
+    form.bias = at.has_input(2) ? 2 : -1;
+    fused_operator gemm{contrib, "QGemm", then(triples({0, 1}), {{codes, 2}}), {"transA", "transB"}};
+    form.fused_to_float = gemm;
+    gemm.arguments = triples({output_slot}, gemm.arguments);
+    form.fused = gemm;
+  } else {
+    form.bias_follows = form.weight.has_value();
+    form.fused = {"", "QLinearMatMul", triples({0, 1, output_slot})};
+    form.fused_to_float = {contrib,
+                           "MatMulIntegerToFloat",
+                           {{codes, 0}, {codes, 1}, {scale, 0}, {scale, 1}, {zero_point, 0}, {zero_point, 1}}};
+  }
+  return form;
+}
+
+inline std::optional<static_form> conv(const site& at) {
+  const tensor* values = at.weight(1);
+  if (values == nullptr || values->rank() < 3) return std::nullopt;
+  if (at.has_input(2) && at.known.beside(at.node.input(1), at.node.input(2)) == nullptr) return std::nullopt;
+  static_form form{.when = role::on_request, .bias = at.has_input(2) ? 2 : -1};
+  if (is_op(*at.node.proto, "ConvTranspose")) {
+    set_weight(form, values->dims, 1);
+    return form;
+  }
+  const auto terms = static_cast<std::int64_t>(extent(values->dims, 1, values->rank()));
+  if (terms > rules::longest_uncentred_sum) return std::nullopt;
+  const bool depthwise = values->dims[1] == 1 && values->dims[0] == at.attribute("group", 1);
+  form.work = {depthwise ? workload::kernel::depthwise : workload::kernel::dense,
+               0,
+               terms,
+               values->dims[1],
+               values->dims[0],
+               values->size()};
+  form.when = role::product;
+  set_weight(form, values->dims, 0).demand = weight_demand::one_zero_point;
+  // The kernel puts the input channels last. A depthwise one multiplies in 16 bits and adds in 32.
+  if (!depthwise) {
+    form.pair_order.resize(values->rank());
+    std::iota(form.pair_order.begin(), form.pair_order.end(), 0);
+    std::rotate(form.pair_order.begin() + 1, form.pair_order.begin() + 2, form.pair_order.end());
+  }
+  form.fused = {"",
+                "QLinearConv",
+                then(triples({0, 1, output_slot}), {{codes, 2}}),
+                {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}};
+  return form;
+}
+
+/// The operator of the same name after "QLinear", on the first `count` inputs.
+inline static_form qlinear(const site& at, std::size_t count, std::vector<std::string> attributes = {}) {
+  return {.when = role::follower,
+          .inputs = all_slots(count),
+          .fused = fused_operator{contrib, "QLinear" + at.node.proto->op_type(),
+                                  triples({output_slot}, triples(all_slots(count))), std::move(attributes)}};
+}
+
+inline std::optional<static_form> binary(const site& at) { return qlinear(at, 2); }
+inline std::optional<static_form> unary(const site& at) { return qlinear(at, 1, {"alpha"}); }
+
+inline std::optional<static_form> sigmoid(const site& at) {
+  static_form form = qlinear(at, 1);
+  form.unit_output = at.options.nnapi_sigmoid;
+  return form;
+}
+
+inline std::optional<static_form> softmax(const site& at) {
+  static_form form = qlinear(at, 1, {"axis"});
+  form.when = role::on_request;
+  form.unit_output = true;
+  if (form.fused) form.fused->takes_opset = true;
+  return form;
+}
+
+/// The integer kernel has no dilations, and would count the overhang of `ceil_mode` as padding.
+inline std::optional<static_form> average_pool(const site& at) {
+  if (at.has_attribute("dilations") || (at.attribute("ceil_mode", 0) != 0 && at.attribute("count_include_pad", 0) != 0))
+    return std::nullopt;
+  return qlinear(at, 1, {"auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"});
+}
+
+inline std::optional<static_form> concat(const site& at) {
+  const std::vector<int> slots = all_slots(at.node.inputs.size());
+  return static_form{
+      .when = role::follower,
+      .inputs = slots,
+      .fused = fused_operator{contrib, "QLinearConcat", triples(slots, triples({output_slot})), {"axis"}},
+      .joins = true};
+}
+
+inline std::optional<static_form> where(const site& /*at*/) {
+  return static_form{.when = role::on_request,
+                     .inputs = {1, 2},
+                     .fused = fused_operator{contrib, "QLinearWhere", triples({1, 2, output_slot}, {{as_is, 0}})},
+                     .joins = true};
+}
+
+/// An operator whose outputs are values of its first input.
+inline std::optional<static_form> mover(const site& at) {
+  if (at.weight(0) != nullptr) return std::nullopt;
+  return static_form{.when = role::follower,
+                     .outputs = all_slots(is_op(*at.node.proto, "Split") ? at.node.outputs.size() : 1),
+                     .shares_parameters = true,
+                     .runs_on_codes = true};
+}
+
+/// Only the modes that stay within the input's range.
+inline std::optional<static_form> resize(const site& at) {
+  const bool overshoots =
+      at.text("mode") == "cubic" || at.text("coordinate_transformation_mode") == "tf_crop_and_resize";
+  return overshoots || at.attribute("antialias", 0) != 0 ? std::nullopt : mover(at);
+}
+
+inline std::optional<static_form> pad(const site& at) {
+  auto form = mover(at);
+  if (!form || (!at.text("mode").empty() && at.text("mode") != "constant"))
+    return at.has_input(2) ? std::nullopt : form;
+  const tensor* given = at.known.find(at.node.input(2));
+  if (at.has_input(2) && (given == nullptr || !is_quantizable(given->type) || given->size() != 1)) return std::nullopt;
+  form->fill = given != nullptr ? given->floats().front() : float_attribute(*at.node.proto, "value", 0);
+  return form;
+}
+
+/// Rounding makes ties, which change the indices that these give.
+inline std::optional<static_form> selector(const site& at) {
+  const bool arg_max = is_op(*at.node.proto, "ArgMax");
+  return static_form{.when = role::on_request,
+                     .outputs = all_slots(arg_max ? 0 : 1),
+                     .shares_parameters = true,
+                     .runs_on_codes = arg_max};
+}
+
+/// The normalizations, whose gain is input 1 and whose bias is input 2.
+inline std::optional<static_form> norm(const site& at) {
+  if (at.weight(1) == nullptr || at.has_output(1) || (at.has_input(2) && at.weight(2) == nullptr)) return std::nullopt;
+  const shape& dims = at.weight(1)->dims;
+  return static_form{.when = role::on_request,
+                     .weight = weight_input{.slot = 1, .layout = {dims, shape(dims.size(), 1)}},
+                     .bias = at.has_input(2) ? 2 : -1,
+                     .reals = {3, 4}};
+}
+
+inline std::optional<static_form> cumulative(const site& /*at*/) { return static_form{.when = role::on_request}; }
+
+/// An operator that computes on its first input. Any others are settings, such as axes.
+inline std::optional<static_form> unit(const site& /*at*/) { return static_form{.when = role::unit}; }
+
+/// An operator that computes on all its inputs.
+inline std::optional<static_form> variadic_unit(const site& at) {
+  return static_form{.when = role::unit, .inputs = all_slots(at.node.inputs.size())};
+}
+
+inline std::optional<static_form> clip(const site& /*at*/) { return static_form{.when = role::unit, .reals = {1, 2}}; }
+
+/// Any divisor but a single constant might be rounded to zero.
+inline std::optional<static_form> quotient(const site& at) {
+  return at.weight(1) != nullptr && at.weight(1)->size() == 1 ? variadic_unit(at) : std::nullopt;
+}
+
+/// As a unit, a table has one scale.
+inline std::optional<static_form> gather(const site& at) { return at.weight(0) != nullptr ? unit(at) : mover(at); }
+
+}  // namespace onnxq::detail::static_rules
+// ---- onnxq/rules/transformer.hpp
+// Rules for embedding tables, and for ONNX Runtime's fused Attention and EmbedLayerNormalization.
+
+#include <algorithm>
+#include <optional>
+
+
+namespace onnxq::detail::rules {
+
+/// A Gather from a table, with a scale for each row.
+inline std::optional<lowering> gather(const site& at) {
+  constexpr std::size_t least_width = 16;
+  const tensor* table = at.weight(0);
+  if (table == nullptr || table->rank() < 2 || !at.has_input(1)) return std::nullopt;
+  const std::size_t axis = axis_index(at.attribute("axis", 0), table->rank());
+  const channel_layout layout = channel_layout::along(table->dims, axis);
+  if (table->size() < least_width * element_count(layout.channels)) {
+    return lowering{.reason = "its rows are too short to be embeddings"};
+  }
+  using enum argument::part;
+  return lowering{.type = table->type,
+                  .weights = {{.slot = 0, .layout = layout, .per_channel_shape = layout.channels}},
+                  .integer = integer_form{.op_type = "Gather",
+                                          .arguments = {{codes, 0}, {as_is, 1}},
+                                          .output = integer_form::result::codes,
+                                          .attributes = {"axis"},
+                                          .is_static = true}};
+}
+
+inline std::optional<lowering> attention(const site& at) {
+  if (!at.has_rank(1, 2)) return at.without_weights({1});
+  const shape& dims = at.weight(1)->dims;
+  lowering result{
+      .type = at.weight(1)->type,
+      .weights = {
+          {.slot = 1, .layout = channel_layout::along(dims, 1), .paired = true, .per_channel_shape = {dims[1]}}}};
+  const shape sizes = ints_attribute(*at.node.proto, "qkv_hidden_sizes");
+  const bool uneven = !sizes.empty() && std::ranges::count(sizes, sizes.front()) != std::ssize(sizes);
+  if (uneven || !at.has_input(2) || at.has_input(5) || at.has_input(6) || at.attribute("do_rotary", 0) != 0 ||
+      at.attribute("past_present_share_buffer", 0) != 0) {
+    result.reason = "QAttention lacks a feature that it uses";
+  } else if (at.options.signed_activations) {
+    result.reason = "QAttention needs uint8 activations";
+  } else if (dims[0] > at.options.longest_sum) {
+    result.reason = too_long;
+  } else {
+    using enum argument::part;
+    result.integer = {.domain = "com.microsoft",
+                      .op_type = "QAttention",
+                      .arguments = {{codes, 0},
+                                    {codes, 1},
+                                    {real, 2},
+                                    {scale, 0},
+                                    {scale, 1},
+                                    {as_is, 3},
+                                    {nonzero_point, 0},
+                                    {nonzero_point, 1},
+                                    {real, 4}},
+                      .output = integer_form::result::real,
+                      .attributes = {"mask_filter_value", "num_heads", "scale", "unidirectional"},
+                      .activations = {0},
+                      .real_outputs = 2};
+  }
+  return result;
+}
+
+/// The word, position and segment tables are inputs 2 to 4; gamma and beta are 5 and 6.
+inline std::optional<lowering> embed_layer_norm(const site& at) {
+  if (!at.has_rank(2, 2) || !at.has_rank(3, 2) || (at.has_input(4) && !at.has_rank(4, 2)))
+    return at.without_weights({2, 3, 4});
+  const bool expressible = !at.has_input(8) && at.has_output(1) && !at.has_output(2) &&
+                           at.attribute("mask_index_type", 1) == 1 && at.has_rank(5, 1) && at.has_rank(6, 1) &&
+                           !at.known.is_shared(at.node.input(2));
+  lowering result{.type = at.weight(2)->type};
+  for (int slot = 2; slot <= (expressible ? 6 : 4); ++slot) {
+    if (!at.has_input(slot)) continue;
+    result.weights.push_back({.slot = slot,
+                              .layout = channel_layout::along(at.weight(slot)->dims, 0),
+                              .demand = weight_demand::unsigned_per_tensor});
+  }
+  if (!expressible) {
+    result.reason = "QEmbedLayerNormalization cannot express it, or share its table";
+    return result;
+  }
+  using enum argument::part;
+  integer_form& form = result.integer.emplace(integer_form{
+      .domain = "com.microsoft",
+      .op_type = "QEmbedLayerNormalization",
+      .arguments = {{as_is, 0}, {as_is, 1}, {codes, 2}, {codes, 3}, {codes, 4}, {codes, 5}, {codes, 6}, {as_is, 7}},
+      .output = integer_form::result::real,
+      .attributes = {"epsilon"},
+      .is_static = true});
+  for (const argument::part kind : {scale, zero_point}) {
+    for (int slot = 2; slot <= 6; ++slot) form.arguments.push_back({kind, slot});
+  }
+  return result;
+}
+
+}  // namespace onnxq::detail::rules
+
+namespace onnxq::detail {
+
+struct operator_rule {
+  std::string_view op_type;
+  /// Its weights, and its form with activations that are measured at run time. Null if it has no weights.
+  std::optional<lowering> (*dynamic)(const site&);
+  /// Its form with calibrated activations. Null if it has none.
+  std::optional<static_form> (*calibrated)(const site&);
+  std::string_view domain = {};
+};
+
+inline constexpr auto operator_rules = std::to_array<operator_rule>({
+    {"MatMul", rules::matmul, static_rules::product},
+    {"Gemm", rules::matmul, static_rules::product},
+    {"Conv", rules::conv, static_rules::conv},
+    {"ConvTranspose", rules::conv, static_rules::conv},
+    {"Gather", rules::gather, static_rules::gather},
+    {"LSTM", rules::lstm, nullptr},
+    {"GRU", rules::recurrent, nullptr},
+    {"RNN", rules::recurrent, nullptr},
+    {"Attention", rules::attention, nullptr, "com.microsoft"},
+    {"EmbedLayerNormalization", rules::embed_layer_norm, nullptr, "com.microsoft"},
+    {"Add", nullptr, static_rules::binary},
+    {"Mul", nullptr, static_rules::binary},
+    {"LeakyRelu", nullptr, static_rules::unary},
+    {"Sigmoid", nullptr, static_rules::sigmoid},
+    {"Softmax", nullptr, static_rules::softmax},
+    {"AveragePool", nullptr, static_rules::average_pool},
+    {"GlobalAveragePool", nullptr, static_rules::unary},
+    {"Concat", nullptr, static_rules::concat},
+    {"Where", nullptr, static_rules::where},
+    {"Expand", nullptr, static_rules::mover},
+    {"Flatten", nullptr, static_rules::mover},
+    {"GatherElements", nullptr, static_rules::mover},
+    {"MaxPool", nullptr, static_rules::mover},
+    {"Reshape", nullptr, static_rules::mover},
+    {"Slice", nullptr, static_rules::mover},
+    {"Split", nullptr, static_rules::mover},
+    {"Squeeze", nullptr, static_rules::mover},
+    {"Tile", nullptr, static_rules::mover},
+    {"Transpose", nullptr, static_rules::mover},
+    {"Unsqueeze", nullptr, static_rules::mover},
+    {"Resize", nullptr, static_rules::resize},
+    {"Pad", nullptr, static_rules::pad},
+    {"ArgMax", nullptr, static_rules::selector},
+    {"TopK", nullptr, static_rules::selector},
+    {"BatchNormalization", nullptr, static_rules::norm},
+    {"InstanceNormalization", nullptr, static_rules::norm},
+    {"LayerNormalization", nullptr, static_rules::norm},
+    {"CumSum", nullptr, static_rules::cumulative},
+    {"Clip", nullptr, static_rules::clip},
+    {"Div", nullptr, static_rules::quotient},
+    {"Max", nullptr, static_rules::variadic_unit},
+    {"Min", nullptr, static_rules::variadic_unit},
+    {"PRelu", nullptr, static_rules::variadic_unit},
+    {"Sub", nullptr, static_rules::variadic_unit},
+    {"Abs", nullptr, static_rules::unit},
+    {"Cos", nullptr, static_rules::unit},
+    {"DepthToSpace", nullptr, static_rules::unit},
+    {"Elu", nullptr, static_rules::unit},
+    {"Exp", nullptr, static_rules::unit},
+    {"Gelu", nullptr, static_rules::unit},
+    {"GlobalMaxPool", nullptr, static_rules::unit},
+    {"HardSigmoid", nullptr, static_rules::unit},
+    {"HardSwish", nullptr, static_rules::unit},
+    {"LogSoftmax", nullptr, static_rules::unit},
+    {"LpNormalization", nullptr, static_rules::unit},
+    {"Neg", nullptr, static_rules::unit},
+    {"ReduceMax", nullptr, static_rules::unit},
+    {"ReduceMean", nullptr, static_rules::unit},
+    {"ReduceMin", nullptr, static_rules::unit},
+    {"ReduceSum", nullptr, static_rules::unit},
+    {"Relu", nullptr, static_rules::unit},
+    {"Sin", nullptr, static_rules::unit},
+    {"SpaceToDepth", nullptr, static_rules::unit},
+    {"Sqrt", nullptr, static_rules::unit},
+    {"Tanh", nullptr, static_rules::unit},
+});
+
+/// A row of nulls if the table has none for the node.
+inline operator_rule rule_for(const proto::NodeProto& node) {
+  const std::string_view domain = is_standard(node.domain()) ? std::string_view() : node.domain();
+  for (const operator_rule& row : operator_rules) {
+    if (row.op_type == node.op_type() && row.domain == domain) return row;
+  }
+  return {};
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+inline constexpr std::string_view float_math_reason = "the recipe asks for float math";
+
+/// The static form of each node that has one and computes something.
+inline std::vector<std::optional<static_form>> static_forms(const graph& input, const constants& known,
+                                                            const value_types& types, const rule_options& options) {
+  std::vector<std::optional<static_form>> forms(input.nodes().size());
+  for (node_id id = 0; id < forms.size(); ++id) {
+    const auto& node = input.nodes()[id];
+    const auto rule = rule_for(*node.proto).calibrated;
+    if (rule == nullptr || node.output(0) == none || known.find(node.output(0)) != nullptr) continue;
+    std::optional<static_form> form = rule({input, node, known, types, options});
+    if (!form || form->inputs.empty() ||
+        std::ranges::any_of(form->inputs, [&](int slot) { return node.input(slot) == none; }))
+      continue;
+    std::erase_if(form->outputs, [&](int slot) { return node.output(slot) == none; });
+    const element_type type = types.type(node.input(form->inputs.front()));
+    if (type == element_type::undefined || is_quantizable(type)) forms[id] = std::move(form);
+  }
+  return forms;
+}
+
+class placement {
+ public:
+  /// `held_back` marks the nodes that a safeguard keeps float.
+  placement(const graph& input, const constants& known, const value_types& types, const recipe& wanted,
+            const evidence& seen, std::span<const std::optional<static_form>> forms, const std::vector<bool>& held_back)
+      : graph_(input),
+        known_(known),
+        recipe_(wanted),
+        target_(wanted.target),
+        seen_(seen),
+        entry_(input.nodes().size(), none),
+        types_(types) {
+    for (node_id id = 0; id < forms.size(); ++id) {
+      const std::optional<static_form>& form = forms[id];
+      const proto::NodeProto& node = *input.nodes()[id].proto;
+      if (!form || held_back[id] || !reason_to_pass_over(wanted, node).empty()) continue;
+      if (form->when == role::unit && (!is_listed(node) || is_absorbed(id))) continue;
+      nodes_.push_back(consider(id, *form));
+      entry_[id] = nodes_.size() - 1;
+    }
+    keep_followers_on_paths();
+    const bool by_cost = target_.placement == placement_style::regions;
+    // The costs are those of 8-bit kernels. Other types are not chosen for their speed.
+    if (by_cost && is_byte(wanted.activations.type()) && is_byte(wanted.weights.type()))
+      region_costs(input, known, seen, target_.costs, nodes_).drop_what_does_not_pay();
+    region_costs(input, known, seen, target_.costs, nodes_).note_savings(by_cost);
+    for (placed_node& each : nodes_) {
+      if (each.objection.empty()) settle_output(each);
+    }
+  }
+
+  /// Every node that was considered. Those without an objection are quantized.
+  [[nodiscard]] const std::vector<placed_node>& nodes() const { return nodes_; }
+
+  /// The value whose range the output `slot` of a node gets.
+  [[nodiscard]] value_id ranged_by(const placed_node& each, int slot) const { return each.ranged_by(graph_, slot); }
+
+  /// The Add that gives a MatMul with a float output its bias, or `none`.
+  [[nodiscard]] node_id bias_node(const placed_node& each) const {
+    const value_id output = graph_.nodes()[each.node].output(0);
+    const node_id next = each.form.bias_follows ? graph_.sole_consumer(output) : none;
+    if (next == none || is_placed(next) || !is_op(*graph_.nodes()[next].proto, "Add")) return none;
+    const value_id added = graph_.nodes()[next].input(graph_.nodes()[next].input(0) == output ? 1 : 0);
+    const tensor* bias = known_.find(added);
+    const tensor& weight = *known_.parameter(graph_.nodes()[each.node].input(1));
+    return bias != nullptr && bias->dims == shape{weight.dims.back()} && !seen_.is_masking_bias(added) ? next : none;
+  }
+
+  /// ONNX Runtime carries a DequantizeLinear on through float nodes that only move values, and fuses it with what it
+  /// meets. It aborts if that is a subgraph, and is wrong for a Softmax or an AveragePool that is float here for a
+  /// reason.
+  [[nodiscard]] bool needs_shield(value_id id) const {
+    if (!target_.shields) return false;
+    std::vector<value_id> pending{id};
+    while (!pending.empty()) {
+      const auto& value = graph_.values()[pending.back()];
+      const bool moved = pending.back() != id;
+      pending.pop_back();
+      for (const graph::use& use : value.uses) {
+        if (moved && use.scope != value.scope) return true;
+        if (use.node == none || use.slot != 0 || is_placed(use.node)) continue;
+        const auto& reader = graph_.nodes()[use.node];
+        if (is_op(*reader.proto, "Softmax") || is_op(*reader.proto, "AveragePool")) return true;
+        if (reader.output(0) != none && is_carrier(*reader.proto)) pending.push_back(reader.output(0));
+      }
+    }
+    return false;
+  }
+
+  /// It carries a QuantizeLinear backward likewise. A MaxPool that gets codes so is in the wrong layout for them, and
+  /// takes some thirty times as long as in float.
+  [[nodiscard]] bool needs_shield_before(value_id id) const {
+    for (node_id at = graph_.values()[id].producer; target_.shields && at != none && !is_placed(at);) {
+      const auto& node = graph_.nodes()[at];
+      if (is_op(*node.proto, "MaxPool")) return true;
+      at = is_carrier(*node.proto) && node.input(0) != none ? graph_.values()[node.input(0)].producer : none;
+    }
+    return false;
+  }
+
+ private:
+  using role = static_form::role;
+
+  static bool is_carrier(const proto::NodeProto& node) {
+    constexpr auto carriers = std::to_array<std::string_view>(
+        {"Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"});
+    return std::ranges::count(carriers, node.op_type()) > 0;
+  }
+
+  [[nodiscard]] bool is_listed(const proto::NodeProto& node) const {
+    return std::ranges::count(target_.operators, node.op_type()) > 0;
+  }
+
+  /// The quantized node that gives `id`, or null.
+  [[nodiscard]] const placed_node* placed_producer(value_id id) const {
+    const node_id producer = graph_.values()[id].producer;
+    return is_placed(producer) ? &nodes_[entry_[producer]] : nullptr;
+  }
+
+  /// True for a Relu or Clip whose range the node before it takes.
+  [[nodiscard]] bool is_absorbed(node_id id) const {
+    const placed_node* before = placed_producer(graph_.nodes()[id].input(0));
+    return before != nullptr && before->clamp == id;
+  }
+
+  [[nodiscard]] bool is_placed(node_id id) const {
+    return id != none && entry_[id] != none && nodes_[entry_[id]].objection.empty();
+  }
+
+  [[nodiscard]] bool is_encoded_for(const graph::use& use) const {
+    return is_placed(use.node) && std::ranges::count(nodes_[entry_[use.node]].form.inputs, use.slot) > 0;
+  }
+
+  [[nodiscard]] placed_node consider(node_id id, const static_form& form) const {
+    const auto& node = graph_.nodes()[id];
+    const bool requested = any_selects(recipe_.forced, *node.proto) || any_selects(recipe_.included, *node.proto);
+    const node_settings chosen = settings_for(recipe_, *node.proto);
+    placed_node each{id, form, types_.float_type(node.input(form.inputs.front())), chosen.activations, requested};
+    if (is_listed(*node.proto)) each.form.when = role::product;
+    each.float_output = chosen.float_output;
+    if (target_.placement == placement_style::inputs) {
+      each.float_output = each.float_output || !has_override(node.output(0));
+      if (!requested) quantize_skip_input(each);
+    }
+    each.clamp = clamp_after(each);
+    if (target_.wider_activations && chosen.activations == recipe_.activations) widen_if_needed(each);
+    each.pinned = requested || has_choices(each);
+    each.objection = chosen.float_math ? std::string(float_math_reason) : objection_to(each);
+    return each;
+  }
+
+  [[nodiscard]] node_id clamp_after(const placed_node& each) const {
+    const auto& node = graph_.nodes()[each.node];
+    if (each.form.shares_parameters || each.float_output || has_override(node.output(0))) return none;
+    const node_id next = graph_.sole_consumer(node.output(0));
+    if (next == none || graph_.nodes()[next].input(0) != node.output(0)) return none;
+    const auto bounds = clamp_bounds(graph_.nodes()[next], known_);
+    if (!bounds || std::ranges::count(target_.fixed_outputs, node.proto->op_type(), &fixed_output::op_type) > 0)
+      return none;
+    // A clamp that encoding may not replace is better a unit of its own.
+    const bool goes = bounds->min == 0 && !each.activations.fixed_zero_point() && !recipe_.keep_activations;
+    return goes || !is_listed(*graph_.nodes()[next].proto) ? next : none;
+  }
+
+  /// A runtime folds a residual Add into the convolution before it, if that one's result comes unrounded and the other
+  /// input as codes. Of two convolutions, the one on the shortcut reads the older value.
+  void quantize_skip_input(placed_node& each) const {
+    const auto& node = graph_.nodes()[each.node];
+    if (!is_op(*node.proto, "Add")) return;
+    const auto age = [&](int slot) -> std::optional<value_id> {
+      const placed_node* before = placed_producer(node.input(slot));
+      if (before == nullptr || !is_op(*graph_.nodes()[before->node].proto, "Conv") ||
+          graph_.sole_consumer(node.input(slot)) != each.node)
+        return std::nullopt;
+      return graph_.nodes()[before->node].input(0);
+    };
+    const int skip = age(0) < age(1) ? 0 : 1;
+    if (!age(1 - skip) || known_.find(node.input(skip)) != nullptr) return;
+    each.form.when = role::product;
+    each.form.inputs = {skip};
+    each.form.reals = {1 - skip};
+  }
+
+  /// Gives the target's wider activations to a node whose own are too coarse, and to one that moves wide values.
+  void widen_if_needed(placed_node& each) const {
+    const auto& node = graph_.nodes()[each.node];
+    const placed_node* before = placed_producer(node.input(0));
+    const auto is_coarse = [&](value_id id) { return seen_.is_coarse(id, each.activations); };
+    if (std::ranges::any_of(each.form.inputs, [&](int slot) { return is_coarse(node.input(slot)); }) ||
+        std::ranges::any_of(each.form.outputs, [&](int slot) { return is_coarse(ranged_by(each, slot)); })) {
+      each.activations = target_.wider_activations.value_or(each.activations);
+    } else if (each.form.shares_parameters && before != nullptr) {
+      each.activations = before->activations;
+    }
+  }
+
+  [[nodiscard]] bool has_choices(const placed_node& each) const {
+    const auto& node = graph_.nodes()[each.node];
+    const auto is_chosen = [&](value_id id) {
+      return id != none && (has_override(id) ||
+                            (known_.parameter(id) != nullptr && override_for(recipe_, known_.origin(id)).matched));
+    };
+    return std::ranges::any_of(recipe_.node_overrides,
+                               [&](const auto& choice) { return selects(choice.pattern, *node.proto); }) ||
+           std::ranges::any_of(node.inputs, is_chosen) || std::ranges::any_of(node.outputs, is_chosen) ||
+           is_chosen(ranged_by(each, 0));
+  }
+
+  /// True for a product that the target has no fast integer kernel for.
+  [[nodiscard]] bool is_narrow(const placed_node& each) const {
+    const workload& work = each.form.work;
+    const bool few = work.terms > 0 && std::min(work.input_channels, work.output_channels) < target_.least_channels;
+    if (work.kind != workload::kernel::matrix) {
+      const std::int64_t multiple = std::max<std::int64_t>(target_.channel_multiple, 1);
+      return few && work.input_channels % multiple != 0 && work.output_channels % multiple != 0;
+    }
+    const std::int64_t rows = target_.least_rows > 0 ? types_.length(graph_.nodes()[each.node].output(0), 2) : 0;
+    return few || (rows > 0 && rows < target_.least_rows);
+  }
+
+  [[nodiscard]] bool has_override(value_id id) const { return override_for(recipe_, graph_.values()[id].name).matched; }
+
+  /// Why `each` cannot have `id` as codes; empty if it can.
+  [[nodiscard]] std::string_view flaw_of(value_id id, const placed_node& each) const {
+    if (const auto flaw = seen_.objection(id); !flaw.empty()) return flaw;
+    const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
+    if (is_demanded(recipe_, node)) return {};
+    if (seen_.is_blank(id)) return "an activation was zero in every sample";
+    const bool coarse = seen_.is_coarse(id, each.activations);
+    return coarse ? "outliers would leave its activations too few codes" : "";
+  }
+
+  [[nodiscard]] std::string objection_to(const placed_node& each) const {
+    const auto& node = graph_.nodes()[each.node];
+    const static_form& form = each.form;
+    if (form.when == role::on_request && !each.requested) return "it gains nothing from integers";
+    if (form.when == role::follower && !each.requested && target_.placement != placement_style::regions)
+      return "the target needs no pairs there";
+    if (!is_demanded(recipe_, *node.proto) && is_narrow(each)) return "the target has no fast kernel for its shape";
+    if (recipe_.format == model_format::qoperator && !form.fused && !form.runs_on_codes)
+      return "it has no integer operator";
+    if (!is_quantizable(each.type)) return "the type of its input is unknown";
+    for (const int slot : form.inputs) {
+      if (known_.is_quantized(node.input(slot))) return "already quantized";
+      if (const auto flaw = flaw_of(node.input(slot), each); !flaw.empty()) return std::string(flaw);
+    }
+    if (form.fill && seen_.is_dwarfed(node.input(0), *form.fill)) return "it pads with a far larger value";
+    if (form.bias >= 0 && seen_.is_masking_bias(node.input(form.bias))) return "its bias holds a mask";
+    for (const int slot : form.outputs) {
+      if (form.shares_parameters && has_override(node.output(slot))) return "its output has parameters of its own";
+      if (form.shares_parameters || form.unit_output || form.fused_to_float || each.float_output) continue;
+      if (const auto flaw = flaw_of(ranged_by(each, slot), each); !flaw.empty()) return std::string(flaw);
+    }
+    return {};
+  }
+
+  /// Other operators may be quantized only on a path from one convolution to a product: a convolution must encode its
+  /// result anyway, so staying in integers from there saves conversions, and elsewhere it would add them.
+  void keep_followers_on_paths() {
+    // Forward: which values are at hand as codes. Backward: which are wanted so.
+    std::vector<bool> at_hand(graph_.values().size());
+    for (const placed_node& each : nodes_) {
+      const bool convolves = each.objection.empty() && each.form.when == role::product && !each.form.fused_to_float;
+      if (convolves) at_hand[graph_.nodes()[each.node].input(0)] = true;
+    }
+    const auto by_default = [](const placed_node& each) {
+      return each.objection.empty() && each.form.when == role::follower && !each.requested;
+    };
+    for (placed_node& each : nodes_) {
+      const auto is_at_hand = [&](int slot) { return at_hand[graph_.nodes()[each.node].input(slot)]; };
+      if (by_default(each) && !std::ranges::all_of(each.form.inputs, is_at_hand))
+        each.objection = "its inputs are floats";
+      if (!each.objection.empty() || each.form.fused_to_float || each.float_output) continue;
+      for (const int slot : each.form.outputs) at_hand[ranged_by(each, slot)] = true;
+    }
+    for (std::size_t at = nodes_.size(); at-- > 0;) {
+      placed_node& each = nodes_[at];
+      const auto is_wanted = [&](int slot) {
+        return std::ranges::any_of(graph_.values()[ranged_by(each, slot)].uses,
+                                   [&](const graph::use& use) { return is_encoded_for(use); });
+      };
+      if (by_default(each) && std::ranges::none_of(each.form.outputs, is_wanted))
+        each.objection = "its readers take floats";
+    }
+  }
+
+  /// A product that can give floats does, unless all its readers want codes.
+  void settle_output(placed_node& each) const {
+    if (each.float_output && recipe_.format == model_format::qoperator && !each.form.fused_to_float) {
+      fail(describe(*graph_.nodes()[each.node].proto), " cannot have a float output in the QOperator format");
+    }
+    if (each.float_output || !each.form.fused_to_float) return;
+    const value_id result = ranged_by(each, 0);
+    const auto& uses = graph_.values()[result].uses;
+    const bool wanted = any_selects(recipe_.forced, *graph_.nodes()[each.node].proto) || has_override(result) ||
+                        target_.placement == placement_style::units || would_become_gemm(each) ||
+                        std::ranges::all_of(uses, [&](const graph::use& use) { return is_encoded_for(use); });
+    each.float_output = !wanted || !flaw_of(result, each).empty();
+    if (each.float_output) each.clamp = none;
+  }
+
+  /// ONNX Runtime turns a MatMul and an Add into a Gemm, which is then a float one unless the addend is an int32 bias.
+  [[nodiscard]] bool would_become_gemm(const placed_node& each) const {
+    const auto& node = graph_.nodes()[each.node];
+    const node_id next = graph_.sole_consumer(node.output(0));
+    return recipe_.format == model_format::qdq && is_op(*node.proto, "MatMul") && next != none &&
+           is_op(*graph_.nodes()[next].proto, "Add") && bias_node(each) == none && types_.rank(node.output(0)) == 2;
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const recipe& recipe_;
+  const target& target_;
+  const evidence& seen_;
+  std::vector<placed_node> nodes_;
+  std::vector<std::size_t> entry_;
+  const value_types& types_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// A value that only moves through nodes has the range of its root, the value that it was before the first of them.
+/// There is one encoding for each root and scheme, so the two ends of an edge differ only if their schemes do.
+class activation_solver {
+ public:
+  activation_solver(const graph& input, const constants& known, const recipe& wanted, const evidence& seen,
+                    const placement& placed, std::vector<encoding>& encodings)
+      : graph_(input),
+        known_(known),
+        recipe_(wanted),
+        seen_(seen),
+        placed_(placed),
+        encodings_(encodings),
+        roots_(input.values().size()) {
+    for (value_id id = 0; id < roots_.size(); ++id) roots_[id].value = id;
+    for (const placed_node& each : placed.nodes()) {
+      if (!each.objection.empty() || each.float_output) continue;
+      const auto& node = input.nodes()[each.node];
+      const value_id from = roots_[node.input(each.form.inputs.front())].value;
+      if (each.form.fill) roots_[from].fills.merge({*each.form.fill, *each.form.fill});
+      if (each.form.unit_output) roots_[placed.ranged_by(each, 0)].unit = true;
+      if (!each.form.outputs.empty()) roots_[placed.ranged_by(each, 0)].op_type = node.proto->op_type();
+      for (const int slot : each.form.outputs) {
+        if (each.form.shares_parameters) roots_[node.output(slot)].value = from;
+      }
+    }
+  }
+
+  /// All of a node's static plan but its bias.
+  static_node solve(const placed_node& each) {
+    const auto& node = graph_.nodes()[each.node];
+    const scheme& usual = each.activations;
+    static_node result{each.form};
+    for (const int slot : each.form.inputs) {
+      result.inputs.push_back(known_.find(node.input(slot)) != nullptr ? none : encoding_of(node.input(slot), usual));
+      if (placed_.needs_shield_before(node.input(slot))) result.shielded_inputs.push_back(slot);
+    }
+    for (const int slot : each.form.outputs) {
+      std::size_t chosen = none;
+      if (!each.float_output)
+        chosen =
+            each.form.shares_parameters ? result.inputs.front() : encoding_of(placed_.ranged_by(each, slot), usual);
+      result.outputs.push_back({node.output(slot), chosen});
+    }
+    if (each.clamp != none && !recipe_.keep_activations &&
+        !any_selects(recipe_.excluded, *graph_.nodes()[each.clamp].proto) &&
+        saturates_alike(graph_.nodes()[each.clamp], encodings_[result.outputs.front().encoding])) {
+      result.dropped = each.clamp;
+      result.outputs.front().value = placed_.ranged_by(each, 0);
+    }
+    for (static_node::result& output : result.outputs) output.shielded = placed_.needs_shield(output.value);
+    return result;
+  }
+
+ private:
+  struct root {
+    value_id value = none;
+    /// The values that it gets padded with.
+    value_range fills;
+    bool unit = false;
+    /// The quantized operator that gives it.
+    std::string_view op_type;
+  };
+
+  std::size_t encoding_of(value_id id, const scheme& usual) {
+    const value_id from = roots_[id].value;
+    const scheme format = override_for(recipe_, graph_.values()[id].name).format.value_or(usual);
+    const auto [entry, is_new] = index_.try_emplace({from, format.identity()}, encodings_.size());
+    if (is_new) encodings_.push_back({std::string(graph_.values()[from].name), format, params_of(from, format)});
+    return entry->second;
+  }
+
+  [[nodiscard]] quant_params params_of(value_id id, const scheme& format) const {
+    const std::string_view name = graph_.values()[id].name;
+    const tensor_settings given = override_for(recipe_, name);
+    given.check(name, format, 1);
+    const target& runtime = recipe_.target;
+    for (const fixed_output& fixed : runtime.fixed_outputs) {
+      if (fixed.op_type != roots_[id].op_type || fixed.type != format.type()) continue;
+      if (given.is_fixed())
+        fail("the target ", runtime.name, " cannot run ", in_quotes(name), " with a range or scale of its own");
+      return fixed.params;
+    }
+    if (!given.params.empty()) return given.params.front();
+    if (!given.ranges.empty()) return format(given.ranges.front());
+    const std::size_t levels = std::size_t{1} << bits_of(format.type());
+    if (roots_[id].unit) return format({0, 1 - (1 / static_cast<float>(levels))});
+    if (!seen_.has_statistics(id)) return {};  // this plan only tells calibration what to watch
+    value_range range = seen_.range(id, format);
+    range.merge(roots_[id].fills);
+    if (runtime.minimum_range > 0) range.max = static_cast<float>(widened(range, runtime.minimum_range).high);
+    return format(range);
+  }
+
+  /// True if encoding gives the same codes with and without the clamp.
+  [[nodiscard]] bool saturates_alike(const graph::node& clamp, const encoding& chosen) const {
+    const auto bounds = clamp_bounds(clamp, known_);
+    const auto codes = chosen.format.integer_codes();
+    if (!bounds || !codes) return false;
+    const auto code_of = [&](float value) {
+      return std::nearbyint(value / chosen.params.scale) + static_cast<float>(chosen.params.zero_point);
+    };
+    return code_of(bounds->min) <= static_cast<float>(codes->lowest) &&
+           code_of(bounds->max) >= static_cast<float>(codes->highest);
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const recipe& recipe_;
+  const evidence& seen_;
+  const placement& placed_;
+  std::vector<encoding>& encodings_;
+  std::vector<root> roots_;
+  std::map<std::pair<value_id, const void*>, std::size_t> index_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/plan/solve_weights.hpp
+// Chooses the parameters of the weights of static nodes, widens them until the biases fit int32, and derives those.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// A float bias, and the input that it is read from.
+struct float_bias {
+  node_id node;
+  int slot;
+  shape dims;
+  std::vector<float> values;
+};
+
+/// A static node's use of a stored weight.
+struct weight_reader {
+  static_node* node;
+  /// The weight in the order in which the kernel pairs its codes, if the planned groupings do not cover that.
+  std::optional<tensor> paired = {};
+  std::optional<float_bias> bias = {};
+  float input_scale = 1;
+};
+
+class weight_solver {
+ public:
+  weight_solver(planned_weight& weight, std::span<const weight_reader> readers, const recipe& wanted)
+      : weight_(weight),
+        readers_(readers),
+        given_(override_for(wanted, weight.name)),
+        count_(weight.per_tensor ? 1 : weight.groupings.front().groups()) {}
+
+  void solve() {
+    given_.check(weight_.name, weight_.format, count_);
+    std::vector<value_range> ranges(count_);
+    on_weight("", weight_.name, [&] { measure(ranges); });
+    weight_.params.resize(count_);
+    for (std::size_t at = 0; at < count_; ++at) {
+      if (!given_.ranges.empty()) {
+        const value_range& fixed = given_.ranges[at % given_.ranges.size()];
+        ranges[at] = {fixed.min, fixed.max, ranges[at].pair_sum};
+      }
+      weight_.params[at] =
+          given_.params.empty() ? weight_.format(ranges[at]) : given_.params[at % given_.params.size()];
+    }
+    if (given_.params.empty()) widen(ranges);
+    for (const weight_reader& reader : readers_) {
+      if (reader.bias) reader.node->bias = encode(*reader.bias, reader.input_scale);
+    }
+  }
+
+ private:
+  /// The largest bias code. The other half of int32 is for the sum of products that it is added to.
+  static constexpr double bias_limit = 0x1p30;
+
+  void measure(std::vector<value_range>& ranges) const {
+    const auto merge = [&](std::size_t group, const value_range& range) { ranges[group % count_].merge(range); };
+    for (const grouping& groups : weight_.groupings) measure_stream(weight_.values.reader(), groups, 1, merge);
+    for (const weight_reader& reader : readers_) {
+      if (!reader.paired || weight_.format.type() != element_type::int8) continue;
+      grouping rows = grouping::per_channel(reader.paired->dims, 0);
+      rows.paired = true;
+      measure_stream(reader.paired->reader(), rows, 1, merge);
+    }
+    if (weight_.format.integer_codes()) return;
+    const std::vector<double> squares = weight_.values.sums_of_squares(
+        weight_.per_tensor ? grouping::per_tensor(weight_.values.dims) : weight_.groupings.front());
+    const std::size_t each = weight_.values.size() / count_;
+    for (std::size_t at = 0; at < count_; ++at)
+      ranges[at].root_mean_square = static_cast<float>(std::sqrt(squares[at] / static_cast<double>(each)));
+  }
+
+  /// A channel of zeros is content with any scale, so it gets the finest that its bias allows.
+  void widen(const std::vector<value_range>& ranges) const {
+    std::vector<double> least(count_);
+    for (const weight_reader& reader : readers_) {
+      if (!reader.bias) continue;
+      const std::vector<float>& values = reader.bias->values;
+      for (std::size_t at = 0; at < values.size(); ++at) {
+        const double step = std::abs(values[at]) / bias_limit;
+        if (step > 0)
+          least[at % count_] = std::max(
+              least[at % count_], std::max<double>(step, 2 * std::numeric_limits<float>::min()) / reader.input_scale);
+      }
+    }
+    for (std::size_t at = 0; at < count_; ++at) {
+      float& scale = weight_.params[at].scale;
+      const bool free = ranges[at].magnitude() == 0 && least[at] > std::numeric_limits<float>::min();
+      if (free || least[at] > scale) scale = static_cast<float>(least[at]);
+    }
+  }
+
+  [[nodiscard]] planned_bias encode(const float_bias& bias, float input_scale) const {
+    std::vector<float> scales(count_);
+    for (std::size_t at = 0; at < count_; ++at) scales[at] = input_scale * weight_.params[at].scale;
+    std::vector<std::int32_t> codes(bias.values.size());
+    for (std::size_t at = 0; at < codes.size(); ++at) {
+      const double code = bias.values[at] == 0 ? 0 : std::nearbyint(double{bias.values[at]} / scales[at % count_]);
+      if (!(std::abs(code) <= std::numeric_limits<std::int32_t>::max())) {
+        fail("the bias that goes with ", in_quotes(weight_.name),
+             std::isfinite(bias.values[at]) ? " does not fit int32 at the scales given" : " is not finite");
+      }
+      codes[at] = static_cast<std::int32_t>(code);
+    }
+    const shape scale_dims = weight_.per_tensor ? shape() : shape{std::ssize(scales)};
+    return {bias.node, bias.slot, tensor::of(element_type::int32, bias.dims, std::move(codes)),
+            float_tensor(element_type::float32, scale_dims, std::move(scales))};
+  }
+
+  planned_weight& weight_;
+  std::span<const weight_reader> readers_;
+  tensor_settings given_;
+  std::size_t count_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/plan/validate.hpp
+// The checks of a recipe that need no model.
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+
+namespace onnxq {
+namespace detail {
+
+inline void check_types(model_format format, element_type activations, element_type weights) {
+  if (const auto objection = objection_to(format, activations, weights); !objection.empty()) {
+    fail(name_of(activations), " activations do not go with ", name_of(weights), " weights: ", objection);
+  }
+}
+
+inline void check_override(const tensor_override& choice) {
+  for (const value_range& range : choice.ranges) {
+    if (!std::isfinite(range.min) || !std::isfinite(range.max) || range.min > range.max) {
+      fail("the ranges for ", in_quotes(choice.pattern), " need finite ends with the least first");
+    }
+  }
+  for (const quant_params& params : choice.params) {
+    if (!std::isnormal(params.scale) || params.scale < 0)
+      fail("the scales for ", in_quotes(choice.pattern), " must be positive");
+  }
+}
+
+/// An empty list of a target allows all.
+template <class T>
+bool allows(const std::vector<T>& list, T item) {
+  return list.empty() || std::ranges::count(list, item) > 0;
+}
+
+/// Throws unless the target can run `what`, which are its activations or its weights, in `chosen`.
+inline void check_scheme(const target& runtime, const std::vector<element_type>& types, std::string_view what,
+                         const std::optional<scheme>& chosen) {
+  if (!chosen) return;
+  if (!allows(types, chosen->type()))
+    fail("the target ", runtime.name, " cannot run ", name_of(chosen->type()), " ", what);
+  if (runtime.symmetric_only && chosen->fixed_zero_point() != 0)
+    fail("the target ", runtime.name, " cannot run asymmetric ", what);
+}
+
+/// Choices for tensors are checked in the plan, which knows activations from weights.
+inline void check_target(const recipe& wanted) {
+  const target& runtime = wanted.target;
+  if (!allows(runtime.formats, wanted.format)) {
+    const std::string_view format = wanted.format == model_format::qdq ? "the QDQ format" : "the QOperator format";
+    fail("the target ", runtime.name, " cannot run ", wanted.is_static() ? format : "dynamic quantization");
+  }
+  check_scheme(runtime, runtime.activation_types, "activations", wanted.activations);
+  check_scheme(runtime, runtime.weight_types, "weights", wanted.weights);
+  for (const node_override& choice : wanted.node_overrides) {
+    check_scheme(runtime, runtime.activation_types, "activations", choice.activations);
+    check_scheme(runtime, runtime.weight_types, "weights", choice.weights);
+  }
+  for (const tensor_override& choice : wanted.tensor_overrides) {
+    if (runtime.symmetric_only && std::ranges::any_of(choice.params, &quant_params::zero_point))
+      fail("the target ", runtime.name, " cannot run the zero points given for ", in_quotes(choice.pattern));
+  }
+}
+
+}  // namespace detail
+
+/// Throws if the recipe's choices do not go together.
+inline void validate(const recipe& wanted) {
+  const auto needs = [](bool chosen, bool possible, std::string_view message) {
+    if (chosen && !possible) detail::fail(message);
+  };
+  const bool is_qdq = wanted.format == model_format::qdq;
+  detail::check_target(wanted);
+  detail::check_types(wanted.format, wanted.activations.type(), wanted.weights.type());
+  validate(wanted.calibration);
+  needs(wanted.min_sqnr.has_value(), std::abs(wanted.min_sqnr.value_or(0)) <= 200,
+        "a floor must be from -200 to 200 dB");
+  needs(wanted.integer_conv, !wanted.is_static(),
+        "integer Conv is an option of dynamic quantization; static Conv is always integer");
+  needs(wanted.integer_conv, wanted.activations.type() == element_type::uint8, "integer Conv needs uint8 activations");
+  needs(wanted.dedicated_pairs || wanted.float_weights || wanted.float_bias, is_qdq,
+        "dedicated pairs, float weights and float bias need the QDQ format");
+  needs(wanted.keep_activations || wanted.nnapi_sigmoid || !wanted.tensor_overrides.empty(), wanted.is_static(),
+        "keeping activations, the NNAPI Sigmoid and choices for tensors need static quantization");
+  needs(wanted.nnapi_sigmoid, detail::is_byte(wanted.activations.type()) && !wanted.activations.fixed_zero_point(),
+        "the NNAPI Sigmoid needs asymmetric 8-bit activations");
+  for (const node_override& choice : wanted.node_overrides) {
+    needs(choice.activations || choice.float_output, wanted.is_static(),
+          "choices for a node's activations need static quantization");
+  }
+  for (const tensor_override& choice : wanted.tensor_overrides) detail::check_override(choice);
+}
+
+}  // namespace onnxq
+
+namespace onnxq::detail {
+
+class static_planner {
+ public:
+  static_planner(const graph& input, const constants& known, const value_types& types, const rule_options& options,
+                 const recipe& wanted, const statistics* gathered, const std::vector<bool>& held_back,
+                 const plan_mode& mode)
+      : graph_(input),
+        known_(known),
+        recipe_(wanted),
+        trial_(mode.trial),
+        forms_(static_forms(input, known, types, options)),
+        seen_(input, known, wanted, gathered, forms_, mode.despite_outliers),
+        placed_(input, known, types, wanted, seen_, forms_, held_back) {}
+
+  [[nodiscard]] const std::vector<placed_node>& considered() const { return placed_.nodes(); }
+
+  /// Adds the static nodes and their encodings to `result`. Throws if a choice of the recipe cannot apply.
+  void add_nodes(plan& result) const {
+    activation_solver solver(graph_, known_, recipe_, seen_, placed_, result.encodings);
+    std::vector<std::string_view> quantized;
+    for (const placed_node& each : placed_.nodes()) {
+      if (!each.objection.empty()) continue;
+      const auto& node = graph_.nodes()[each.node];
+      planned_node planned{each.node, {.type = each.type}};
+      const static_node& solved = planned.calibrated.emplace(solver.solve(each));
+      add_weights(planned, each);
+      planned.saving = each.saving;
+      with_context([&] { return describe(*node.proto); }, [&] { check_node(planned, solved, result); });
+      for (const weight_input& weight : planned.how.weights)
+        quantized.push_back(known_.origin(node.input(weight.slot)));
+      result.nodes.push_back(std::move(planned));
+    }
+    for (const encoding& each : result.encodings) quantized.push_back(each.name);
+    for (const tensor_override& choice : recipe_.tensor_overrides) {
+      if (!trial_ &&
+          std::ranges::none_of(quantized, [&](std::string_view name) { return matches(choice.pattern, name); })) {
+        fail("the pattern ", in_quotes(choice.pattern), " matches no tensor that gets static parameters");
+      }
+    }
+  }
+
+  /// Runs once `result.weights` says which uses share a copy.
+  void solve_weights(plan& result, std::size_t threads) const {
+    std::vector<std::vector<weight_reader>> readers(result.weights.size());
+    auto next = result.nodes.begin();
+    for (const placed_node& each : placed_.nodes()) {
+      if (!each.objection.empty()) continue;
+      next = std::ranges::find(next, result.nodes.end(), each.node, &planned_node::node);
+      for (std::size_t at = 0; next->calibrated && at < next->uses.size(); ++at) {
+        weight_reader reader{&*next->calibrated};
+        if (at == 0 && each.form.weight) describe_use(reader, each, result, result.weights[next->uses[at].weight]);
+        readers[next->uses[at].weight].push_back(std::move(reader));
+      }
+    }
+    parallel_for(readers.size(), threads, [&](std::size_t index, std::size_t) {
+      if (!readers[index].empty()) weight_solver(result.weights[index], readers[index], recipe_).solve();
+    });
+  }
+
+  /// The activations that this plan reads the statistics of or, with `any_recipe`, that some plan might.
+  [[nodiscard]] std::vector<value_id> watched(bool any_recipe) const {
+    std::vector<value_id> ids;
+    const auto add_inputs = [&](node_id id, const static_form& form) {
+      for (const int slot : form.inputs) ids.push_back(graph_.nodes()[id].input(slot));
+    };
+    for (node_id id = 0; id < forms_.size(); ++id) {
+      const std::optional<static_form>& form = forms_[id];
+      const auto& node = graph_.nodes()[id];
+      if (form && (any_recipe || form->joins)) add_inputs(id, *form);
+      if (any_recipe && form)
+        std::ranges::transform(form->outputs, std::back_inserter(ids), [&](int slot) { return node.output(slot); });
+      if (any_recipe && clamp_bounds(node, known_)) ids.push_back(node.output(0));
+    }
+    for (const placed_node& each : placed_.nodes()) {
+      if (!each.objection.empty()) continue;
+      add_inputs(each.node, each.form);
+      // The costs need the size of a float output too, unless the weight and the input tell it.
+      if (each.float_output && each.form.work.kind == workload::kernel::matrix) continue;
+      for (const int slot : each.form.outputs) ids.push_back(placed_.ranged_by(each, slot));
+    }
+    std::erase_if(ids, [&](value_id id) { return known_.parameter(id) != nullptr; });
+    std::ranges::sort(ids);
+    ids.erase(std::ranges::unique(ids).begin(), ids.end());
+    return ids;
+  }
+
+ private:
+  /// The weight comes first. Other constant inputs are stored as the node's activations are encoded.
+  void add_weights(planned_node& planned, const placed_node& placed) const {
+    const static_form& form = placed.form;
+    const auto& node = graph_.nodes()[planned.node];
+    const node_settings usual = settings_for(recipe_, *node.proto);
+    if (form.weight) {
+      const tensor_settings given = override_for(recipe_, known_.origin(node.input(form.weight->slot)));
+      const bool whole = !form.axis ||
+                         std::ranges::count(recipe_.target.per_tensor_operators, node.proto->op_type()) > 0 ||
+                         given.weight_granularity.value_or(usual.weight_granularity) == granularity::per_tensor;
+      const weight_use& use = planned.uses.emplace_back(given.format.value_or(usual.weights), whole);
+      given.check(known_.origin(node.input(form.weight->slot)), use.format,
+                  whole ? 1 : element_count(form.weight->layout.channels));
+      weight_input& weight = planned.how.weights.emplace_back(*form.weight);
+      // Only 8-bit kernels exist to make demands.
+      if (whole || !is_byte(use.format.type()) || !is_byte(placed.activations.type()))
+        weight.demand = weight_demand::any;
+      const auto differs = [&](const quant_params& each) { return each.zero_point != given.params.front().zero_point; };
+      if (weight.demand != weight_demand::any && std::ranges::any_of(given.params, differs)) {
+        fail(describe(*node.proto), " needs one zero point for all channels of its weight");
+      }
+    }
+    for (const int slot : form.inputs) {
+      const tensor* constant = known_.find(node.input(slot));
+      if (constant == nullptr) continue;
+      planned.how.weights.push_back({.slot = slot, .layout = {constant->dims, shape(constant->rank(), 1)}});
+      planned.uses.push_back(
+          {override_for(recipe_, known_.origin(node.input(slot))).format.value_or(placed.activations), true});
+    }
+  }
+
+  void check_node(const planned_node& planned, const static_node& solved, const plan& result) const {
+    const target& runtime = recipe_.target;
+    if (solved.form.weight) check_scheme(runtime, runtime.weight_types, "weights", planned.uses.front().format);
+    std::vector<element_type> types;
+    const auto add = [&](const scheme& format) {
+      check_scheme(runtime, runtime.activation_types, "activations", format);
+      types.push_back(format.type());
+    };
+    for (const std::size_t index : solved.inputs) {
+      if (index != none) add(result.encodings[index].format);
+    }
+    const std::size_t inputs = types.size();
+    for (const auto& output : solved.outputs) {
+      if (output.encoding != none) add(result.encodings[output.encoding].format);
+    }
+    for (std::size_t at = solved.form.weight ? 1 : 0; at < planned.uses.size(); ++at) add(planned.uses[at].format);
+    for (std::size_t at = 0; at < types.size(); ++at) {
+      if (at < inputs && solved.form.weight) check_types(recipe_.format, types[at], planned.uses.front().format.type());
+      if (const auto objection = objection_to(recipe_.format, types[at], types[at]); !objection.empty())
+        fail("it cannot take or give ", name_of(types[at]), ": ", objection);
+      if (recipe_.format == model_format::qoperator && types[at] != types.front())
+        fail("a QOperator's inputs and outputs must have one type");
+    }
+  }
+
+  void describe_use(weight_reader& reader, const placed_node& each, const plan& result,
+                    const planned_weight& weight) const {
+    const auto& node = graph_.nodes()[each.node];
+    const tensor& values = *known_.parameter(node.input(1));
+    if (!each.form.pair_order.empty()) reader.paired = transposed(values, each.form.pair_order);
+    const std::size_t input = reader.node->inputs.front();
+    if (recipe_.float_bias || recipe_.target.float_bias || !weight.format.integer_codes() || input == none) return;
+    reader.input_scale = result.encodings[input].params.scale;
+
+    float_bias bias{each.node, each.form.bias, {}, {}};
+    if (each.float_output && recipe_.format == model_format::qdq && placed_.bias_node(each) != none) {
+      bias.node = placed_.bias_node(each);
+      bias.slot = graph_.nodes()[bias.node].input(0) == node.output(0) ? 1 : 0;
+    }
+    if (bias.slot < 0) return;
+    const tensor& stored = *known_.parameter(graph_.nodes()[bias.node].input(bias.slot));
+    bias.values = stored.floats();
+    bias.dims = stored.dims;
+    if (each.form.axis) {
+      const auto channels = static_cast<std::size_t>(values.dims[static_cast<std::size_t>(*each.form.axis)]);
+      if (bias.values.size() == 1) bias.values.resize(channels, bias.values.front());
+      if (bias.values.size() != channels && !weight.per_tensor) return;  // groups of a ConvTranspose share its scales
+      bias.dims = {std::ssize(bias.values)};
+    }
+    reader.bias = std::move(bias);
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const recipe& recipe_;
+  bool trial_;
+  std::vector<std::optional<static_form>> forms_;
+  evidence seen_;
+  placement placed_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// Every node with weights is a candidate for dynamic quantization. In static quantization, the nodes that get
+/// calibrated activations leave that list, and the rest store their weights in 8 bits.
+class planner {
+ public:
+  /// Without statistics, a static plan only shows what calibration must watch.
+  planner(const graph& input, const recipe& wanted, const statistics* gathered, plan_mode mode = {})
+      : graph_(input),
+        recipe_(wanted),
+        known_(input),
+        types_(input),
+        mode_(std::move(mode)),
+        options_{.signed_activations = wanted.activations.type() == element_type::int8,
+                 .activation_products = wanted.activation_products,
+                 .integer_conv = wanted.integer_conv,
+                 .nnapi_sigmoid = wanted.nnapi_sigmoid,
+                 .longest_sum = longest_sum(wanted.weights)},
+        result_{wanted.format, wanted.activations.type(), wanted.dedicated_pairs, wanted.float_weights,
+                wanted.target.names_nodes} {
+    if (wanted.target.static_graphs_only) check_graph_is_static();
+    std::vector<candidate> candidates = find_candidates();
+    apply_safeguards(candidates, graph_, known_, wanted.target.placement == placement_style::units);
+    if (wanted.is_static() && mode_.opset_obstacle.empty()) place_static_nodes(candidates, gathered);
+    for (candidate& each : candidates) add_candidate(each);
+    if (!mode_.trial) check_choices();
+    std::ranges::sort(result_.nodes, {}, &planned_node::node);
+  }
+
+  [[nodiscard]] std::vector<value_id> watched(bool any_recipe) const {
+    return static_ ? static_->watched(any_recipe) : std::vector<value_id>();
+  }
+
+  /// What is decided so far: all but the weights.
+  [[nodiscard]] const plan& outline() const { return result_; }
+
+  plan finish(std::size_t threads) && {
+    weight_planner(graph_, known_).assign(result_);
+    if (static_) static_->solve_weights(result_, threads);
+    for (auto& [node, line] : lines_) result_.report.push_back(std::move(line));
+    return std::move(result_);
+  }
+
+ private:
+  void check_graph_is_static() const {
+    const std::string refusal = join("the target ", recipe_.target.name, " cannot run ");
+    if (graph_.scopes().size() > 1)
+      fail(refusal, describe(*graph_.nodes()[graph_.scopes()[1].owner].proto), ", which has a subgraph");
+    for (const auto& input : graph_.scopes().front().proto->input()) {
+      const auto& type = input.type().tensor_type();
+      if (!type.has_shape() ||
+          std::ranges::any_of(type.shape().dim(), [](const auto& dim) { return dim.dim_value() <= 0; }))
+        fail(refusal, "open shapes; give the input ", in_quotes(input.name()), " fixed dimensions");
+    }
+  }
+
+  [[nodiscard]] const tensor& values_of(node_id node, const weight_input& weight) const {
+    return *known_.parameter(graph_.nodes()[node].input(weight.slot));
+  }
+
+  /// Every node that a rule speaks of, with a reason already given to those that cannot or may not be quantized.
+  [[nodiscard]] std::vector<candidate> find_candidates() const {
+    std::vector<candidate> candidates;
+    for (node_id id = 0; id < graph_.nodes().size(); ++id) {
+      const auto& node = graph_.nodes()[id];
+      const auto lower = rule_for(*node.proto).dynamic;
+      if (lower == nullptr || node.input(0) == none || known_.find(node.output(0)) != nullptr) continue;
+      if (std::ranges::count(node.outputs, none) == std::ssize(node.outputs))
+        fail(describe(*node.proto), " has no output");
+      auto how = with_context([&] { return describe(*node.proto); },
+                              [&] { return lower({graph_, node, known_, types_, options_}); });
+      if (!how) continue;
+      restrict(*how);
+      if (how->applies() && settings_for(recipe_, *node.proto).float_math) {
+        how->integer.reset();
+        how->reason = float_math_reason;
+      }
+      candidate found{id, std::move(*how), 0, is_demanded(recipe_, *node.proto)};
+      for (const weight_input& weight : found.how.weights) found.elements += values_of(id, weight).size();
+      found.kept_because = reason_to_pass_over(recipe_, *node.proto);
+      if (found.kept_because.empty() && !found.how.applies()) found.kept_because = found.how.reason;
+      candidates.push_back(std::move(found));
+    }
+    return candidates;
+  }
+
+  /// Takes away an integer form that the opset or the format does not allow. A static model encodes no activation at
+  /// run time, and in QDQ it has no fused operator.
+  void restrict(lowering& how) const {
+    const bool encodes = how.integer && !how.integer->activations.empty();
+    const bool fits_static = how.integer && !encodes && how.integer->is_static &&
+                             (how.integer->domain.empty() || recipe_.format == model_format::qoperator);
+    if (recipe_.is_static() ? fits_static || !how.applies() : !encodes || mode_.opset_obstacle.empty()) return;
+    how.integer.reset();
+    how.reason = mode_.opset_obstacle.empty() ? "it has no static integer form" : mode_.opset_obstacle;
+  }
+
+  void place_static_nodes(std::vector<candidate>& candidates, const statistics* gathered) {
+    std::vector<bool> held_back(graph_.nodes().size());
+    for (const candidate& each : candidates) {
+      held_back[each.node] =
+          (!each.kept_because.empty() && !each.how.weights.empty()) || each.how.reason == float_math_reason;
+    }
+    const static_planner& calibrated =
+        static_.emplace(graph_, known_, types_, options_, recipe_, gathered, held_back, mode_);
+    calibrated.add_nodes(result_);
+    for (const planned_node& each : result_.nodes) note(each.node, outcome::integer, "", each.how);
+    for (const placed_node& each : calibrated.considered()) {
+      if (each.objection.empty() || (each.form.when != static_form::role::product && !each.requested)) continue;
+      const auto found = std::ranges::lower_bound(candidates, each.node, {}, &candidate::node);
+      if (found != candidates.end() && found->node == each.node && found->how.applies()) {
+        found->how.reason = each.objection;
+      } else {
+        note(each.node, outcome::kept, each.objection, {});
+      }
+    }
+  }
+
+  void add_candidate(candidate& each) {
+    if (lines_.contains(each.node)) return;
+    const proto::NodeProto& node = *graph_.nodes()[each.node].proto;
+    if (each.kept_because.empty() && !recipe_.target.stores_weights && (recipe_.is_static() || !each.how.integer))
+      each.kept_because = each.how.integer ? "the target takes no 8-bit tables" : each.how.reason;
+    if (!each.kept_because.empty()) {
+      note(each.node, outcome::kept, each.kept_because, each.how);
+      if (reason_to_pass_over(recipe_, node).empty()) check_numbers(each);
+      return;
+    }
+    note(each.node, each.how.integer ? outcome::integer : outcome::stored, each.how.reason, each.how);
+    const node_settings chosen = settings_for(recipe_, node);
+    if (!recipe_.is_static())
+      with_context([&] { return describe(node); },
+                   [&] { check_types(recipe_.format, result_.activations, chosen.weights.type()); });
+    const std::vector uses(each.how.weights.size(), weight_use{scheme_for_storage(chosen.weights),
+                                                               chosen.weight_granularity == granularity::per_tensor});
+    result_.nodes.push_back({each.node, std::move(each.how), uses});
+  }
+
+  void note(node_id id, outcome result, const std::string& reason, const lowering& how) {
+    const proto::NodeProto& node = *graph_.nodes()[id].proto;
+    node_report& line = lines_[id] = {label_of(node), node.op_type(), result, reason};
+    for (const weight_input& weight : how.weights) line.weight_bytes += values_of(id, weight).bytes();
+  }
+
+  /// Throws if a pattern that asks for something led to nothing.
+  void check_choices() const {
+    std::vector<std::string> patterns = recipe_.included;
+    patterns.insert(patterns.end(), recipe_.forced.begin(), recipe_.forced.end());
+    const std::size_t requests = patterns.size();  // dropping a Relu or Clip serves these, but gives it no types
+    for (const node_override& choice : recipe_.node_overrides) {
+      if (!choice.float_math) patterns.push_back(choice.pattern);  // any float node serves that
+    }
+    for (std::size_t at = 0; at < patterns.size(); ++at) {
+      const std::string& pattern = patterns[at];
+      std::string why = join("they have no ", recipe_.is_static() ? "static form that pays" : "dynamic form");
+      const auto is_served = [&](const auto& entry) {
+        const proto::NodeProto& node = *graph_.nodes()[entry.first].proto;
+        if (!selects(pattern, node)) return false;
+        why = join(describe(node), " stays as it is (", entry.second.reason, ")");
+        return entry.second.result != outcome::kept;
+      };
+      const auto drops_one = [&](const planned_node& each) {
+        return at < requests && each.calibrated && each.calibrated->dropped != none &&
+               selects(pattern, *graph_.nodes()[each.calibrated->dropped].proto);
+      };
+      if (std::ranges::none_of(lines_, is_served) && std::ranges::none_of(result_.nodes, drops_one)) {
+        fail("no node that ", in_quotes(pattern), " matches can be quantized: ", why);
+      }
+    }
+  }
+
+  /// Weights that get quantized are checked as they stream. A NaN in one that stays float is as much a fault.
+  void check_numbers(const candidate& kept) const {
+    for (const weight_input& weight : kept.how.weights) {
+      on_weight("", known_.origin(graph_.nodes()[kept.node].input(weight.slot)), [&] {
+        values_of(kept.node, weight).as_stored().for_each_tile([](std::size_t, std::span<const float> values) {
+          if (range_of(values).has_nan()) throw non_finite_error(values);
+        });
+      });
+    }
+  }
+
+  const graph& graph_;
+  const recipe& recipe_;
+  constants known_;
+  value_types types_;
+  plan_mode mode_;
+  rule_options options_;
+  plan result_;
+  std::map<node_id, node_report> lines_;
+  std::optional<static_planner> static_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+inline void check_sample(const sample& inputs) {
+  for (const auto& [name, given] : inputs) {
+    if (given.bytes.size() != byte_size(given.type, element_count(given.dims)))
+      fail("the input ", in_quotes(name), " has the wrong size for its shape");
+    if (!is_quantizable(given.type)) continue;
+    tensor{given.type, given.dims, in_memory(std::span(given.bytes))}.for_each_tile(
+        [&, &input = name](std::size_t, std::span<const float> values) {
+          if (range_of(values).has_nan()) fail("the input ", in_quotes(input), " holds NaN");
+        });
+  }
+}
+
+/// Returns the outputs. An error names the sample.
+inline sample run_sample(runner::session& session, const sample_set& samples, std::size_t index,
+                         const observer& observe) {
+  const sample inputs = samples.get(index);
+  return with_context([&] { return samples.name(index); },
+                      [&] {
+                        check_sample(inputs);
+                        return session.run(inputs, observe);
+                      });
+}
+
+/// The values to watch, each with the number of axes after its channels if those are to be watched too.
+inline std::map<value_id, std::optional<std::size_t>> watched_values(const graph& prepared, const recipe& wanted,
+                                                                     bool any_recipe) {
+  std::map<value_id, std::optional<std::size_t>> watched;
+  for (const value_id id : planner(prepared, wanted, nullptr).watched(any_recipe)) watched[id];
+  if (wanted.effort == effort::fast && !any_recipe) return watched;
+  const constants known(prepared);
+  for (const auto& node : prepared.nodes()) {
+    if (const auto matrix = weight_matrix::of(node, known)) watched[node.input(0)] = matrix->trailing;
+  }
+  for (const channel_space& space : closed_spaces(prepared, known)) {
+    for (const auto& [id, trailing] : space.values) {
+      if (watched.contains(id)) watched[id] = trailing;
+    }
+  }
+  return watched;
+}
+
+inline statistics gather(const graph& prepared, const recipe& wanted, const runner& engine, const sample_set& samples,
+                         bool any_recipe, const progress_callback& progress) {
+  const auto by_value = watched_values(prepared, wanted, any_recipe);
+  const std::vector<std::pair<value_id, std::optional<std::size_t>>> watched(by_value.begin(), by_value.end());
+  std::vector<probe> probes;
+  probes.reserve(watched.size());
+  for (const auto& [id, trailing] : watched)
+    probes.push_back({std::string(prepared.values()[id].name), prepared.values()[id].scope});
+  std::vector gathered(probes.size(), tensor_statistics(any_recipe || wanted.calibration.needs_histogram()));
+
+  const auto session = probes.empty() && !wanted.is_static() ? nullptr : engine.open(prepared.model(), probes);
+  for (std::size_t index = 0; session && index < samples.count; ++index) {
+    if (progress) progress(index, samples.count);
+    run_sample(*session, samples, index, [&](std::size_t probe, std::span<const float> values, const shape& dims) {
+      const std::optional<std::size_t>& trailing = watched.at(probe).second;
+      trailing ? gathered[probe].observe(values, dims, *trailing) : gathered[probe].observe(values);
+    });
+    for (tensor_statistics& each : gathered) each.end_sample();
+  }
+  if (progress) progress(samples.count, samples.count);
+
+  const std::vector<std::string> keys = statistics_keys(prepared);
+  statistics result;
+  result.samples = samples.count;
+  for (std::size_t at = 0; at < watched.size(); ++at)
+    result.tensors.emplace(keys[watched[at].first], std::move(gathered[at]));
+  return result;
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/refine/spool.hpp
+// Keeps the float model's results on disk, so that memory does not grow with them.
+
+#include <cstddef>
+#include <fstream>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+class spool {
+ public:
+  [[nodiscard]] std::size_t size() const { return entries_.size(); }
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+
+  void add(sample values) {
+    entry& added = entries_.emplace_back(bytes_);
+    for (auto& [name, each] : values) {
+      const std::vector<std::byte> content = std::move(each.bytes);
+      file_.write(reinterpret_cast<const char*>(content.data()), std::ssize(content));
+      bytes_ += content.size();
+    }
+    added.headers = std::move(values);
+    if (!file_.flush()) fail("cannot keep the float model's outputs in ", path_text(folder_.path()));
+  }
+
+  sample get(std::size_t index) {
+    sample values = entries_[index].headers;
+    file_.seekg(static_cast<std::streamoff>(entries_[index].start));
+    for (auto& [name, each] : values) {
+      each.bytes.resize(byte_size(each.type, element_count(each.dims)));
+      file_.read(reinterpret_cast<char*>(each.bytes.data()), std::ssize(each.bytes));
+    }
+    if (!file_) fail("cannot read the float model's outputs back from ", path_text(folder_.path()));
+    return values;
+  }
+
+ private:
+  struct entry {
+    std::size_t start;
+    sample headers = {};
+  };
+
+  temporary_folder folder_;
+  std::fstream file_{folder_.path() / "outputs", std::ios::in | std::ios::out | std::ios::trunc | std::ios::binary};
+  std::vector<entry> entries_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/refine/standard.hpp
+// What a result is held to.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <string>
+
+// ---- onnxq/core/format.hpp
+// Numbers and names as people read them.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <iomanip>
+#include <locale>
+#include <sstream>
+#include <string>
+#include <string_view>
+
+
+namespace onnxq::text {
+
+/// With `digits` decimals, in any locale.
+inline std::string fixed(double value, int digits) {
+  std::ostringstream out;
+  out.imbue(std::locale::classic());
+  out << std::fixed << std::setprecision(digits) << value;
+  return out.str();
+}
+
+/// With three significant digits.
+inline std::string brief(double value) {
+  std::ostringstream out;
+  out.imbue(std::locale::classic());
+  out << std::setprecision(std::abs(value) >= 999.5 && std::abs(value) < 9999.5 ? 4 : 3) << value + 0.0;
+  return out.str();
+}
+
+inline std::string size(std::size_t bytes) {
+  constexpr std::array units{" B", " kB", " MB", " GB", " TB"};
+  auto value = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; value >= 999.95 && unit + 1 < units.size(); ++unit) value /= 1000;
+  return fixed(value, unit == 0 ? 0 : 1) + units.at(unit);
+}
+
+inline std::string share(std::size_t part, std::size_t whole) {
+  return fixed(100.0 * static_cast<double>(part) / static_cast<double>(std::max<std::size_t>(whole, 1)), 1) + "%";
+}
+
+inline std::string duration(double seconds) {
+  return seconds < 1e-4 ? brief(seconds * 1e6) + " us" : brief(seconds * 1e3) + " ms";
+}
+
+/// A signal-to-noise ratio.
+inline std::string decibels(double sqnr) {
+  if (std::isfinite(sqnr)) return fixed(sqnr + 0.0, 1) + " dB";
+  return sqnr > 0 ? "exact" : "-inf dB";
+}
+
+/// The length of the UTF-8 sequence that `bytes` begins with, or 0 if there is none (Unicode's table 3-7).
+inline std::size_t sequence_length(std::string_view bytes) {
+  const auto within = [&](std::size_t at, unsigned low, unsigned high) {
+    return at < bytes.size() && static_cast<unsigned char>(bytes[at]) >= low &&
+           static_cast<unsigned char>(bytes[at]) <= high;
+  };
+  if (within(0, 0, 0x7F)) return 1;
+  if (!within(0, 0xC2, 0xF4) || !within(1, 0x80, 0xBF)) return 0;
+  if (within(0, 0xC2, 0xDF)) return 2;
+  const bool overlong = (bytes[0] == '\xE0' && within(1, 0, 0x9F)) || (bytes[0] == '\xF0' && within(1, 0, 0x8F));
+  const bool no_letter = (bytes[0] == '\xED' && within(1, 0xA0, 0xBF)) || (bytes[0] == '\xF4' && within(1, 0x90, 0xBF));
+  if (overlong || no_letter || !within(2, 0x80, 0xBF)) return 0;
+  if (within(0, 0xE0, 0xEF)) return 3;
+  return within(3, 0x80, 0xBF) ? 4 : 0;
+}
+
+/// `printable`, with the bytes that are not UTF-8 spelled as \xNN too.
+inline std::string readable(std::string_view name) {
+  std::string result;
+  while (!name.empty()) {
+    const std::size_t length = sequence_length(name);
+    result += length > 0 ? printable(name.substr(0, length)) : detail::escaped(static_cast<unsigned char>(name[0]));
+    name.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return result;
+}
+
+}  // namespace onnxq::text
+
+namespace onnxq {
+
+/// How close a result is to the float model on the samples.
+struct check_report {
+  /// 0 if there was no check.
+  std::size_t samples = 0;
+  /// The signal-to-noise ratio, in dB, of each output, or of the values that stand for one.
+  std::map<std::string, double> sqnr = {};
+  /// The mean of the caller's own metric.
+  std::optional<double> loss = {};
+  /// The models that were run, the result included.
+  std::size_t runs = 0;
+};
+
+namespace detail {
+
+struct standard {
+  /// The least signal-to-noise ratio of values of the main graph.
+  std::map<std::string, double> min_sqnr = {};
+  /// The most loss that passes. It differs from 1 only with a metric of the caller's.
+  double limit = 1;
+
+  /// The value that is furthest below its ratio; null if none was measured.
+  [[nodiscard]] const std::string* worst(const check_report& found) const {
+    const std::string* name = nullptr;
+    for (const auto& [each, least] : min_sqnr) {
+      if (found.sqnr.contains(each) && (name == nullptr || shortfall(each, found) > shortfall(*name, found)))
+        name = &each;
+    }
+    return name;
+  }
+
+  /// The caller's, or else the noise of the worst value over the most that it may have.
+  [[nodiscard]] double loss(const check_report& found) const {
+    const std::string* name = worst(found);
+    return found.loss.value_or(name != nullptr ? std::pow(10, shortfall(*name, found) / 10) : 0);
+  }
+
+  [[nodiscard]] bool passes(const check_report& found) const { return loss(found) <= limit; }
+
+  /// For a result that does not pass.
+  [[nodiscard]] std::string complaint(const check_report& found) const {
+    if (found.loss) return join("the metric may lose ", text::brief(limit), ", and loses ", text::brief(*found.loss));
+    const std::string& name = *worst(found);
+    return join(in_quotes(name), " must keep ", text::decibels(min_sqnr.at(name)),
+                " of signal to noise (--min-sqnr), and has ", text::decibels(found.sqnr.at(name)));
+  }
+
+ private:
+  [[nodiscard]] double shortfall(const std::string& name, const check_report& found) const {
+    return min_sqnr.at(name) - found.sqnr.at(name);
+  }
+};
+
+}  // namespace detail
+}  // namespace onnxq
+
+namespace onnxq {
+
+/// What quantizing costs on the sample with that index, from the outputs of the float and the quantized model. It
+/// should be 0 if they are equal: say, 1 for a label that is lost and -1 for one that is gained.
+using metric = std::function<double(std::size_t index, const sample& expected, const sample& actual)>;
+
+namespace detail {
+
+/// The numbers below `count`, in an order of which every beginning is spread over them all.
+inline std::size_t spread_index(std::size_t at, std::size_t count) {
+  auto step = static_cast<std::size_t>(0.618034 * static_cast<double>(count));
+  while (std::gcd(step, count) != 1) ++step;
+  return at * step % count;
+}
+
+/// How the noise of a value is spread over its rows, such as the tokens of a sentence.
+struct row_noise {
+  double rows = 0;
+  double squares = 0;
+
+  /// Returns the difference of all rows. Short ones are taken together.
+  difference add(const array& expected, const array& actual) {
+    constexpr std::int64_t shortest = 16;
+    const std::vector<float> wanted = floats_of(expected);
+    const std::vector<float> given = floats_of(actual);
+    difference all;
+    if (expected.dims != actual.dims) all.add(wanted, expected.dims, given, actual.dims);
+    if (expected.dims != actual.dims) return all;
+    const bool has_rows = !expected.dims.empty() && expected.dims.back() >= shortest;
+    const std::size_t length = has_rows ? static_cast<std::size_t>(expected.dims.back()) : wanted.size();
+    for (std::size_t at = 0; at < wanted.size(); at += length) {
+      difference row;
+      row.add(std::span(wanted).subspan(at, length), std::span(given).subspan(at, length));
+      all.merge(row);
+      squares += row.noise * row.noise;
+      ++rows;
+    }
+    return all;
+  }
+
+  /// The ratio of the rows that the noise is in: each counts by its noise, against the mean signal of `all`.
+  [[nodiscard]] double sqnr(const difference& all) const {
+    return difference{all.signal / rows, squares > 0 ? squares / all.noise : 0}.sqnr();
+  }
+
+ private:
+  static std::vector<float> floats_of(const array& values) {
+    return tensor{values.type, values.dims, in_memory(std::span(values.bytes))}.floats();
+  }
+};
+
+struct measurement {
+  check_report summary;
+  /// For each value, what each sample adds.
+  std::map<std::string, std::vector<difference>> by_sample = {};
+  /// For each value, `row_noise::sqnr`.
+  std::map<std::string, double> row_sqnr = {};
+};
+
+/// A quick way to the loss of a model.
+struct estimator {
+  std::function<double(const model&)> loss;
+  /// The loss comes from a few of the samples, or may.
+  bool is_erratic = true;
+};
+
+class checker {
+ public:
+  /// Compares the values that `floors` names or, if there is one, asks `own`. `poll` is called before each inference.
+  checker(const model& reference, const standard& floors, metric own, const runner& engine, const sample_set& samples,
+          std::function<void()> poll)
+      : floors_(floors), own_(std::move(own)), engine_(engine), samples_(samples), poll_(std::move(poll)) {
+    const auto run = open(reference);
+    while (all_.size() < samples.count && (own_ || (all_.size() < most_samples && expected_.bytes() < most_bytes))) {
+      all_.push_back(all_.size());
+      expected_.add(run(all_.back()));
+    }
+  }
+
+  /// Runs `candidate` on all the samples that are checked.
+  measurement measure(const model& candidate) { return measure(candidate, all_); }
+
+  /// Judges by the value that is worst in `known`, on the samples with most of its noise. One tells enough if all have
+  /// the same, and the more it varies the more are needed.
+  estimator estimator_for(const standard& wanted, const measurement& known) {
+    const std::string* name = wanted.worst(known.summary);
+    const std::vector<difference> parts = name != nullptr ? known.by_sample.at(*name) : std::vector<difference>();
+    const auto count = static_cast<double>(parts.size());
+    const double loss = wanted.loss(known.summary);
+    const double mean = total(parts).noise / std::max(count, 1.0);
+    if (draws_ || parts.size() != all_.size() || !std::isnormal(mean) || !std::isfinite(loss))
+      return {[this, &wanted](const model& candidate) { return wanted.loss(measure(candidate).summary); }};
+
+    double variance = 0;
+    for (const difference& part : parts) variance += std::pow((part.noise / mean) - 1, 2) / count;
+    const auto needed = static_cast<std::size_t>(std::clamp((10 * std::sqrt(variance)) - 1, 1.0, 16.0));
+    std::vector<std::size_t> noisiest = all_;
+    std::ranges::stable_sort(noisiest, std::greater{}, [&](std::size_t at) { return parts[at].noise; });
+    noisiest.resize(std::min(all_.size(), needed));
+    double noise = 0;
+    for (const std::size_t at : noisiest) noise += parts[at].noise;
+    return {[this, noisiest, name, gain = loss / noise](const model& candidate) {
+              return total(measure(candidate, noisiest).by_sample[*name]).noise * gain;
+            },
+            needed > 8};
+  }
+
+  [[nodiscard]] std::size_t runs() const { return runs_; }
+
+ private:
+  static difference total(const std::vector<difference>& parts) {
+    difference sum;
+    for (const difference& part : parts) sum.merge(part);
+    return sum;
+  }
+
+  measurement measure(const model& candidate, const std::vector<std::size_t>& places) {
+    const auto run = open(candidate);
+    measurement found{{.samples = places.size(), .runs = ++runs_}};
+    std::map<std::string, row_noise> rows;
+    double loss = 0;
+    for (const std::size_t at : places) {
+      const sample actual = run(at);
+      const sample expected = expected_.get(at);
+      if (own_) loss += own_(spread_index(at, samples_.count), expected, actual);
+      for (const auto& [name, values] : expected) {
+        if (!own_ && actual.contains(name)) found.by_sample[name].push_back(rows[name].add(values, actual.at(name)));
+      }
+    }
+    for (const auto& [name, parts] : found.by_sample) {
+      found.summary.sqnr[name] = total(parts).sqnr();
+      found.row_sqnr[name] = rows[name].sqnr(total(parts));
+    }
+    if (own_) found.summary.loss = loss / static_cast<double>(places.size());
+    return found;
+  }
+
+  static constexpr std::size_t most_samples = 64;
+  static constexpr std::size_t most_bytes = std::size_t{1} << 30U;
+
+  /// With a seed, every session draws the same numbers for the same run of samples.
+  void fix_seed(proto::NodeProto& node) {
+    if (!is_one_of(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli",
+                          "Multinomial"}))
+      return;
+    set_attribute(node, "seed", 1.0F);
+    draws_ = true;
+  }
+
+  /// A function from a place among the checked samples to the values to compare.
+  std::function<sample(std::size_t)> open(model source) {
+    for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) { fix_seed(node); });
+    const graph indexed(std::move(source));
+    std::vector<probe> probes;
+    for (const auto& [name, least] : floors_.min_sqnr) {
+      const value_id id = indexed.find(0, name);
+      const auto is_output = [](const graph::use& use) { return use.node == none && use.scope == 0; };
+      if (id != none && std::ranges::none_of(indexed.values()[id].uses, is_output)) probes.push_back({name});
+    }
+    poll_();
+    const std::shared_ptr session = engine_.open(indexed.model(), probes);
+    return [this, session, probes](std::size_t at) {
+      poll_();
+      sample seen;
+      sample outputs = run_sample(*session, samples_, spread_index(at, samples_.count),
+                                  [&](std::size_t probe, std::span<const float> values, const shape& dims) {
+                                    seen[probes.at(probe).tensor] = array::of(element_type::float32, dims, values);
+                                  });
+      for (auto& [name, values] : outputs) {
+        const bool is_real = is_quantizable(values.type) || values.type == element_type::float64;
+        if (own_ || (is_real && floors_.min_sqnr.contains(name))) seen[name] = std::move(values);
+      }
+      return seen;
+    };
+  }
+
+  const standard& floors_;
+  metric own_;
+  const runner& engine_;
+  const sample_set& samples_;
+  std::function<void()> poll_;
+  spool expected_;
+  std::vector<std::size_t> all_;
+  /// The model draws random numbers, so a sample's outputs depend on the samples before it.
+  bool draws_ = false;
+  std::size_t runs_ = 0;
+};
+
+}  // namespace detail
+}  // namespace onnxq
+
+namespace onnxq::detail {
+
+class checked_values {
+ public:
+  explicit checked_values(const graph& input) : graph_(input), facts_(input.values().size()) {
+    const node_id count = input.scopes().size() > 1 ? input.scopes()[1].first_node : input.nodes().size();
+    const constants known(input);
+    std::vector<bool> has_weights(count);
+    for (node_id id = 0; id < count; ++id) has_weights[id] = may_be_quantized(input.nodes()[id], known);
+    for (node_id id = count; id-- > 0;) trace_backward(input.nodes()[id], has_weights[id]);
+    for (node_id id = 0; id < count; ++id) trace_forward(input.nodes()[id], has_weights[id]);
+    for (const auto& output : input.scopes().front().proto->output()) {
+      const value_id id = input.find(0, output.name());
+      if (!facts_[id].decided) pending_.push_back(id);
+    }
+    while (!pending_.empty()) {
+      const value_id id = pending_.back();
+      pending_.pop_back();
+      if (std::exchange(facts_[id].checked, true)) continue;
+      const kind found = look_before(id);
+      kinds_[std::string(input.values()[id].name)] = found;
+    }
+  }
+
+  /// What every value must keep: `min_sqnr`, or the defaults.
+  [[nodiscard]] standard floors(std::optional<double> min_sqnr) const {
+    standard result;
+    for (const auto& [name, held] : kinds_) {
+      // Nearly all the noise of probabilities is in a few close calls, and tells little. Their logits tell more.
+      const double usual = default_min_sqnr + (held == kind::logits ? 5 : 0) - (held == kind::probabilities ? 5 : 0);
+      if (!min_sqnr || held != kind::logits) result.min_sqnr[name] = min_sqnr.value_or(usual);
+    }
+    return result;
+  }
+
+  /// What a repair aims at under the default floors, given the first result.
+  [[nodiscard]] standard goals(const measurement& first) const {
+    standard result = floors(std::nullopt);
+    const bool fails = !result.passes(first.summary);
+    for (auto& [name, least] : result.min_sqnr) {
+      // A repair fits the samples, so it needs a margin for other inputs.
+      if (fails) least += 3;
+      // A few rows that are far off change decisions, however good the mean is.
+      const auto rows = first.row_sqnr.find(name);
+      if (kinds_.at(name) != kind::probabilities && rows != first.row_sqnr.end() && rows->second < least_row_sqnr)
+        least = uneven_sqnr;
+    }
+    return result;
+  }
+
+ private:
+  static constexpr double least_row_sqnr = 15;
+  static constexpr double uneven_sqnr = 30;
+
+  enum class kind : std::uint8_t { plain, probabilities, logits };
+
+  struct facts {
+    /// Quantizing may change it.
+    bool affected = false;
+    /// A node with weights comes after it.
+    bool inner = false;
+    bool decided = false;
+    bool checked = false;
+  };
+
+  static bool may_be_quantized(const graph::node& node, const constants& known) {
+    const auto is_weight = [&](value_id id) { return known.parameter(id) != nullptr; };
+    return std::ranges::any_of(node.proto->attribute(), &proto::AttributeProto::has_g) ||
+           (rule_for(*node.proto).dynamic != nullptr && std::ranges::any_of(node.inputs, is_weight) &&
+            (!is_op(*node.proto, "Gather") ||
+             (is_weight(node.input(0)) && !known.parameter(node.input(0))->is_small())));
+  }
+
+  static bool decides(const proto::NodeProto& node) {
+    return node.domain() == "ai.onnx.ml" ||
+           (is_op(node, "Cast") && !is_quantizable(static_cast<element_type>(int_attribute(node, "to", 0)))) ||
+           is_one_of(node, {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Hardmax", "Greater", "Less",
+                            "GreaterOrEqual", "LessOrEqual", "Equal", "Round", "Floor", "Ceil", "Sign", "Multinomial"});
+  }
+
+  [[nodiscard]] bool any(const std::vector<value_id>& ids, bool facts::* fact) const {
+    return std::ranges::any_of(ids, [&](value_id id) { return id != none && facts_[id].*fact; });
+  }
+
+  void trace_backward(const graph::node& node, bool has_weights) {
+    for (const value_id id : node.outputs) {
+      const auto is_captured = [](const graph::use& use) { return use.scope != 0; };
+      if (id != none && std::ranges::any_of(graph_.values()[id].uses, is_captured)) facts_[id].inner = true;
+    }
+    for (const value_id id : node.inputs) {
+      if (id != none && (has_weights || any(node.outputs, &facts::inner))) facts_[id].inner = true;
+    }
+  }
+
+  void trace_forward(const graph::node& node, bool has_weights) {
+    const bool reads_noise = any(node.inputs, &facts::affected) && !is_one_of(*node.proto, {"Shape", "Size"});
+    const bool decided =
+        any(node.inputs, &facts::decided) || (reads_noise && decides(*node.proto) && !any(node.outputs, &facts::inner));
+    for (const value_id id : node.outputs) {
+      if (id != none) facts_[id] = {has_weights || reads_noise, facts_[id].inner, decided};
+    }
+    for (const value_id id : node.inputs) {
+      if (decided && reads_noise && id != none && facts_[id].affected && !facts_[id].decided) pending_.push_back(id);
+    }
+  }
+
+  /// Adds the parts of a value that a Concat gives, or the logits of probabilities.
+  kind look_before(value_id id) {
+    while (id != none && graph_.values()[id].producer != none) {
+      const auto& node = graph_.nodes()[graph_.values()[id].producer];
+      for (const value_id part : node.inputs) {
+        if (is_op(*node.proto, "Concat") && part != none && facts_[part].affected) pending_.push_back(part);
+      }
+      id = node.input(0);
+      if (is_op(*node.proto, "Concat")) return kind::probabilities;  // it may hold some, and its parts are checked
+      if (id != none && is_one_of(*node.proto, {"Softmax", "Sigmoid"})) {
+        kinds_.try_emplace(std::string(graph_.values()[id].name), kind::logits);
+        return kind::probabilities;
+      }
+      if (!is_one_of(*node.proto, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}))
+        break;
+    }
+    return kind::plain;
+  }
+
+  const graph& graph_;
+  std::vector<facts> facts_;
+  std::vector<value_id> pending_;
+  std::map<std::string, kind> kinds_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/refine/repair.hpp
+// Checks a quantized model against the float one and, below the floor, gives the layers at fault more precision.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/draft.hpp
+// Makes a quantized model of a prepared graph: rescale, plan, correct, emit. A repair makes several.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/emit/emit.hpp
+// Writes a plan into its graph.
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/emit/dynamic_nodes.hpp
+// Writes the nodes of a plan that have no calibrated activations.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/emit/stored_weight.hpp
+// The initializers of one planned weight, and the views of them that its uses need.
+
+#include <map>
+#include <memory>
+#include <numeric>
+#include <string>
+#include <tuple>
+#include <utility>
+
+// ---- onnxq/emit/emitter.hpp
+// The nodes and constants that depend on the quant type, for each format.
+
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+// ---- onnxq/emit/site_writer.hpp
+// Adds small chains of nodes at one place in a graph.
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+
+
+namespace onnxq::detail {
+
+/// Each member returns the name of its result, and adds nothing if there is nothing to do. New names begin with `stem`.
+class site_writer {
+ public:
+  site_writer(builder& edit, place where, std::string stem) : edit_(&edit), where_(where), stem_(std::move(stem)) {}
+
+  [[nodiscard]] std::string fresh(std::string_view role) const { return edit_->fresh(stem_, role); }
+
+  proto::NodeProto& add(proto::NodeProto node) { return *(last_ = &edit_->add(where_, std::move(node))); }
+
+  std::string op(std::string_view op_type, std::initializer_list<std::string_view> inputs, std::string_view role) {
+    last_ = &edit_->add(where_, op_type, inputs, fresh(role));
+    return last_->output(0);
+  }
+
+  /// The same with one attribute.
+  template <class Value>
+  std::string op(std::string_view op_type, std::string_view input, std::string_view role, const std::string& attribute,
+                 const Value& value) {
+    std::string output = op(op_type, {input}, role);
+    set_attribute(*last_, attribute, value);
+    return output;
+  }
+
+  [[nodiscard]] std::string constant(std::string_view role, const tensor& values) const {
+    return edit_->constant(fresh(role), values);
+  }
+
+  [[nodiscard]] std::string scalar(std::string_view role, float value) const {
+    return constant(role, float_tensor(element_type::float32, {}, {value}));
+  }
+
+  std::string cast(const std::string& input, element_type from, element_type to) {
+    return from == to ? input : op("Cast", input, name_of(to), "to", static_cast<std::int32_t>(to));
+  }
+
+  std::string transpose(const std::string& input, const shape& perm) {
+    return perm.empty() ? input : op("Transpose", input, "transposed", "perm", perm);
+  }
+
+  std::string reshape(const std::string& input, const shape& dims) {
+    return op("Reshape", {input, constant("shape", tensor::of_ints(dims))}, "reshaped");
+  }
+
+  std::string multiply(const std::string& input, float factor) {
+    return factor == 1 ? input : op("Mul", {input, scalar("factor", factor)}, "scaled");
+  }
+
+  /// A Sum of one input, which changes no value and which ONNX Runtime's rewrites of pairs do not see through.
+  std::string shield(const std::string& input) { return op("Sum", {input}, "shielded"); }
+
+  /// The node added last.
+  proto::NodeProto& last() { return *last_; }
+
+ private:
+  builder* edit_;
+  place where_;
+  std::string stem_;
+  proto::NodeProto* last_ = nullptr;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// The names of a quantized tensor's parts. An empty `zero_point` means 0.
+struct quantized_names {
+  std::string codes;
+  std::string scale;
+  std::string zero_point;
+};
+
+template <class Format, quant_type Q>
+struct emitter {
+  static_assert(sizeof(Format) == 0, "onnxq: this format has no nodes for this quant type");
+};
+
+template <quant_type Q>
+struct emitter<qdq, Q> {
+  /// 13 has a scale for each channel, 19 has float8, and 21 the other widths.
+  static constexpr std::int64_t least_opset = Q::bits != 8 ? 21 : 13 + (float8_type<Q> ? 6 : 0);
+
+  static std::int32_t encode(float value, quant_params params) { return reference::encode<Q>(value, params); }
+
+  /// A scalar constant.
+  static std::string code(const site_writer& at, std::string_view role, std::int32_t value) {
+    return at.constant(
+        role, tensor::of(Q::type, {}, std::vector{static_cast<typename Q::storage>(Q::bits < 8 ? value & 15 : value)}));
+  }
+
+  static std::string quantize(site_writer& at, const std::string& values, const quantized_names& parts,
+                              std::optional<std::int64_t> axis) {
+    return along(at, at.op("QuantizeLinear", {values, parts.scale, parts.zero_point}, "codes"), axis);
+  }
+
+  static std::string dequantize(site_writer& at, const quantized_names& parts, std::optional<std::int64_t> axis) {
+    std::string values = at.op("DequantizeLinear", {parts.codes, parts.scale}, "decoded");
+    if (!parts.zero_point.empty()) at.last().add_input(parts.zero_point);
+    return along(at, std::move(values), axis);
+  }
+
+  /// ONNX Runtime fuses a float8 pair with its neighbours as if it were int8, and then cannot load the model. A shield
+  /// on each side of the pair keeps it from that.
+  static std::string shield(site_writer& at, const std::string& values) {
+    return float8_type<Q> ? at.shield(values) : values;
+  }
+
+ private:
+  static std::string along(site_writer& at, std::string result, std::optional<std::int64_t> axis) {
+    if (axis) set_attribute(at.last(), "axis", *axis);
+    return result;
+  }
+};
+
+/// The borders of a QOperator region are those of QDQ.
+template <integer_type Q>
+  requires(Q::bits == 8)
+struct emitter<qoperator, Q> : emitter<qdq, Q> {};
+
+template <integer_type Q>
+  requires(Q::bits == 8)
+struct emitter<integer_ops, Q> : emitter<qdq, Q> {
+  /// That of DynamicQuantizeLinear. int8 could do with 10, but converting a model to 10 changes as much.
+  static constexpr std::int64_t least_opset = 11;
+
+  /// Encodes a float32 activation with its own range.
+  static quantized_names activation(site_writer& at, const std::string& input) {
+    if constexpr (Q::is_signed) {
+      const std::string magnitude = at.op("ReduceMax", at.op("Abs", {input}, "abs"), "magnitude", "keepdims", 0);
+      const std::string step = at.op("Div", {magnitude, at.scalar("highest", Q::codes.highest)}, "step");
+      const std::string scale = at.op("Max", {step, at.scalar("least", std::numeric_limits<float>::min())}, "scale");
+      return {at.op("QuantizeLinear", {input, scale, emitter::code(at, "zero_point", 0)}, "codes"), scale, ""};
+    } else {
+      quantized_names parts{at.op("DynamicQuantizeLinear", {input}, "codes"), at.fresh("scale"),
+                            at.fresh("zero_point")};
+      at.last().add_output(parts.scale);
+      at.last().add_output(parts.zero_point);
+      return parts;
+    }
+  }
+
+  /// Decodes to float32 with parameters that broadcast. ONNX Runtime would run a DequantizeLinear at every inference;
+  /// these nodes it folds as it loads, so the float operator after them is as fast as it was.
+  static std::string decoded(site_writer& at, const quantized_names& parts) {
+    std::string steps = at.cast(parts.codes, Q::type, element_type::float32);
+    if (!parts.zero_point.empty())
+      steps = at.op("Sub", {steps, at.cast(parts.zero_point, Q::type, element_type::float32)}, "steps");
+    return at.op("Mul", {steps, parts.scale}, "decoded");
+  }
+};
+
+template <class Format, class First, class... Rest, class Call>
+auto visit_among(element_type type, const Call& call) {
+  if (type == First::type) return call(emitter<Format, First>{});
+  if constexpr (sizeof...(Rest) > 0) {
+    return visit_among<Format, Rest...>(type, call);
+  } else {
+    fail("this format has no nodes for ", name_of(type));
+  }
+}
+
+/// The bridge from run time to compile time: calls `call` with the emitter for `type`.
+template <class Format, class Call>
+auto visit(element_type type, const Call& call) {
+  if constexpr (std::same_as<Format, qdq>) {
+    return visit_among<Format, int8, uint8, int16, uint16, int4, uint4, float8_e4m3fn>(type, call);
+  } else {
+    return visit_among<Format, int8, uint8>(type, call);
+  }
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/emit/weight_job.hpp
+// Streams one planned weight into its codes, scales and zero points.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The parameters that a weight is written with: those of the plan, or else those for its ranges.
+inline std::vector<quant_params> params_of(const planned_weight& weight, std::size_t threads) {
+  if (!weight.params.empty()) return weight.params;
+  std::vector<value_range> ranges(weight.per_tensor ? 1 : weight.groupings.front().groups());
+  for (const grouping& groups : weight.groupings) {
+    measure_stream(weight.values.reader(), groups, threads,
+                   [&](std::size_t group, const value_range& range) { ranges[group % ranges.size()].merge(range); });
+  }
+  std::vector<quant_params> params(ranges.size());
+  std::ranges::transform(ranges, params.begin(), weight.format);
+  return params;
+}
+
+class weight_job final : public job {
+ public:
+  enum output : std::uint8_t { codes, scales, zero_points };
+
+  /// Errors begin with `origin`.
+  weight_job(planned_weight weight, std::string origin) : weight_(std::move(weight)), origin_(std::move(origin)) {}
+
+  [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
+
+  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
+    const auto output = [&](std::size_t index) { return index < outputs.size() ? outputs[index] : nullptr; };
+    const quantized_sinks sinks{output(codes), output(scales), output(zero_points)};
+    on_weight(origin_, weight_.name, [&] {
+      const auto params = weight_.per_tensor ? std::optional(solve_whole(sinks, threads)) : std::nullopt;
+      if (weight_.flipped) return write_flipped(params, sinks, threads);
+      encode(weight_.values.reader(), weight_.groupings.front(), params, 0, sinks, threads);
+    });
+  }
+
+ private:
+  /// The codes that one thread gathers before it writes them transposed. More make for fewer and longer writes.
+  static constexpr std::size_t band_bytes = std::size_t{4} << 20U;
+
+  [[nodiscard]] quant_params solve_whole(const quantized_sinks& sinks, std::size_t threads) const {
+    const quant_params params = params_of(weight_, threads).front();
+    if (!weight_.params.empty()) return params;
+    sinks.scales(0, std::as_bytes(std::span(&params.scale, 1)));
+    if (sinks.zero_points)
+      sinks.zero_points(0, std::as_bytes(std::span(&params.zero_point, 1)).first(weight_.format.code_size()));
+    return params;
+  }
+
+  /// Encodes with `params` for all, or else the groups from `first_group` on.
+  void encode(const float_reader& read, const grouping& groups, const std::optional<quant_params>& params,
+              std::size_t first_group, const quantized_sinks& sinks, std::size_t threads) const {
+    if (params) return encode_stream(read, groups.size(), weight_.format, *params, sinks.codes, threads);
+    quantize_stream(read, groups, weight_.format, sinks, threads,
+                    std::span(weight_.params).subspan(std::min(first_group, weight_.params.size())));
+  }
+
+  static byte_sink shifted(const byte_sink& sink, std::size_t by) {
+    if (!sink) return nullptr;
+    return [&sink, by](std::size_t offset, std::span<const std::byte> bytes) { sink(by + offset, bytes); };
+  }
+
+  /// Quantizes a band of rows in the order of the file, and transposes its codes, a quarter of the bytes.
+  void write_flipped(const std::optional<quant_params>& params, const quantized_sinks& sinks,
+                     std::size_t threads) const {
+    const tensor& values = weight_.values;
+    const auto width = static_cast<std::size_t>(values.dims.back());
+    const auto height = static_cast<std::size_t>(values.dims[values.rank() - 2]);
+    const std::size_t bands = divide_up(height * width, band_bytes);
+    const std::size_t band_height = divide_up(height, bands);
+    const float_reader read = values.reader();
+    std::vector<buffer<std::uint8_t>> straight(threads);
+    std::vector<buffer<std::uint8_t>> turned(threads);
+    parallel_for(values.size() / (height * width) * bands, threads, [&](std::size_t index, std::size_t worker) {
+      const std::size_t top = index % bands * band_height;
+      if (top >= height) return;
+      const std::size_t rows = std::min(band_height, height - top);
+      const std::size_t first_row = (index / bands * height) + top;
+      std::uint8_t* band = straight[worker].reserve(rows * width);
+      const auto read_band = [&](std::size_t first, std::size_t count, float* scratch) {
+        return read((first_row * width) + first, count, scratch);
+      };
+      encode(
+          read_band, {.outer = rows, .length = width, .block = width, .paired = weight_.groupings.front().paired},
+          params, first_row,
+          {memory_sink(band), shifted(sinks.scales, first_row * sizeof(float)), shifted(sinks.zero_points, first_row)},
+          1);
+      write_band(band, rows, width, height, shifted(sinks.codes, (index / bands * height * width) + top),
+                 turned[worker]);
+    });
+  }
+
+  /// Writes each column of a band as part of a row of `height` codes.
+  static void write_band(const std::uint8_t* band, std::size_t rows, std::size_t width, std::size_t height,
+                         const byte_sink& sink, buffer<std::uint8_t>& scratch) {
+    const std::size_t step = std::max<std::size_t>(default_tile / rows / 64, 1) * 64;
+    for (std::size_t left = 0; left < width; left += step) {
+      const std::size_t columns = std::min(step, width - left);
+      std::uint8_t* turned = scratch.reserve(columns * rows);
+      dispatch([&](auto kernels) { kernels.transpose(band + left, rows, columns, width, turned); });
+      const auto bytes = std::as_bytes(std::span(turned, columns * rows));
+      const std::size_t piece = rows == height ? bytes.size() : rows;
+      for (std::size_t at = 0; at < bytes.size(); at += piece)
+        sink((left + (at / rows)) * height, bytes.subspan(at, piece));
+    }
+  }
+
+  planned_weight weight_;
+  std::string origin_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// Every part is made on first use and once only. Views are nodes on constants in the main graph, which runtimes fold
+/// as they load.
+class stored_weight {
+ public:
+  stored_weight(const planned_weight& weight, builder& edit, const std::string& origin)
+      : weight_(&weight),
+        edit_(&edit),
+        at_(edit, {.scope = 0}, weight.name),
+        job_(std::make_shared<const weight_job>(weight, origin + ": ")) {}
+
+  [[nodiscard]] element_type type() const { return weight_->format.type(); }
+  [[nodiscard]] bool per_tensor() const { return weight_->per_tensor; }
+  [[nodiscard]] bool zero_point_varies() const { return !per_tensor() && !weight_->format.fixed_zero_point(); }
+
+  std::string codes(const weight_use& use) {
+    if (codes_.empty())
+      codes_ = store("codes", type(), weight_->flipped ? swap_last_two(weight_->values.dims) : weight_->values.dims,
+                     weight_job::codes);
+    if (use.flipped == weight_->flipped) return codes_;
+    if (flipped_codes_.empty()) {
+      shape perm(weight_->values.rank());
+      std::iota(perm.begin(), perm.end(), 0);
+      flipped_codes_ = at_.transpose(codes_, swap_last_two(perm));
+    }
+    return flipped_codes_;
+  }
+
+  std::string scale(const shape& dims) {
+    return parameter(scales_, "scale", element_type::float32, weight_job::scales, dims);
+  }
+
+  std::string zero_point(const shape& dims) {
+    return parameter(zero_points_, "zero_point", type(), weight_job::zero_points, dims);
+  }
+
+  /// The zero point in its shortest form: nothing if it is always 0, and a scalar if it does not vary.
+  std::string nonzero_point(const shape& dims) {
+    const auto fixed = weight_->format.fixed_zero_point();
+    if (!fixed) return zero_point(per_tensor() ? shape() : dims);
+    if (*fixed != 0 && fixed_point_.empty()) {
+      fixed_point_ = visit<integer_ops>(type(), [&](auto emitter) { return emitter.code(at_, "zero_point", *fixed); });
+    }
+    return fixed_point_;
+  }
+
+  /// The weight as a float node reads it.
+  std::string decoded(const weight_use& use, const channel_layout& layout, element_type float_type) {
+    std::string& name = decoded_[{use.flipped, use.dims, float_type}];
+    if (!name.empty()) return name;
+    const shape dims = per_tensor() ? shape() : layout.channels;
+    const quantized_names parts{codes(use), scale(dims), nonzero_point(dims)};
+    name = visit<integer_ops>(type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
+    if (layout.view != use.dims) name = at_.reshape(name, use.dims);
+    return name = at_.cast(name, element_type::float32, float_type);
+  }
+
+ private:
+  /// Scales or zero points: stored in the shape first asked for, with a view for each other shape.
+  struct parameter_views {
+    std::string stored;
+    std::map<shape, std::string> by_shape;
+  };
+
+  std::string store(std::string_view role, element_type stored_type, const shape& dims, weight_job::output part) {
+    if (part == weight_job::codes || weight_->params.empty())
+      return edit_->constant(at_.fresh(role), stored_type, dims, job_output{job_, part});
+    std::vector<float> scales;
+    std::vector<std::int32_t> zero_points;
+    for (const quant_params& each : weight_->params) {
+      scales.push_back(each.scale);
+      zero_points.push_back(each.zero_point);
+    }
+    if (part == weight_job::scales) return at_.constant(role, tensor::of(stored_type, dims, std::move(scales)));
+    std::vector<std::byte> bytes(zero_points.size() * weight_->format.code_size());
+    weight_->format.store(zero_points, bytes.data());
+    if (bits_of(stored_type) < 8) pack_nibbles(bytes.data(), bytes.size(), bytes.data());
+    return at_.constant(role, tensor::of(stored_type, dims, std::move(bytes)));
+  }
+
+  std::string parameter(parameter_views& views, std::string_view role, element_type stored_type,
+                        weight_job::output part, const shape& dims) {
+    const bool repeated = per_tensor() && element_count(dims) > 1;
+    if (views.stored.empty()) {
+      const shape stored_dims = repeated ? shape() : dims;
+      views.by_shape[stored_dims] = views.stored = store(role, stored_type, stored_dims, part);
+    }
+    std::string& name = views.by_shape[dims];
+    if (!name.empty()) return name;
+    if (!repeated) return name = at_.reshape(views.stored, dims);
+    return name = at_.op(
+               "Tile",
+               {at_.reshape(views.stored, shape(dims.size(), 1)), at_.constant("repeats", tensor::of_ints(dims))},
+               role);
+  }
+
+  const planned_weight* weight_;
+  builder* edit_;
+  site_writer at_;
+  std::shared_ptr<const job> job_;
+  std::string codes_, flipped_codes_, fixed_point_;
+  parameter_views scales_, zero_points_;
+  std::map<std::tuple<bool, shape, element_type>, std::string> decoded_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// What the nodes of a plan share: stored weights, and activations that are already encoded in some scope.
+struct shared_parts {
+  element_type activation_type;
+  std::vector<stored_weight> weights = {};
+  std::map<std::tuple<scope_id, value_id, shape>, quantized_names> activations = {};
+};
+
+/// Replaces one node by its integer form.
+class integer_node {
+ public:
+  integer_node(const planned_node& planned, const integer_form& form, const graph& input, builder& edit,
+               shared_parts& shared)
+      : planned_(planned),
+        form_(form),
+        node_(input.nodes()[planned.node]),
+        shared_(shared),
+        at_(edit, edit.remove(planned.node), std::string(stem_of(*node_.proto))) {}
+
+  void write() {
+    proto::NodeProto node = *node_.proto;
+    retarget(node, form_.domain, form_.op_type, form_.attributes);
+    for (int slot = 0; const argument& each : form_.arguments) {
+      if (const std::string name = input_for(each); !name.empty()) set_input(node, slot, name);
+      ++slot;
+    }
+    proto::NodeProto& added = at_.add(std::move(node));
+    if (form_.output == integer_form::result::real) return restore_outputs(added);
+    added.set_output(0, at_.fresh("integer"));
+    finish(form_.output == integer_form::result::product ? rescale_product(added.output(0)) : decode_rows(added), 0);
+  }
+
+ private:
+  static std::string_view stem_of(const proto::NodeProto& node) {
+    return node.output(0).empty() ? label_of(node) : node.output(0);
+  }
+
+  static shape perm_at(const std::vector<shape>& perms, int slot) {
+    return std::cmp_less(slot, perms.size()) ? perms[static_cast<std::size_t>(slot)] : shape();
+  }
+
+  /// An input of the float node, transposed if need be, as float32.
+  std::string real_input(int slot) {
+    return at_.cast(at_.transpose(node_.proto->input(slot), perm_at(form_.input_perms, slot)), planned_.how.type,
+                    element_type::float32);
+  }
+
+  const quantized_names& activation(int slot) {
+    quantized_names& parts = shared_.activations[{node_.scope, node_.input(slot), perm_at(form_.input_perms, slot)}];
+    if (parts.codes.empty()) {
+      parts = visit<integer_ops>(shared_.activation_type,
+                                 [&](auto emitter) { return emitter.activation(at_, real_input(slot)); });
+    }
+    return parts;
+  }
+
+  std::string input_for(const argument& wanted) {
+    using enum argument::part;
+    if (node_.input(wanted.slot) == none) return {};
+    if (wanted.kind == as_is) return node_.proto->input(wanted.slot);
+    if (wanted.kind == real) return real_input(wanted.slot);
+    const auto found = std::ranges::find(planned_.how.weights, wanted.slot, &weight_input::slot);
+    if (found == planned_.how.weights.end()) {
+      const quantized_names& parts = activation(wanted.slot);
+      if (wanted.kind == codes) return parts.codes;
+      return wanted.kind == scale ? parts.scale : parts.zero_point;
+    }
+    const weight_use& use = planned_.uses[static_cast<std::size_t>(found - planned_.how.weights.begin())];
+    stored_weight& weight = shared_.weights[use.weight];
+    const shape& dims = weight.per_tensor() ? found->per_tensor_shape : found->per_channel_shape;
+    if (wanted.kind == codes) return weight.codes(use);
+    if (wanted.kind == scale) return weight.scale(dims);
+    return wanted.kind == zero_point ? weight.zero_point(dims) : weight.nonzero_point(dims);
+  }
+
+  /// Cast, Mul by the product of the scales, Add: the order that ONNX Runtime fuses into the integer operator.
+  std::string rescale_product(const std::string& product) {
+    const std::string left = input_for({argument::part::scale, 0});
+    const std::string right = input_for({argument::part::scale, 1});
+    std::string result = at_.cast(product, element_type::int32, element_type::float32);
+    if (form_.scales_apart) {
+      result = at_.op("Mul", {at_.op("Mul", {result, right}, "half_scaled"), left}, "scaled");
+    } else {
+      result = at_.op("Mul", {result, at_.op("Mul", {left, right}, "scales")}, "scaled");
+    }
+    result = at_.multiply(result, form_.gain);
+    if (form_.bias < 0) return result;
+    std::string bias = at_.multiply(real_input(form_.bias), form_.bias_gain);
+    if (!form_.bias_shape.empty()) bias = at_.reshape(bias, form_.bias_shape);
+    return at_.op("Add", {result, bias}, "biased");
+  }
+
+  std::string decode_rows(const proto::NodeProto& lookup) {
+    const stored_weight& weight = shared_.weights[planned_.uses.front().weight];
+    const auto of_rows = [&](argument::part kind, bool varies, std::string_view role) {
+      std::string name = input_for({kind, planned_.how.weights.front().slot});
+      if (!varies) return name;
+      proto::NodeProto& again = at_.add(lookup);
+      again.clear_name();
+      again.set_input(0, name);
+      again.set_output(0, at_.fresh(role));
+      return again.output(0);
+    };
+    const quantized_names parts{lookup.output(0), of_rows(argument::part::scale, !weight.per_tensor(), "scale"),
+                                of_rows(argument::part::nonzero_point, weight.zero_point_varies(), "zero_point")};
+    return visit<integer_ops>(weight.type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
+  }
+
+  void restore_outputs(proto::NodeProto& added) {
+    for (int slot = 0; slot < form_.real_outputs; ++slot) {
+      const bool differs = planned_.how.type != element_type::float32 || !perm_at(form_.output_perms, slot).empty();
+      if (node_.output(slot) == none || !differs) continue;
+      added.set_output(slot, at_.fresh("real"));
+      finish(added.output(slot), slot);
+    }
+  }
+
+  /// Turns a float32 result into output `slot` of the float node.
+  void finish(const std::string& result, int slot) {
+    at_.cast(at_.transpose(result, perm_at(form_.output_perms, slot)), element_type::float32, planned_.how.type);
+    at_.last().set_output(0, node_.proto->output(slot));
+  }
+
+  const planned_node& planned_;
+  const integer_form& form_;
+  const graph::node& node_;
+  shared_parts& shared_;
+  site_writer at_;
+};
+
+/// Keeps a float node, and gives it decoded weights.
+inline void write_with_stored_weights(const planned_node& planned, const graph& input, builder& edit,
+                                      shared_parts& shared) {
+  proto::NodeProto& node = edit.add(edit.remove(planned.node), *input.nodes()[planned.node].proto);
+  for (std::size_t at = 0; at < planned.uses.size(); ++at) {
+    const weight_use& use = planned.uses[at];
+    const weight_input& weight = planned.how.weights[at];
+    node.set_input(weight.slot, shared.weights[use.weight].decoded(use, weight.layout, planned.how.type));
+  }
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/emit/static_nodes.hpp
+// Writes the nodes of a plan that have calibrated activations, as QDQ or as QOperator.
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// These nodes compute on codes, or in float32. In a 16-bit model, casts stand where they meet the others.
+template <class Format>
+class static_writer {
+ public:
+  static_writer(const graph& input, const plan& chosen, builder& edit, std::vector<stored_weight>& weights)
+      : graph_(input), plan_(chosen), edit_(edit), weights_(weights) {
+    for (const planned_node& planned : chosen.nodes) {
+      if (!planned.calibrated) continue;
+      const static_node& solved = *planned.calibrated;
+      for (std::size_t at = 0; at < solved.inputs.size(); ++at)
+        wanted_[{planned.node, solved.form.inputs[at]}] = solved.inputs[at];
+    }
+  }
+
+  void write(const planned_node& planned, const static_node& solved) {
+    const auto& node = graph_.nodes()[planned.node];
+    site context{planned, solved, node, site_writer(edit_, edit_.remove(planned.node), node.proto->output(0))};
+    if (solved.dropped != none) edit_.remove(solved.dropped);
+    proto::NodeProto& added = context.at.add(spell(context));
+    for (std::size_t at = 0; at < solved.outputs.size(); ++at)
+      finish(context, added, solved.form.outputs[at], solved.outputs[at]);
+    if (solved.bias && solved.bias->node != planned.node) write_following_bias(planned, *solved.bias);
+  }
+
+ private:
+  static constexpr bool is_qdq = std::same_as<Format, qdq>;
+
+  struct site {
+    const planned_node& planned;
+    const static_node& solved;
+    const graph::node& node;
+    site_writer at;
+  };
+
+  /// A value that a static node gives.
+  struct product {
+    std::size_t encoding;
+    std::string codes;
+    std::string unrounded;  // in QDQ
+  };
+
+  /// The scale and zero point of an encoding.
+  quantized_names parameters(std::size_t index) {
+    quantized_names& names = parameters_[index];
+    if (names.scale.empty()) {
+      const encoding& chosen = plan_.encodings[index];
+      const site_writer at(edit_, {.scope = 0}, chosen.name);
+      names.scale = at.scalar("scale", chosen.params.scale);
+      names.zero_point = visit<Format>(
+          chosen.format.type(), [&](auto emitter) { return emitter.code(at, "zero_point", chosen.params.zero_point); });
+    }
+    return names;
+  }
+
+  std::string encode(site& context, const std::string& real, std::size_t index) {
+    return visit<Format>(plan_.encodings[index].format.type(), [&](auto emitter) {
+      return emitter.quantize(context.at, emitter.shield(context.at, real), parameters(index), {});
+    });
+  }
+
+  std::string decode(site& context, const std::string& codes, std::size_t index) {
+    quantized_names parts = parameters(index);
+    parts.codes = codes;
+    return visit<Format>(plan_.encodings[index].format.type(), [&](auto emitter) {
+      return emitter.shield(context.at, emitter.dequantize(context.at, parts, {}));
+    });
+  }
+
+  std::string as_float32(site& context, int slot) {
+    return context.at.cast(context.node.proto->input(slot), context.planned.how.type, element_type::float32);
+  }
+
+  /// The codes of an activation. Where its producer's encoding differs, that is decoded and encoded again.
+  std::string codes_of(site& context, int slot, std::size_t index) {
+    const auto made = products_.find(context.node.input(slot));
+    const bool matches = made != products_.end() && made->second.encoding == index;
+    const auto real = [&] {
+      const std::string values = as_float32(context, slot);
+      return std::ranges::count(context.solved.shielded_inputs, slot) > 0 ? context.at.shield(values) : values;
+    };
+    if (plan_.dedicated_pairs) return encode(context, matches ? made->second.unrounded : real(), index);
+    if (matches) return made->second.codes;
+    std::string& name = encoded_[{context.node.scope, context.node.input(slot), index}];
+    if (name.empty()) name = encode(context, real(), index);
+    return name;
+  }
+
+  /// The names of input `slot` as codes, whether it is an activation or a weight; empty names if it is neither.
+  quantized_names operand(site& context, int slot, bool with_codes = true) {
+    const auto& weights = context.planned.how.weights;
+    if (const auto found = std::ranges::find(weights, slot, &weight_input::slot); found != weights.end()) {
+      const weight_use& use = context.planned.uses[static_cast<std::size_t>(found - weights.begin())];
+      stored_weight& weight = weights_[use.weight];
+      const shape dims = weight.per_tensor() ? shape() : found->per_channel_shape;
+      return {with_codes ? weight.codes(use) : "", weight.scale(dims), weight.zero_point(dims)};
+    }
+    const auto entry = wanted_.find({context.planned.node, slot});
+    const std::size_t index = slot == output_slot ? context.solved.outputs.front().encoding : entry->second;
+    quantized_names parts = parameters(index);
+    if (slot != output_slot && with_codes) parts.codes = codes_of(context, slot, index);
+    return parts;
+  }
+
+  std::string decoded_weight(site& context, std::size_t at) {
+    const int slot = context.planned.how.weights[at].slot;
+    const stored_weight& weight = weights_[context.planned.uses[at].weight];
+    const auto axis = weight.per_tensor() ? std::nullopt : context.solved.form.axis;
+    quantized_names parts = operand(context, slot, !plan_.float_weights);
+    return visit<Format>(weight.type(), [&](auto emitter) {
+      if (plan_.float_weights)
+        parts.codes = emitter.quantize(context.at, emitter.shield(context.at, as_float32(context, slot)), parts, axis);
+      const std::string values = emitter.dequantize(context.at, parts, axis);
+      return at == 0 && context.solved.form.weight ? values : emitter.shield(context.at, values);
+    });
+  }
+
+  static std::string decoded_bias(site_writer& at, const planned_bias& bias) {
+    const auto axis = bias.scales.dims.empty() ? std::nullopt : std::optional<std::int64_t>(0);
+    return emitter<qdq, int32>::dequantize(
+        at, {at.constant("bias", bias.codes), at.constant("bias_scale", bias.scales), ""}, axis);
+  }
+
+  /// The float node between its DequantizeLinear nodes.
+  proto::NodeProto spell(site& context)
+    requires is_qdq
+  {
+    const static_form& form = context.solved.form;
+    proto::NodeProto node = *context.node.proto;
+    for (std::size_t at = 0; at < form.inputs.size(); ++at) {
+      const std::size_t index = context.solved.inputs[at];
+      if (index == none) continue;
+      const std::string codes = codes_of(context, form.inputs[at], index);
+      std::string& name = decoded_[{context.node.scope, codes}];
+      if (name.empty()) name = decode(context, codes, index);
+      node.set_input(form.inputs[at], name);
+    }
+    for (std::size_t at = 0; at < context.planned.uses.size(); ++at)
+      node.set_input(context.planned.how.weights[at].slot, decoded_weight(context, at));
+    std::vector<int> reals = form.reals;
+    if (form.fill) reals.push_back(2);
+    if (form.bias >= 0 && context.solved.bias) {
+      set_input(node, form.bias, decoded_bias(context.at, *context.solved.bias));
+    } else if (form.bias >= 0) {
+      reals.push_back(form.bias);
+    }
+    for (const int slot : reals) {
+      if (context.node.input(slot) != none) node.set_input(slot, as_float32(context, slot));
+    }
+    return node;
+  }
+
+  /// The fused operator, or the node itself on codes.
+  proto::NodeProto spell(site& context)
+    requires(!is_qdq)
+  {
+    const static_form& form = context.solved.form;
+    proto::NodeProto node = *context.node.proto;
+    const bool to_float = !context.solved.outputs.empty() && context.solved.outputs.front().encoding == none;
+    const std::optional<fused_operator>& fused = to_float ? form.fused_to_float : form.fused;
+    if (!fused) {
+      node.set_input(0, operand(context, 0).codes);
+      if (form.fill) set_input(node, 2, fill_code(context, *form.fill));
+      return node;
+    }
+    retarget(node, fused->domain, fused->op_type, fused->attributes);
+    if (fused->takes_opset) set_attribute(node, "opset", opset_of(graph_.model().skeleton));
+    for (int slot = 0; const argument& each : fused->arguments) {
+      if (const std::string name = argument_for(context, each); !name.empty()) set_input(node, slot, name);
+      ++slot;
+    }
+    return node;
+  }
+
+  std::string argument_for(site& context, const argument& wanted) {
+    using enum argument::part;
+    const std::optional<planned_bias>& bias = context.solved.bias;
+    if (bias && bias->node == context.planned.node && wanted.slot == bias->slot)
+      return context.at.constant("bias", bias->codes);
+    if (wanted.slot != output_slot && context.node.input(wanted.slot) == none) return {};
+    if (wanted.kind == as_is) return context.node.proto->input(wanted.slot);
+    const quantized_names parts = operand(context, wanted.slot, wanted.kind == codes);
+    if (wanted.kind == codes) return parts.codes;
+    return wanted.kind == scale ? parts.scale : parts.zero_point;
+  }
+
+  std::string fill_code(site& context, float fill) const {
+    const encoding& chosen = plan_.encodings[context.solved.inputs.front()];
+    return visit<Format>(chosen.format.type(), [&](auto emitter) {
+      return emitter.code(context.at, "fill", emitter.encode(fill, chosen.params));
+    });
+  }
+
+  /// Encodes an output, and gives it its old name and type for whoever does not take those codes.
+  void finish(site& context, proto::NodeProto& added, int slot, const static_node::result& output) {
+    const std::string name(graph_.values()[output.value].name);
+    const element_type type = context.planned.how.type;
+    if (output.encoding == none && type == element_type::float32) return;
+    std::string result = edit_.fresh(name, is_qdq || output.encoding == none ? "unrounded" : "codes");
+    added.set_output(slot, result);
+    if (output.encoding != none) {
+      const bool is_read_as_float = std::ranges::any_of(graph_.values()[output.value].uses, [&](const graph::use& use) {
+        const auto entry = wanted_.find({use.node, use.slot});
+        return entry == wanted_.end() || entry->second != output.encoding;
+      });
+      product& made = products_[output.value] = {output.encoding, result, result};
+      if (is_qdq && (is_read_as_float || !plan_.dedicated_pairs)) made.codes = encode(context, result, output.encoding);
+      if (!is_read_as_float) return;
+      result = decode(context, made.codes, output.encoding);
+      if (output.shielded) result = context.at.shield(result);
+    }
+    context.at.cast(result, element_type::float32, type);
+    context.at.last().set_output(0, name);
+  }
+
+  void write_following_bias(const planned_node& planned, const planned_bias& bias) {
+    proto::NodeProto add = *graph_.nodes()[bias.node].proto;
+    site_writer at(edit_, edit_.remove(bias.node), add.output(0));
+    add.set_input(bias.slot, at.cast(decoded_bias(at, bias), element_type::float32, planned.how.type));
+    at.add(std::move(add));
+  }
+
+  const graph& graph_;
+  const plan& plan_;
+  builder& edit_;
+  std::vector<stored_weight>& weights_;
+  /// The encoding that each input slot of a static node takes.
+  std::map<std::pair<node_id, int>, std::size_t> wanted_;
+  std::map<value_id, product> products_;
+  std::map<std::size_t, quantized_names> parameters_;
+  std::map<std::tuple<scope_id, value_id, std::size_t>, std::string> encoded_;
+  std::map<std::pair<scope_id, std::string>, std::string> decoded_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// The oldest opset in which `chosen` can be written.
+inline std::int64_t least_opset(const plan& chosen) {
+  const auto of = [](auto emitter) { return emitter.least_opset; };
+  std::int64_t least = 0;
+  for (const encoding& each : chosen.encodings) least = std::max(least, visit<qdq>(each.format.type(), of));
+  for (const planned_node& node : chosen.nodes) {
+    if (node.how.integer && !node.how.integer->activations.empty())
+      least = std::max(least, visit<integer_ops>(chosen.activations, of));
+    for (const weight_use& use : node.uses) {
+      if (node.calibrated) least = std::max(least, visit<qdq>(use.format.type(), of));
+    }
+  }
+  return least;
+}
+
+template <class Format>
+void write_static_nodes(const graph& input, const plan& chosen, builder& edit, std::vector<stored_weight>& weights) {
+  static_writer<Format> writer(input, chosen, edit, weights);
+  for (const planned_node& planned : chosen.nodes) {
+    if (planned.calibrated) writer.write(planned, *planned.calibrated);
+  }
+}
+
+/// Names each node that has no name, or that of an earlier one, after its output.
+inline void name_nodes(proto::GraphProto& body) {
+  std::unordered_set<std::string> taken;
+  std::vector<proto::NodeProto*> nameless;
+  for_each_node(*body.mutable_node(), [&](proto::NodeProto& node) {
+    if (node.name().empty() || !taken.insert(node.name()).second) nameless.push_back(&node);
+  });
+  for (proto::NodeProto* node : nameless) {
+    node->clear_name();
+    std::string name(label_of(*node));
+    while (name.empty() || !taken.insert(name).second) name += '_';
+    node->set_name(name);
+  }
+}
+
+inline model emit(graph input, const plan& chosen) {
+  builder edit(input);
+  shared_parts shared{chosen.activations};
+  shared.weights.reserve(chosen.weights.size());
+  for (const planned_weight& weight : chosen.weights) shared.weights.emplace_back(weight, edit, input.model().origin);
+  if (chosen.format == model_format::qdq) write_static_nodes<qdq>(input, chosen, edit, shared.weights);
+  if (chosen.format == model_format::qoperator) write_static_nodes<qoperator>(input, chosen, edit, shared.weights);
+  for (const planned_node& planned : chosen.nodes) {
+    if (planned.how.integer) {
+      integer_node(planned, *planned.how.integer, input, edit, shared).write();
+    } else if (!planned.calibrated) {
+      write_with_stored_weights(planned, input, edit, shared);
+    }
+  }
+  model result = std::move(edit).apply();
+  if (chosen.names_nodes) name_nodes(*result.skeleton.mutable_graph());
+  return result;
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/refine/correct_bias.hpp
+// Takes the mean error of rounded weights out of the biases: b -= (round(W) - W) E[x].
+//
+// That error is the same at every position, so unlike the noise of activations no pooling averages it away.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/observations.hpp
+// The statistics of a graph's values, by id.
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+class observations {
+ public:
+  observations(const graph& input, const statistics& gathered) : gathered_(gathered), keys_(statistics_keys(input)) {}
+
+  [[nodiscard]] const std::string& key(value_id id) const { return keys_[id]; }
+
+  /// Null if there are none.
+  [[nodiscard]] const tensor_statistics* find(value_id id) const {
+    const auto entry = gathered_.tensors.find(keys_[id]);
+    return entry != gathered_.tensors.end() ? &entry->second : nullptr;
+  }
+
+  [[nodiscard]] const channel_record* channels(value_id id, std::size_t count, std::size_t trailing) const {
+    const tensor_statistics* found = find(id);
+    return found != nullptr ? found->channels(count, trailing) : nullptr;
+  }
+
+  /// Those of the input of a product.
+  [[nodiscard]] const channel_record* channels(const graph::node& node, const weight_matrix& matrix) const {
+    return channels(node.input(0), matrix.inputs, matrix.trailing);
+  }
+
+ private:
+  const statistics& gathered_;
+  std::vector<std::string> keys_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// The outputs that a product without a bias gives for the mean of its input. With `rounding`, it uses the codes that
+/// this weight gets, and the result is still in the units of the values.
+inline std::vector<double> mean_outputs(const weight_matrix& matrix, const channel_record& seen,
+                                        const planned_weight* rounding) {
+  std::vector<float> means(seen.size());
+  for (std::size_t at = 0; at < means.size(); ++at) means[at] = static_cast<float>(seen.mean(at));
+  means = matrix.by_term(means);
+  std::vector<float> scales(matrix.outputs, 1);
+  std::vector<std::int32_t> zero_points(matrix.outputs);
+  for (std::size_t at = 0; rounding != nullptr && at < matrix.outputs; ++at) {
+    scales[at] = rounding->params[at % rounding->params.size()].scale;
+    zero_points[at] = rounding->params[at % rounding->params.size()].zero_point;
+  }
+
+  std::vector<double> sums(matrix.outputs);
+  const std::size_t columns = matrix.columns();
+  const bool by_row = matrix.rows_are_outputs();
+  buffer<std::byte> codes;
+  buffer<float> steps;
+  matrix.for_each_band([&](std::size_t first, std::size_t rows, const float* band) {
+    if (rounding != nullptr) {
+      const scheme& format = rounding->format;
+      std::byte* encoded = codes.reserve(rows * columns * format.code_size());
+      format.encode(band, rows, columns, !by_row, &scales[by_row ? first : 0], &zero_points[by_row ? first : 0],
+                    encoded);
+      format.widen(encoded, rows * columns, steps.reserve(rows * columns));
+      band = steps.reserve(rows * columns);
+    }
+    dispatch([&](auto kernels) {
+      for (std::size_t row = first; row < first + rows; ++row, band += columns) {
+        if (by_row) sums[row] = kernels.dot(band, &means[matrix.group_of(row) * columns], columns);
+        if (!by_row) kernels.add_multiple(band, columns, means[row], sums.data());
+      }
+    });
+  });
+  std::vector<double> totals(matrix.groups);
+  for (std::size_t at = 0; at < means.size(); ++at) totals[at / matrix.terms()] += means[at];
+  for (std::size_t at = 0; at < sums.size(); ++at)
+    sums[at] = (sums[at] - (zero_points[at] * totals[matrix.group_of(at)])) * scales[at];
+  return sums;
+}
+
+/// A bias, and the input that it is read from.
+struct placed_bias {
+  node_id node;
+  int slot;
+  std::vector<float> values;
+};
+
+/// The bias of a product: zeros if a Conv or Gemm has none, and nothing if no Add gives a MatMul one.
+inline std::optional<placed_bias> bias_of(const graph& input, const constants& known, node_id id, std::size_t outputs) {
+  const auto& node = input.nodes()[id];
+  if (float_attribute(*node.proto, "alpha", 1) != 1 || float_attribute(*node.proto, "beta", 1) != 1)
+    return std::nullopt;
+  placed_bias bias{id, 2, std::vector<float>(outputs)};
+  if (is_op(*node.proto, "MatMul")) {
+    bias.node = input.sole_consumer(node.output(0));
+    if (bias.node == none || !is_op(*input.nodes()[bias.node].proto, "Add")) return std::nullopt;
+    bias.slot = input.nodes()[bias.node].input(0) == node.output(0) ? 1 : 0;
+  }
+  const value_id given = input.nodes()[bias.node].input(bias.slot);
+  if (given == none) return bias;
+  const auto values = channel_axis{outputs, 0, bias.node == id ? 2U : 1U}.spread(known.beside(node.input(1), given));
+  if (!values) return std::nullopt;
+  bias.values.assign(values->begin(), values->end());
+  return bias;
+}
+
+inline std::optional<placed_bias> corrected_bias(const graph& input, const constants& known, const observations& seen,
+                                                 const plan& chosen, const planned_node& planned) {
+  const auto& node = input.nodes()[planned.node];
+  const auto exact = weight_matrix::of(node, known);
+  if (!exact || planned.uses.size() != 1) return std::nullopt;
+  planned_weight weight = chosen.weights[planned.uses.front().weight];
+  const channel_record* channels = seen.channels(node, *exact);
+  auto bias = bias_of(input, known, planned.node, exact->outputs);
+  if (channels == nullptr || !bias || !weight.format.integer_codes()) return std::nullopt;
+
+  on_weight("", weight.name, [&] { weight.params = params_of(weight, 1); });
+  const bool flipped = is_byte(weight.format.type()) && known.find(node.input(1))->flipped;
+  const auto rounded = weight_matrix::of(*node.proto, flipped ? weight.values.flip() : weight.values);
+  if (!rounded) return std::nullopt;
+  const std::vector<double> wanted = mean_outputs(*exact, *channels, nullptr);
+  const std::vector<double> given = mean_outputs(*rounded, *channels, &weight);
+  for (std::size_t at = 0; at < given.size(); ++at)
+    bias->values[at] = static_cast<float>(bias->values[at] + (wanted[at] - given[at]));
+  return bias;
+}
+
+/// The float graph with the biases that suit the weights of `chosen`. It has the same nodes, with the same ids.
+inline graph with_corrected_biases(graph input, const statistics& gathered, const plan& chosen, std::size_t threads) {
+  const constants known(input);
+  const observations seen(input, gathered);
+  std::vector<std::optional<placed_bias>> biases(chosen.nodes.size());
+  parallel_for(biases.size(), threads, [&](std::size_t index, std::size_t) {
+    biases[index] = corrected_bias(input, known, seen, chosen, chosen.nodes[index]);
+  });
+  builder edit(input);
+  for (std::size_t at = 0; at < biases.size(); ++at) {
+    std::optional<placed_bias>& bias = biases[at];
+    if (!bias) continue;
+    const value_id weight = input.nodes()[chosen.nodes[at].node].input(1);
+    const auto& holder = input.nodes()[bias->node];
+    const value_id old = holder.input(bias->slot);
+    const shape dims{std::ssize(bias->values)};
+    const std::string name = edit.constant(
+        old != none ? edit.fresh(known.origin(old), "corrected") : edit.fresh(known.origin(weight), "bias"),
+        float_tensor(known.find(weight)->type, dims, std::move(bias->values)));
+    if (old != none) edit.derive(name, known.origin(old));
+    set_input(edit.add(edit.remove(bias->node), *holder.proto), bias->slot, name);
+  }
+  return graph(std::move(edit).apply());
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/refine/rescale.hpp
+// Writes rescalings into a float graph, which then computes the same outputs, and into its statistics.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/equalize.hpp
+// Decides where channels are rescaled: between the weights of neighbouring layers (cross-layer equalization), or by
+// a Mul before a product (SmoothQuant).
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/channel_factors.hpp
+// Chooses a factor s for each channel of an activation: it is divided by s, and the weights that read it multiplied.
+//
+// One scale for all channels leaves the quiet ones few codes; dividing the loud ones moves that burden to the weights.
+// The candidates are s = max|x|^a / max|w|^b, with b = 1 - a as in SmoothQuant or with b = 0, and a model of the
+// rounding noise picks one. A step d adds the noise d^2 / 12 to each value, and channels count as independent.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The range that each channel may well have in use. The further its extremes stand out from its usual values, the
+/// rarer they are, and the likelier it is that the samples missed greater ones. None passes the range of the tensor.
+inline std::vector<value_range> likely_ranges(const channel_record& seen) {
+  constexpr double reliable_crest = 5;
+  const float lowest = std::min(std::ranges::min(seen.min), 0.0F);
+  const float highest = std::max(std::ranges::max(seen.max), 0.0F);
+  std::vector<value_range> ranges;
+  for (std::size_t at = 0; at < seen.size(); ++at) {
+    const double usual = std::sqrt(seen.mean_square(at));
+    const auto widened = [&](float end) {
+      return usual > 0 ? static_cast<float>(end * std::pow(std::max(std::abs(end) / usual / reliable_crest, 1.0), 0.4))
+                       : end;
+    };
+    ranges.push_back({std::max(widened(std::min(seen.min[at], 0.0F)), lowest),
+                      std::min(widened(std::max(seen.max[at], 0.0F)), highest)});
+  }
+  return ranges;
+}
+
+class noise_model {
+ public:
+  explicit noise_model(std::size_t channels) : activations_(channels), weights_(channels) {}
+
+  /// An activation that is rounded with one scale. Its noise reaches the products that read values from `id` on.
+  void add_activation(value_id id, const channel_record& seen, const scheme& format) {
+    rounded& added = rounded_.emplace_back(id, format, 1);
+    added.ranges = likely_ranges(seen);
+    for (std::size_t at = 0; at < seen.size(); ++at) activations_[at] = std::max(activations_[at], seen.magnitude(at));
+  }
+
+  /// A weight with one scale that gives the value `id` from the input `seen`.
+  void add_source(value_id id, const weight_matrix& matrix, const channel_record& seen, const scheme& format) {
+    double power = 0;
+    for (std::size_t at = 0; at < seen.size(); ++at) power += seen.mean_square(at);
+    rounded_.emplace_back(id, format, power * static_cast<double>(matrix.taps) / static_cast<double>(matrix.groups),
+                          matrix.measure_outputs());
+  }
+
+  /// A product that reads the value `id`. Without a format its weight is not rounded.
+  void add_sink(value_id id, const weight_matrix& matrix, const channel_record& seen, std::optional<scheme> format,
+                bool per_tensor) {
+    sink& added = sinks_.emplace_back(id, matrix, &seen, std::move(format), per_tensor);
+    const channel_record terms = matrix.measure_terms();
+    added.squares.resize(matrix.inputs);
+    for (std::size_t at = 0; at < terms.size(); ++at) added.squares[at / matrix.taps] += terms.squares[at];
+    for (std::size_t at = 0; at < matrix.inputs; ++at) added.power += added.squares[at] * seen.mean_square(at);
+    for (std::size_t at = 0; added.format && at < terms.size(); ++at)
+      weights_[at / matrix.taps] = std::max(weights_[at / matrix.taps], terms.magnitude(at));
+  }
+
+  /// The factors with the least noise, if that is at most `share` of the noise without any.
+  [[nodiscard]] std::optional<std::vector<float>> best_factors(double share) const {
+    const std::vector<float> activations = over_median(activations_);
+    const std::vector<float> weights = over_median(weights_);
+    std::optional<std::vector<float>> best;
+    double least = share * noise(std::vector(activations.size(), 1.0F));
+    for (const auto& [of_activations, of_weights] : strengths) {
+      std::vector<float> factors(activations.size());
+      for (std::size_t at = 0; at < factors.size(); ++at) {
+        const double factor = std::pow(activations[at], of_activations) / std::pow(weights[at], of_weights);
+        factors[at] = static_cast<float>(std::clamp(factor, 1 / widest, widest));
+      }
+      // More strength leaves less room for values that the samples lacked, so it must gain clearly.
+      const double found = noise(factors) * (0.86 + (0.4 * of_activations));
+      if (found >= least) continue;
+      least = found;
+      best = std::move(factors);
+    }
+    return best;
+  }
+
+ private:
+  static constexpr double widest = 4096;
+  static constexpr auto strengths = std::to_array<std::pair<double, double>>(
+      {{0.5, 0}, {0.75, 0}, {0.35, 0.65}, {0.5, 0.5}, {0.65, 0.35}, {0.8, 0.2}, {0.95, 0.05}});
+
+  struct rounded {
+    value_id id;
+    scheme format;
+    /// What its noise is multiplied by on its way into the activation.
+    double gain;
+    std::vector<value_range> ranges = {};
+  };
+
+  struct sink {
+    value_id id;
+    weight_matrix matrix;
+    const channel_record* seen;
+    std::optional<scheme> format;
+    bool per_tensor;
+    /// Of the weights of each input.
+    std::vector<double> squares = {};
+    /// Of its outputs together.
+    double power = 0;
+  };
+
+  /// Each size over the median of those above zero. A channel that was quiet in the samples may not be so in use, so
+  /// none counts as less than that.
+  static std::vector<float> over_median(std::vector<float> sizes) {
+    std::vector<float> sorted = sizes;
+    std::erase(sorted, 0.0F);
+    std::ranges::sort(sorted);
+    const float usual = sorted.empty() ? 1 : sorted[sorted.size() / 2];
+    for (float& size : sizes) size = std::max(size / usual, 1.0F);
+    return sizes;
+  }
+
+  static double step_noise(const scheme& format, const value_range& range) {
+    return range.magnitude() > 0 ? std::pow(double{format(range).scale}, 2) / 12 : 0;
+  }
+
+  /// The noise that rounding the weights adds to all outputs.
+  static double weight_noise(const sink& product, const scheme& format, std::span<const float> factors) {
+    const weight_matrix& matrix = product.matrix;
+    std::vector<double> powers(matrix.groups);
+    for (std::size_t at = 0; at < matrix.inputs; ++at)
+      powers[at / (matrix.inputs / matrix.groups)] += product.seen->mean_square(at) / std::pow(factors[at], 2);
+    const std::vector<value_range> ranges = matrix.times_inputs(factors).measure_outputs();
+    value_range whole;
+    for (const value_range& range : ranges) whole.merge(range);
+    double sum = 0;
+    for (std::size_t at = 0; at < ranges.size(); ++at)
+      sum += step_noise(format, product.per_tensor ? whole : ranges[at]) * powers[matrix.group_of(at)];
+    return sum * static_cast<double>(matrix.taps);
+  }
+
+  /// The sum over the products of their noise as a share of their power.
+  [[nodiscard]] double noise(std::span<const float> factors) const {
+    std::vector<double> noises;
+    for (const rounded& each : rounded_) {
+      value_range whole;
+      for (std::size_t at = 0; at < factors.size(); ++at)
+        whole.merge({each.ranges[at].min / factors[at], each.ranges[at].max / factors[at]});
+      noises.push_back(each.gain * step_noise(each.format, whole));
+    }
+    double total = 0;
+    for (const sink& product : sinks_) {
+      double incoming = 0;
+      for (std::size_t at = 0; at < rounded_.size(); ++at) incoming += rounded_[at].id <= product.id ? noises[at] : 0;
+      double gain = 0;
+      for (std::size_t at = 0; at < factors.size(); ++at) gain += product.squares[at] * std::pow(factors[at], 2);
+      const double own = product.format ? weight_noise(product, *product.format, factors) : 0;
+      if (product.power > 0) total += ((incoming * gain) + own) / product.power;
+    }
+    return total;
+  }
+
+  /// The greatest magnitude in each channel.
+  std::vector<float> activations_, weights_;
+  std::vector<rounded> rounded_;
+  std::vector<sink> sinks_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// The values of `space` are divided by `factors`. If it has no sources, it is one value, and a new Mul does that.
+struct rescaling {
+  channel_space space;
+  std::vector<float> factors = {};
+};
+
+inline bool computes_in_integers(const planned_node& node) { return node.calibrated || node.how.integer; }
+
+class equalizer {
+ public:
+  equalizer(const graph& input, const recipe& wanted, const statistics& gathered, const plan& outline)
+      : graph_(input), known_(input), recipe_(wanted), seen_(input, gathered), planned_(input.nodes().size()) {
+    for (const planned_node& each : outline.nodes) {
+      const auto& node = input.nodes()[each.node];
+      planned_[each.node] = &each;
+      if (each.how.integer && each.how.integer->activations == std::vector{0})
+        rounded_.emplace(node.input(0), wanted.activations);
+      if (!each.calibrated) continue;
+      const auto note = [&](std::size_t index) {
+        if (index != none)
+          rounded_.emplace(input.find(node.scope, outline.encodings[index].name), outline.encodings[index].format);
+      };
+      std::ranges::for_each(each.calibrated->inputs, note);
+      std::ranges::for_each(each.calibrated->outputs, note, &static_node::result::encoding);
+    }
+  }
+
+  [[nodiscard]] std::vector<rescaling> choose(std::size_t threads) const {
+    std::vector<rescaling> result;
+    std::set<value_id> taken;
+    for (channel_space& space : recipe_.equalize ? closed_spaces(graph_, known_) : std::vector<channel_space>()) {
+      if (!is_free(space)) continue;
+      for (const auto& [id, trailing] : space.values) taken.insert(id);
+      result.push_back({std::move(space)});
+    }
+    for (const auto& [id, format] : rounded_) {
+      channel_space space = recipe_.smooth && !taken.contains(id) ? space_after_mul(id) : channel_space();
+      if (!space.sinks.empty() && is_free(space)) result.push_back({std::move(space)});
+    }
+    parallel_for(result.size(), threads, [&](std::size_t index, std::size_t) {
+      try {
+        result[index].factors = factors_for(result[index].space);
+      } catch (const non_finite_error&) {  // NOLINT(bugprone-empty-catch): the planner names such a weight
+      }
+    });
+    std::erase_if(result, [](const rescaling& each) { return each.factors.empty(); });
+    return result;
+  }
+
+ private:
+  [[nodiscard]] bool is_integer(node_id id) const {
+    return planned_[id] != nullptr && computes_in_integers(*planned_[id]);
+  }
+
+  /// A Mul helps only where the value is at hand as floats, and all who round it are products that can take factors.
+  [[nodiscard]] channel_space space_after_mul(value_id id) const {
+    const graph::value& value = graph_.values()[id];
+    const auto gives_codes = [&](node_id node) {
+      return node != none && planned_[node] != nullptr && planned_[node]->calibrated &&
+             std::ranges::any_of(planned_[node]->calibrated->outputs, [](auto each) { return each.encoding != none; });
+    };
+    const auto clamps_codes = [&](const graph::node& node) {
+      return clamp_bounds(node, known_) && gives_codes(graph_.values()[node.input(0)].producer);
+    };
+    if (gives_codes(value.producer) || (value.producer != none && clamps_codes(graph_.nodes()[value.producer])))
+      return {};
+    channel_space space;
+    for (const graph::use& use : value.uses) {
+      if (use.node == none || !is_integer(use.node)) continue;
+      const auto& node = graph_.nodes()[use.node];
+      const auto matrix = weight_matrix::of(node, known_);
+      if (!matrix || use.slot != 0 || !can_rescale(node, known_) || seen_.channels(node, *matrix) == nullptr ||
+          (!space.sinks.empty() && graph_.nodes()[space.sinks.front()].scope != node.scope))
+        return {};
+      space.channels = matrix->inputs;
+      space.values[id] = matrix->trailing;
+      space.sinks.push_back(use.node);
+    }
+    return space;
+  }
+
+  /// False if nothing in it computes in integers, or the recipe speaks of one of its tensors as it is now.
+  [[nodiscard]] bool is_free(const channel_space& space) const {
+    const auto is_named = [&](value_id id) {
+      return id != none &&
+             override_for(recipe_, known_.find(id) != nullptr ? known_.origin(id) : graph_.values()[id].name).matched;
+    };
+    const auto has_named_weight = [&](node_id id) { return is_named(graph_.nodes()[id].input(1)); };
+    return std::ranges::any_of(space.sinks, [&](node_id id) { return is_integer(id); }) &&
+           std::ranges::none_of(space.values, [&](const auto& entry) { return is_named(entry.first); }) &&
+           std::ranges::none_of(space.sinks, has_named_weight) && std::ranges::none_of(space.sources, has_named_weight);
+  }
+
+  /// Null if the node's weight stays float.
+  [[nodiscard]] const weight_use* use_of(node_id id) const {
+    return planned_[id] != nullptr && !planned_[id]->uses.empty() ? &planned_[id]->uses.front() : nullptr;
+  }
+
+  /// None if the statistics do not tell enough, or the gain is too small.
+  [[nodiscard]] std::vector<float> factors_for(const channel_space& space) const {
+    noise_model noise(space.channels);
+    for (const auto& [id, trailing] : space.values) {
+      const auto format = rounded_.find(id);
+      if (format == rounded_.end()) continue;
+      const channel_record* seen = seen_.channels(id, space.channels, trailing);
+      if (seen == nullptr || !format->second.integer_codes()) return {};
+      noise.add_activation(id, *seen, format->second);
+    }
+    for (const auto* nodes : {&space.sources, &space.sinks}) {
+      for (const node_id id : *nodes) {
+        const auto& node = graph_.nodes()[id];
+        const auto matrix = weight_matrix::of(node, known_);
+        const channel_record* seen = matrix ? seen_.channels(node, *matrix) : nullptr;
+        const weight_use* use = use_of(id);
+        if (!matrix || (nodes == &space.sources && (use == nullptr || !use->per_tensor))) continue;
+        if (seen == nullptr) return {};
+        if (nodes == &space.sources) {
+          noise.add_source(node.output(0), *matrix, *seen, use->format);
+        } else {
+          noise.add_sink(node.input(0), *matrix, *seen, use != nullptr ? std::optional(use->format) : std::nullopt,
+                         use != nullptr && use->per_tensor);
+        }
+      }
+    }
+    // A Mul over a convolution's large input costs time, so it must take away a good part of the noise.
+    const bool is_dear = space.sources.empty() && space.values.begin()->second > 0;
+    return noise.best_factors(is_dear ? 0.6 : 0.9).value_or(std::vector<float>());
+  }
+
+  const graph& graph_;
+  constants known_;
+  const recipe& recipe_;
+  observations seen_;
+  std::vector<const planned_node*> planned_;
+  /// The activations whose range sets a scale.
+  std::map<value_id, scheme> rounded_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/refine/saturation.hpp
+// Narrows the range of a value to where its readers tell values apart. HardSwish gives 0 for all below -3, so codes
+// spent there would be wasted.
+
+#include <algorithm>
+#include <cstddef>
+#include <limits>
+#include <string_view>
+#include <utility>
+
+
+namespace onnxq::detail {
+
+/// The values of the input `id` beyond which a node's result, or that of the gated product or the Relu after it,
+/// changes by less than 10^-4.
+inline value_range live_range(const graph& input, const observations& seen, const graph::node& node, value_id id) {
+  constexpr float open = std::numeric_limits<float>::infinity();
+  constexpr float silu_end = -12;
+  const auto node_at = [&](node_id at, std::string_view op_type) {
+    return at != none && is_op(*input.nodes()[at].proto, op_type) ? &input.nodes()[at] : nullptr;
+  };
+  const auto of_hard_sigmoid = [](const graph::node& gate) {
+    const float slope = float_attribute(*gate.proto, "alpha", 0.2F);
+    const float middle = float_attribute(*gate.proto, "beta", 0.5F);
+    return slope > 0 ? value_range{-middle / slope, (1 - middle) / slope} : value_range{-open, open};
+  };
+  const node_id next = node.output(0) != none ? input.sole_consumer(node.output(0)) : none;
+  if (is_op(*node.proto, "HardSigmoid")) return of_hard_sigmoid(node);
+  if (is_op(*node.proto, "HardSwish")) return {-3, open};
+  if (is_op(*node.proto, "Gelu")) return {-4.5F, open};
+  if (const auto* product = node_at(next, "Mul"); product != nullptr && is_op(*node.proto, "Sigmoid"))
+    return {std::ranges::count(product->inputs, id) > 0 ? silu_end : -open, open};
+
+  const value_id other = node.input(node.input(0) == id ? 1 : 0);
+  if (other == none) return {-open, open};
+  if (is_op(*node.proto, "Add") && node_at(next, "Relu") != nullptr && seen.find(other) != nullptr)
+    return {-std::max(seen.find(other)->extremes().max, 0.0F), open};
+  const node_id gate = is_op(*node.proto, "Mul") ? input.values()[other].producer : none;
+  if (gate == none || input.nodes()[gate].input(0) != id) return {-open, open};
+  if (node_at(gate, "HardSigmoid") != nullptr) return {of_hard_sigmoid(input.nodes()[gate]).min, open};
+  return {node_at(gate, "Sigmoid") != nullptr ? silu_end : -open, open};
+}
+
+/// The statistics with `bounds` as their range, which no method then clips further.
+inline tensor_statistics within(const tensor_statistics& before, value_range bounds) {
+  tensor_record after = before.record();
+  after.values.range = bounds;
+  after.given = true;
+  after.bins.reset();
+  for (std::size_t at = 0; after.channels && at < after.channels->size(); ++at) {
+    after.channels->min[at] = std::clamp(after.channels->min[at], bounds.min, bounds.max);
+    after.channels->max[at] = std::clamp(after.channels->max[at], bounds.min, bounds.max);
+  }
+  return tensor_statistics(std::move(after));
+}
+
+/// The range that the recipe's method gives, before it is centred.
+inline value_range chosen_range(const tensor_statistics& seen, const recipe& wanted) {
+  calibration method = wanted.calibration;
+  method.symmetric = false;
+  return seen.range(method, std::size_t{1} << bits_of(wanted.activations.type()));
+}
+
+inline statistics without_dead_ranges(const graph& input, const statistics& gathered, const recipe& wanted) {
+  statistics result = gathered;
+  const observations seen(input, gathered);
+  for (value_id id = 0; id < input.values().size(); ++id) {
+    const tensor_statistics* found = seen.find(id);
+    if (found == nullptr || found->count() == 0 || input.values()[id].uses.empty()) continue;
+    value_range live;
+    for (const graph::use& use : input.values()[id].uses)
+      live.merge(use.node != none ? live_range(input, seen, input.nodes()[use.node], id) : found->extremes());
+    if (live.min <= found->extremes().min && live.max >= found->extremes().max) continue;
+    const value_range range = chosen_range(*found, wanted);
+    // Rounding the zero point moves the ends by up to half a step, which must not bring them back inside.
+    const float slack = (std::min(range.max, live.max) - std::max(range.min, live.min)) / 256;
+    if (slack > 0) {
+      result.tensors.at(seen.key(id)) =
+          within(*found, {std::max(range.min, live.min - slack), std::min(range.max, live.max + slack)});
+    }
+  }
+  return result;
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// The statistics of a tensor with its channels divided by `factors`. Its histogram cannot follow, so the range that
+/// the recipe's method gave it is applied to each channel, and what that leaves is the new range.
+inline tensor_statistics divided(const tensor_statistics& before, std::span<const float> factors,
+                                 const recipe& wanted) {
+  tensor_record after = within(before, chosen_range(before, wanted)).record();
+  after.values = {};
+  const std::vector<value_range> ranges = after.channels ? likely_ranges(*after.channels) : std::vector<value_range>();
+  for (std::size_t at = 0; after.channels && at < factors.size(); ++at) {
+    channel_record& channels = *after.channels;
+    channels.min[at] = ranges[at].min / factors[at];
+    channels.max[at] = ranges[at].max / factors[at];
+    channels.sums[at] /= factors[at];
+    channels.squares[at] /= double{factors[at]} * factors[at];
+    after.values.merge({{channels.min[at], channels.max[at]}, channels.sums[at], channels.squares[at]});
+  }
+  return tensor_statistics(std::move(after));
+}
+
+struct calibrated_graph {
+  graph indexed;
+  statistics gathered;
+};
+
+class rescaler {
+ public:
+  rescaler(const graph& input, const statistics& gathered, const recipe& wanted)
+      : graph_(input.model()),
+        known_(graph_),
+        seen_(graph_, gathered),
+        recipe_(wanted),
+        edit_(graph_),
+        gathered_(gathered) {}
+
+  void add(const rescaling& chosen) {
+    const channel_space& space = chosen.space;
+    for (const node_id id : space.sources) changes_[id].output = &chosen;
+    for (const node_id id : space.sinks) changes_[id].input = &chosen;
+    for (const auto& [id, trailing] : space.values) {
+      const std::string key = space.sources.empty() ? add_mul(chosen, id) : seen_.key(id);
+      gathered_.tensors.erase(key);
+      if (seen_.channels(id, space.channels, trailing) != nullptr)
+        gathered_.tensors.emplace(key, divided(*seen_.find(id), chosen.factors, recipe_));
+    }
+  }
+
+  calibrated_graph finish() && {
+    for (const auto& [id, change] : changes_) rewrite(id, change);
+    return {graph(std::move(edit_).apply()), std::move(gathered_)};
+  }
+
+ private:
+  struct change {
+    const rescaling* input = nullptr;
+    const rescaling* output = nullptr;
+    /// In place of input 0, if not empty.
+    std::string reads;
+  };
+
+  static shape channel_dims(std::size_t channels, std::size_t trailing) {
+    shape dims(trailing + 1, 1);
+    dims.front() = static_cast<std::int64_t>(channels);
+    return dims;
+  }
+
+  static std::vector<float> quotients(const std::vector<float>& values, std::vector<float> factors) {
+    for (std::size_t at = 0; at < factors.size(); ++at) factors[at] = values[at % values.size()] / factors[at];
+    return factors;
+  }
+
+  /// Returns the name of its result.
+  std::string add_mul(const rescaling& chosen, value_id id) {
+    const std::string_view name = graph_.values()[id].name;
+    const shape dims = channel_dims(chosen.space.channels, chosen.space.values.at(id));
+    const std::string factors = edit_.constant(edit_.fresh(name, "factors"),
+                                               tensor::of(element_type::float32, dims, quotients({1}, chosen.factors)));
+    const node_id first = std::ranges::min(chosen.space.sinks);
+    std::string result = edit_.fresh(name, "smoothed");
+    edit_.add({graph_.nodes()[first].scope, first}, "Mul", {name, factors}, result);
+    for (const node_id sink : chosen.space.sinks) changes_[sink].reads = result;
+    return result;
+  }
+
+  void rewrite(node_id id, const change& wanted) {
+    const auto& node = graph_.nodes()[id];
+    proto::NodeProto& added = edit_.add(edit_.remove(id), *node.proto);
+    const auto replace = [&](int slot, const tensor& values) {
+      const std::string_view stem = known_.origin(node.input(slot));
+      added.set_input(slot, edit_.constant(edit_.fresh(stem, "rescaled"), values));
+      edit_.derive(added.input(slot), stem);
+    };
+    auto matrix = weight_matrix::of(node, known_);
+    if (matrix && wanted.input != nullptr) matrix = matrix->times_inputs(wanted.input->factors);
+    if (matrix && wanted.output != nullptr) matrix = matrix->times_outputs(quotients({1}, wanted.output->factors));
+    if (matrix) replace(1, matrix->values);
+    if (!wanted.reads.empty()) added.set_input(0, wanted.reads);
+    if (wanted.output == nullptr) return;
+
+    // What is left are gains and offsets, with one value or one for each channel.
+    const channel_space& space = wanted.output->space;
+    const shape dims = channel_dims(space.channels, matrix ? 0 : space.values.at(node.output(0)));
+    for (int slot = matrix ? 2 : 0; std::cmp_less(slot, node.inputs.size()); ++slot) {
+      const tensor* values = matrix ? known_.parameter(node.input(slot)) : known_.find(node.input(slot));
+      if (values != nullptr)
+        replace(slot, tensor::of(element_type::float32, dims, quotients(values->floats(), wanted.output->factors)));
+    }
+  }
+
+  graph graph_;
+  constants known_;
+  observations seen_;
+  const recipe& recipe_;
+  builder edit_;
+  statistics gathered_;
+  std::map<node_id, change> changes_;
+};
+
+inline calibrated_graph rescaled(const graph& input, const statistics& gathered, const recipe& wanted,
+                                 std::span<const rescaling> chosen) {
+  rescaler edit(input, gathered, wanted);
+  for (const rescaling& each : chosen) edit.add(each);
+  return std::move(edit).finish();
 }
 
 }  // namespace onnxq::detail
@@ -13046,7 +16576,638 @@ namespace onnxq {
 
 struct quantized_model : model {
   onnxq::report report;
+  check_report check = {};
 };
+
+namespace detail {
+
+/// Raises the opset of `prepared` if the plan needs that.
+inline plan make_plan(graph& prepared, const recipe& wanted, const statistics* gathered, std::size_t threads,
+                      plan_mode mode = {}) {
+  std::optional<planner> planning(std::in_place, prepared, wanted, gathered, mode);
+  if (const std::int64_t opset = least_opset(planning->outline()); opset > opset_of(prepared.model().skeleton)) {
+    try {
+      prepared = raise_opset(prepared, opset);
+    } catch (const error& cause) {
+      mode.opset_obstacle = join("the model cannot be converted to opset ", opset, ": ", cause.what());
+    }
+    planning.emplace(prepared, wanted, gathered, mode);
+  }
+  return std::move(*planning).finish(threads);
+}
+
+inline quantized_model carry_out(graph prepared, plan chosen) {
+  model result = emit(std::move(prepared), chosen);
+  if (opset_of(result.skeleton) == 0 && !chosen.nodes.empty()) set_opset(result.skeleton, oldest_opset);
+  return {std::move(result), std::move(chosen.report)};
+}
+
+class drafter {
+ public:
+  /// Sees a plan before its biases are corrected, with the statistics of its graph.
+  using step = std::function<void(const graph&, plan&, const statistics&)>;
+
+  drafter(graph prepared, const recipe& wanted, statistics gathered, std::size_t threads)
+      : graph_(std::move(prepared)), gathered_(std::move(gathered)), threads_(threads) {
+    if (wanted.effort == effort::fast) return;
+    gathered_ = without_dead_ranges(graph_, gathered_, wanted);
+    const planner hopeful(graph_, wanted, &gathered_, {.despite_outliers = true, .trial = true});
+    rescalings_ = equalizer(graph_, wanted, gathered_, hopeful.outline()).choose(threads);
+  }
+
+  /// `wanted` is the recipe given above, or a trial: that with more choices for single nodes.
+  [[nodiscard]] quantized_model make(const recipe& wanted, bool trial = false, const step& visit = {}) const {
+    std::vector<rescaling> used = rescalings_;
+    calibrated_graph input = rescaled(graph_, gathered_, wanted, used);
+    if (!used.empty() && drop_idle(used, input, wanted)) input = rescaled(graph_, gathered_, wanted, used);
+    const auto planned = [&] { return make_plan(input.indexed, wanted, &input.gathered, threads_, {.trial = trial}); };
+    plan chosen = planned();
+    if (visit) visit(input.indexed, chosen, input.gathered);
+    if (wanted.effort != effort::fast && wanted.correct_bias) {
+      input.indexed = with_corrected_biases(std::move(input.indexed), input.gathered, chosen, threads_);
+      const plan first = std::exchange(chosen, planned());
+      keep_rounding(first, chosen);
+    }
+    quantized_model result = carry_out(std::move(input.indexed), std::move(chosen));
+    note_rescalings(used, result.report);
+    return result;
+  }
+
+ private:
+  /// Gives the weights of `to` the values that they have in `from`, where a rounding method may have changed them.
+  static void keep_rounding(const plan& from, plan& to) {
+    for (const planned_node& node : to.nodes) {
+      const auto before = std::ranges::lower_bound(from.nodes, node.node, {}, &planned_node::node);
+      if (before == from.nodes.end() || before->node != node.node || before->uses.empty() || node.uses.empty())
+        continue;
+      const planned_weight& rounded = from.weights[before->uses.front().weight];
+      planned_weight& weight = to.weights[node.uses.front().weight];
+      if (weight.values.rank() < 2 || weight.values.dims != rounded.values.dims) continue;
+      weight.values = rounded.values;
+      if (weight.params.empty()) weight.params = rounded.params;
+    }
+  }
+
+  /// Drops the rescalings that serve no integer node after all, as they would only cost time and harm the weights.
+  bool drop_idle(std::vector<rescaling>& used, const calibrated_graph& input, const recipe& wanted) const {
+    std::set<std::string> integer;
+    const planner planning(input.indexed, wanted, &input.gathered, {.trial = true});
+    for (const planned_node& each : planning.outline().nodes) {
+      if (computes_in_integers(each)) integer.insert(label_of(*input.indexed.nodes()[each.node].proto));
+    }
+    const auto is_integer = [&](node_id id) { return integer.contains(label_of(*graph_.nodes()[id].proto)); };
+    return std::erase_if(used,
+                         [&](const rescaling& each) { return std::ranges::none_of(each.space.sinks, is_integer); }) > 0;
+  }
+
+  void note_rescalings(const std::vector<rescaling>& used, report& lines) const {
+    std::map<std::string, bool> by_mul;
+    for (const rescaling& each : used) {
+      for (const node_id id : each.space.sinks)
+        by_mul[label_of(*graph_.nodes()[id].proto)] = each.space.sources.empty();
+    }
+    for (node_report& line : lines) {
+      if (const auto found = by_mul.find(line.name); found != by_mul.end())
+        (found->second ? line.smoothed : line.equalized) = true;
+    }
+  }
+
+  graph graph_;
+  statistics gathered_;
+  std::size_t threads_;
+  std::vector<rescaling> rescalings_;
+};
+
+}  // namespace detail
+}  // namespace onnxq
+// ---- onnxq/refine/layers.hpp
+// The layers that a repair may move, and how a recipe says so.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <vector>
+
+// ---- onnxq/refine/search.hpp
+// Finds, with few runs, a cheap set of layers to give more precision, so that a loss falls below its limit.
+//
+// The losses that layers cause add up, roughly. So a run with only some of them quantized tells their share, and the
+// group with the most is halved until the culprits stand alone. Layers then move in the order of loss for cost, and a
+// run of the whole model has the last word.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace onnxq::detail {
+
+struct searched_layer {
+  /// What each step to more precision costs. After the last, the layer is as in the float model.
+  std::vector<double> costs;
+  /// A guess at its loss, in any unit.
+  double suspicion = 1;
+};
+
+/// The steps that each layer has taken.
+using step_counts = std::vector<std::size_t>;
+
+struct search_terms {
+  using run = std::function<double(const step_counts&)>;
+
+  double limit;
+  /// `estimate` may measure on fewer samples than `verify`.
+  run estimate, verify;
+  /// The loss with every step taken.
+  double floor = 0;
+  /// The loss comes from rare events, and so adds up badly.
+  bool is_erratic = false;
+};
+
+class layer_search {
+ public:
+  layer_search(std::vector<searched_layer> layers, search_terms terms)
+      : layers_(std::move(layers)), terms_(std::move(terms)), steps_(layers_.size()) {
+    for (const searched_layer& each : layers_) shares_.push_back(each.suspicion);
+  }
+
+  /// From the loss with no step taken. Nothing if the limit cannot be met; otherwise the last that was verified.
+  std::optional<step_counts> meet_limit(double loss) && {
+    double expected = 0;
+    std::vector<std::size_t> moved;
+    for (std::size_t round = 0; !(loss <= terms_.limit); ++round) {
+      const double total = bounded(loss);
+      blame(moved, total - expected);
+      const std::vector<std::size_t> open = movable();
+      if (open.empty()) return std::nullopt;
+      // Beside a far larger loss, the small ones cannot be told; they wait for the next round.
+      const double aim = (terms_.limit - terms_.floor) * std::pow(0.92, round + 1);
+      const double excess = std::min(total - aim, 0.9 * total);
+      spread(open, total);
+      if (round < most_surveys && total > 2 * std::min(expected, terms_.limit)) survey(open, total, excess);
+      moved = cheapest(excess, std::size_t{1} << std::min<std::size_t>(round - std::min(round, most_surveys), 20));
+      expected = total - share_of(moved);
+      for (const std::size_t at : moved) ++steps_[at];
+      loss = terms_.verify(steps_);
+    }
+    return std::move(steps_);
+  }
+
+ private:
+  static constexpr std::size_t most_surveys = 5;
+
+  struct group {
+    std::span<const std::size_t> members;
+    double loss;
+    /// If its loss is only what its sibling left of their parent's: the most that it may well be.
+    std::optional<double> doubt = {};
+
+    [[nodiscard]] double urgency() const { return std::max(loss, doubt.value_or(0)); }
+  };
+
+  /// The loss above the floor. One that is not a number, or far beyond all use, counts as just very large.
+  [[nodiscard]] double bounded(double loss) const {
+    const double most = 1e4 * std::max(std::abs(terms_.limit), 1e-4);
+    return loss - terms_.floor <= most ? std::max(loss - terms_.floor, 0.0) : most;
+  }
+
+  /// The layers with a step left, the most suspect first.
+  [[nodiscard]] std::vector<std::size_t> movable() const {
+    std::vector<std::size_t> open;
+    for (std::size_t at = 0; at < layers_.size(); ++at) {
+      if (steps_[at] < layers_[at].costs.size()) open.push_back(at);
+    }
+    std::ranges::stable_sort(open, std::greater{}, [&](std::size_t at) { return shares_[at]; });
+    return open;
+  }
+
+  [[nodiscard]] double share_of(std::span<const std::size_t> members) const {
+    double sum = 0;
+    for (const std::size_t at : members) sum += shares_[at];
+    return sum;
+  }
+
+  /// Scales the shares of `members` so that they add up to `loss`. None becomes zero, since it may be wrong.
+  void spread(std::span<const std::size_t> members, double loss) {
+    const double sum = share_of(members);
+    for (const std::size_t at : members) shares_[at] = std::max(shares_[at] / sum * loss, 1e-30);
+  }
+
+  /// A step is expected to take away all of a layer's loss. If more is left, a quarter of it may be.
+  void blame(std::span<const std::size_t> moved, double surprise) {
+    if (!moved.empty()) spread(moved, std::min(surprise, share_of(moved) / 4));
+  }
+
+  [[nodiscard]] double loss_of_only(std::span<const std::size_t> members) const {
+    step_counts steps;
+    for (const searched_layer& each : layers_) steps.push_back(each.costs.size());
+    for (const std::size_t at : members) steps[at] = steps_[at];
+    return bounded(terms_.estimate(steps));
+  }
+
+  /// Leaves the more suspect half in `whole`, measured, and returns the other.
+  group split(group& whole) const {
+    std::size_t count = 1;
+    const double half = share_of(whole.members) / 2;
+    for (double sum = shares_[whole.members[0]]; 2 * (count + 1) <= whole.members.size() && sum < half; ++count)
+      sum += shares_[whole.members[count]];
+    const double found = loss_of_only(whole.members.first(count));
+    group rest{whole.members.subspan(count), std::max(whole.loss - found, whole.loss / 256)};
+    if (terms_.is_erratic || found > whole.loss / 8) rest.doubt = whole.loss / 3;
+    whole = {whole.members.first(count), found};
+    return rest;
+  }
+
+  /// Splits the group with the most loss, until single layers with more than any group explain `excess`.
+  void survey(std::span<const std::size_t> open, double total, double excess) {
+    std::vector<group> groups{{open, total}};
+    for (std::size_t runs = 5 * std::bit_width(open.size()); runs > 0; --runs) {
+      std::ranges::stable_sort(groups, std::greater{}, &group::urgency);
+      double explained = 0;
+      auto next = groups.begin();
+      for (; next != groups.end() && next->members.size() == 1 && !next->doubt; ++next) explained += next->loss;
+      if (next == groups.end() || explained >= excess) break;
+      if (next->doubt) {
+        *next = {next->members, loss_of_only(next->members)};
+      } else {
+        const group rest = split(*next);
+        groups.push_back(rest);
+      }
+    }
+    for (const group& each : groups) spread(each.members, each.loss);
+    spread(open, total);
+  }
+
+  /// At least `least` layers, whose loss adds up to `excess`.
+  [[nodiscard]] std::vector<std::size_t> cheapest(double excess, std::size_t least) const {
+    std::vector<std::size_t> chosen = movable();
+    std::ranges::stable_sort(chosen, std::greater{},
+                             [&](std::size_t at) { return shares_[at] / layers_[at].costs[steps_[at]]; });
+    double gain = 0;
+    std::size_t count = 0;
+    while (count < chosen.size() && (gain < excess || count < least)) gain += shares_[chosen[count++]];
+    chosen.resize(count);
+    // A large gain at the end may have made cheap small ones before it needless.
+    for (std::size_t at = count; at-- > 0 && chosen.size() > least;) {
+      if (gain - shares_[chosen[at]] < excess) continue;
+      gain -= shares_[chosen[at]];
+      chosen.erase(chosen.begin() + static_cast<std::ptrdiff_t>(at));
+    }
+    return chosen;
+  }
+
+  std::vector<searched_layer> layers_;
+  search_terms terms_;
+  step_counts steps_;
+  /// The loss that each layer is believed to cause now.
+  std::vector<double> shares_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// A node with weights, and the quantized nodes without any that follow it.
+struct layer {
+  enum class step : std::uint8_t { wider_activations, float_math, unchanged };
+
+  /// The first is that of the node with weights.
+  std::vector<std::string> labels;
+  /// Its operator and the shape of its weight.
+  std::string kind;
+  std::vector<step> steps = {};
+  /// It computes in float from the start.
+  bool is_stored = false;
+  double saving = 0;
+  double bytes = 0;
+  /// The square of its input's greatest magnitude over its power, which the rounding noise grows with.
+  double crest = 0;
+
+  /// Adds to `wanted` what the first `taken` steps come to.
+  void write(std::size_t taken, recipe& wanted) const {
+    const bool in_float = is_stored || (taken > 0 && steps[taken - 1] != step::wider_activations);
+    for (const std::string& label : labels) {
+      const recipe::node_selection nodes = wanted.nodes("name:" + label);
+      if (in_float && (taken == steps.size() || &label != &labels.front())) {
+        nodes.keep_float();
+      } else if (in_float) {
+        nodes.float_math();
+      } else if (taken > 0 && wanted.target.wider_activations) {
+        nodes.activations(*wanted.target.wider_activations);
+      }
+    }
+  }
+};
+
+/// The recipe with every product in integers that can be, whether or not that pays.
+inline recipe despite_costs(recipe wanted) {
+  wanted.target.costs.negligible = std::numeric_limits<double>::infinity();
+  return wanted;
+}
+
+/// A node is the user's if the recipe insists on it or gives it choices of its own.
+inline bool is_settled_by(const recipe& wanted, const graph::node& node, const plan& chosen,
+                          const planned_node& planned) {
+  const auto selects_it = [&](const node_override& choice) { return selects(choice.pattern, *node.proto); };
+  const auto is_named = [&](const weight_use& use) {
+    return override_for(wanted, chosen.weights[use.weight].name).matched;
+  };
+  return is_demanded(wanted, *node.proto) || std::ranges::any_of(wanted.node_overrides, selects_it) ||
+         std::ranges::any_of(planned.uses, is_named);
+}
+
+inline std::vector<layer> layers_of(const graph& input, const plan& chosen, const statistics& gathered,
+                                    const recipe& wanted) {
+  const observations seen(input, gathered);
+  std::vector<layer> layers;
+  for (const planned_node& planned : chosen.nodes) {
+    const auto& node = input.nodes()[planned.node];
+    if (is_settled_by(wanted, node, chosen, planned)) continue;
+    if (planned.uses.empty() || rule_for(*node.proto).dynamic == nullptr) {
+      if (!layers.empty() && layers.back().steps.size() > 1) layers.back().labels.push_back(label_of(*node.proto));
+      continue;
+    }
+    layer& added = layers.emplace_back(std::vector{label_of(*node.proto)},
+                                       node.proto->op_type() + to_string(planned.uses.front().dims));
+    const bool is_lookup = planned.how.integer && planned.how.integer->is_static;
+    if (planned.calibrated && wanted.target.wider_activations) added.steps.push_back(layer::step::wider_activations);
+    if (computes_in_integers(planned) && !is_lookup) added.steps.push_back(layer::step::float_math);
+    added.steps.push_back(layer::step::unchanged);
+    added.is_stored = !computes_in_integers(planned);
+    added.saving = std::max(planned.saving, 0.0);
+    for (const weight_use& use : planned.uses)
+      added.bytes += static_cast<double>(chosen.weights[use.weight].values.bytes());
+    const tensor_statistics* found = seen.find(node.input(0));
+    if (added.steps.size() > 1 && found != nullptr && found->root_mean_square() > 0)
+      added.crest = std::pow(found->extremes().magnitude() / found->root_mean_square(), 2);
+  }
+  return layers;
+}
+
+/// A step costs its share of the time that integers save, or for the last one what it adds to the size.
+inline std::vector<searched_layer> with_costs(const std::vector<layer>& layers) {
+  constexpr double crest_of_weights = 50;
+  double saving = 0;
+  double bytes = 0;
+  for (const layer& each : layers) {
+    saving += each.saving;
+    bytes += each.bytes;
+  }
+  std::vector<searched_layer> result;
+  for (const layer& each : layers) {
+    // No step is free, or a layer would move for any trace of noise.
+    const double least = 0.02 / static_cast<double>(layers.size());
+    const double time = least + (saving > 0 ? each.saving / saving : each.bytes / bytes);
+    result.push_back({std::vector(each.steps.size(), time), each.crest + crest_of_weights});
+    result.back().costs.back() = least + (3 * each.bytes / bytes);
+  }
+  return result;
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+class repairer {
+ public:
+  /// From the first result, a standard above the floors that is to be met if it can be.
+  using ambition = std::function<standard(const measurement&)>;
+
+  repairer(const drafter& drafts, checker& check, recipe wanted, const standard& floors)
+      : drafts_(drafts), check_(check), recipe_(std::move(wanted)), floors_(floors) {}
+
+  /// `round`, if there is one, changes the rounding of the weights. That is slow, so layers are judged without it.
+  quantized_model run(const ambition& aim, const drafter::step& round) {
+    trial best = checked({}, [&](const graph& input, plan& chosen, const statistics& gathered) {
+      layers_ = layers_of(input, chosen, gathered, recipe_);
+    });
+    const report before = best.result.report;
+    const standard goals = aim ? aim(best.found) : floors_;
+    std::optional<trial> rounded = round ? std::optional(checked({}, round)) : std::nullopt;
+    if (!goals.passes(best.found.summary) && !(rounded && goals.passes(rounded->found.summary))) {
+      best = repaired(best, goals);
+      if (round && !best.steps.empty()) rounded = checked(best.steps, round);
+    }
+    if (rounded && goals.loss(rounded->found.summary) <= goals.loss(best.found.summary) &&
+        floors_.passes(rounded->found.summary))
+      best = std::move(*rounded);
+    explain(best.steps, before, best.result.report);
+    best.result.check = best.found.summary;
+    best.result.check.runs = check_.runs();
+    return std::move(best.result);
+  }
+
+ private:
+  struct trial {
+    step_counts steps;
+    quantized_model result;
+    measurement found = {};
+  };
+
+  static bool quantizes(const quantized_model& result) {
+    return std::ranges::any_of(result.report, [](const node_report& line) { return line.result != outcome::kept; });
+  }
+
+  [[nodiscard]] recipe recipe_for(const step_counts& steps) const {
+    recipe result = recipe_;
+    for (std::size_t at = 0; at < steps.size(); ++at) layers_[at].write(steps[at], result);
+    return result;
+  }
+
+  trial checked(const step_counts& steps, const drafter::step& visit = {}) {
+    trial made{steps, drafts_.make(recipe_for(steps), !steps.empty(), visit)};
+    made.found = check_.measure(made.result);
+    return made;
+  }
+
+  /// Nothing if no result that meets `wanted` has a quantized layer. `least` is the result with every step taken.
+  std::optional<trial> search(trial last, const standard& wanted, const check_report& least) {
+    if (!wanted.passes(least)) return std::nullopt;
+    estimator quick = check_.estimator_for(wanted, last.found);
+    // The layers on trial stay in integers, though among float ones that might not pay.
+    const auto estimate = [&](const step_counts& steps) {
+      return quick.loss(drafts_.make(despite_costs(recipe_for(steps)), true));
+    };
+    const auto verify = [&](const step_counts& steps) {
+      last = checked(steps);
+      quick = check_.estimator_for(wanted, last.found);
+      return wanted.loss(last.found.summary);
+    };
+    const bool met =
+        layer_search(with_costs(layers_), {wanted.limit, estimate, verify, wanted.loss(least), quick.is_erratic})
+            .meet_limit(wanted.loss(last.found.summary))
+            .has_value();
+    return met && quantizes(last.result) ? std::optional(std::move(last)) : std::nullopt;
+  }
+
+  trial repaired(const trial& first, const standard& goals) {
+    // What the recipe insists on is in every trial, so no search can take its loss away.
+    step_counts all;
+    for (const layer& each : layers_) all.push_back(each.steps.size());
+    const quantized_model rest = drafts_.make(recipe_for(all), true);
+    const check_report least = quantizes(rest) ? check_.measure(rest).summary : check_report();
+
+    std::optional<trial> found = search(first, goals, least);
+    if (!found && floors_.passes(first.found.summary)) return first;
+    if (!found && goals.min_sqnr != floors_.min_sqnr) found = search(first, floors_, least);
+    if (found) return std::move(*found);
+    if (!floors_.passes(least))
+      fail(floors_.complaint(least), " with just the nodes quantized that the recipe insists on");
+    fail(floors_.complaint(first.found.summary),
+         "; no choice of layers was found that meets this and leaves one quantized");
+  }
+
+  /// The planner gives the trial's recipe as its reason, which the user never wrote.
+  void explain(const step_counts& steps, const report& before, report& after) const {
+    std::map<std::string, std::string> reasons;
+    for (const node_report& line : before) {
+      if (!line.reason.empty()) reasons[line.name] = line.reason;
+    }
+    for (std::size_t at = 0; at < steps.size(); ++at) {
+      if (steps[at] > 0) reasons[layers_[at].labels.front()] = "the outputs need more precision here";
+    }
+    for (node_report& line : after) {
+      if (const auto found = reasons.find(line.name); found != reasons.end()) line.reason = found->second;
+    }
+  }
+
+  const drafter& drafts_;
+  checker& check_;
+  recipe recipe_;
+  const standard& floors_;
+  std::vector<layer> layers_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/refine/tune.hpp
+// Corrects the cost model's choice of integer layers by timing the alternatives on this machine.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/timing.hpp
+// Times models against each other on this machine.
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+inline double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values.empty() ? 0 : (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+inline double seconds_of(runner::session& session, const sample& inputs) {
+  const observer ignore = [](std::size_t, std::span<const float>, const shape&) {};
+  const auto start = std::chrono::steady_clock::now();
+  session.run(inputs, ignore);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+/// The median time of `second` over that of `first`. They take turns, for at least 9 rounds and half a second.
+template <class Poll>
+double time_ratio(runner::session& first, runner::session& second, const sample& inputs, const Poll& poll) {
+  seconds_of(first, inputs);
+  seconds_of(second, inputs);
+  std::vector<double> ratios;
+  for (double spent = 0; ratios.size() < 9 || (spent < 0.5 && ratios.size() < 1000);) {
+    poll();
+    const double before = seconds_of(first, inputs);
+    const double after = seconds_of(second, inputs);
+    ratios.push_back(after / before);
+    spent += before + after;
+  }
+  return median(ratios);
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// Integer layers in at most `most` groups, those that should save the least first. Layers of one kind stay together.
+inline std::vector<std::vector<std::string>> groups_by_saving(const std::vector<layer>& layers, std::size_t most) {
+  std::map<std::string, std::vector<const layer*>> by_kind;
+  for (const layer& each : layers) {
+    if (each.steps.size() > 1) by_kind[each.kind].push_back(&each);
+  }
+  std::vector<std::vector<const layer*>> kinds;
+  kinds.reserve(by_kind.size());
+  for (auto& [kind, members] : by_kind) kinds.push_back(std::move(members));
+  std::ranges::stable_sort(kinds, {}, [](const auto& members) { return members.front()->saving; });
+  std::vector<std::vector<std::string>> groups(std::min(kinds.size(), most));
+  for (std::size_t at = 0; at < kinds.size(); ++at) {
+    for (const layer* each : kinds[at]) groups[at * groups.size() / kinds.size()].push_back(each->labels.front());
+  }
+  return groups;
+}
+
+struct timed_recipe {
+  recipe chosen;
+  /// The nodes that were faster in float.
+  std::set<std::string> in_float = {};
+
+  void explain(report& lines) const {
+    for (node_report& line : lines) {
+      if (in_float.contains(line.name)) line.reason = "it was timed faster in float";
+    }
+  }
+};
+
+/// Tries integers for the layers that the costs left float, then float for each group of integer layers, then for all.
+/// A change stays if it gains 1%.
+inline timed_recipe tune(const drafter& drafts, const recipe& wanted, const runner& engine, const sample& inputs,
+                         const std::function<void()>& poll) {
+  timed_recipe best{wanted};
+  std::vector<layer> layers;
+  std::unique_ptr<runner::session> fastest;
+  const auto attempt = [&](timed_recipe tried) {
+    std::vector<layer> found;
+    auto session = engine.open(drafts.make(tried.chosen, true,
+                                           [&](const graph& input, plan& chosen, const statistics& gathered) {
+                                             found = layers_of(input, chosen, gathered, tried.chosen);
+                                           }),
+                               {});
+    if (fastest && time_ratio(*fastest, *session, inputs, poll) > 0.99) return;
+    best = std::move(tried);
+    layers = std::move(found);
+    fastest = std::move(session);
+  };
+  const auto attempt_in_float = [&](const std::vector<std::string>& labels) {
+    timed_recipe tried = best;
+    for (const std::string& label : labels) tried.chosen.nodes("name:" + label).float_math();
+    tried.in_float.insert(labels.begin(), labels.end());
+    attempt(std::move(tried));
+  };
+  attempt(best);
+  if (std::ranges::any_of(layers, &layer::is_stored)) attempt({despite_costs(wanted)});
+  for (const std::size_t most : {8U, 1U}) std::ranges::for_each(groups_by_saving(layers, most), attempt_in_float);
+  return best;
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq {
 
 struct calibrate_options {
   /// Watch every tensor that any static recipe could need, with histograms. Otherwise only what this recipe needs,
@@ -13054,6 +17215,26 @@ struct calibrate_options {
   bool for_any_recipe = true;
   /// Receives the samples done and the samples in all.
   progress_callback progress = {};
+};
+
+/// A way to round weights so that their errors cancel. <onnxq/gptq.hpp> has one.
+using rounding_method = void (*)(const detail::graph&, detail::plan&, const runner&, const sample_set&,
+                                 std::size_t threads, const progress_callback&);
+
+struct quantize_options {
+  /// A measure to check by, in place of the recipe's `min_sqnr`. Its mean over all samples may be at most `max_loss`.
+  onnxq::metric metric = {};
+  double max_loss = 0.01;
+  /// Needed for `effort::max`.
+  rounding_method rounding = nullptr;
+  /// Time the layers that are in doubt, in place of trusting the target's costs. The result then depends on the
+  /// machine.
+  bool time_layers = false;
+  /// 0 uses every core.
+  std::size_t threads = 0;
+  /// Receives the name of a stage, its steps done, and its steps in all or 0 if they are not known. Throwing from it
+  /// cancels the work.
+  std::function<void(std::string_view stage, std::size_t done, std::size_t total)> progress = {};
 };
 
 namespace detail {
@@ -13069,69 +17250,6 @@ inline graph prepare(model source, const recipe& wanted) {
   });
 }
 
-inline quantized_model quantize_prepared(graph prepared, const recipe& wanted, const statistics* gathered,
-                                         std::size_t threads) {
-  std::optional<planner> planning(std::in_place, prepared, wanted, gathered);
-  if (const std::int64_t opset = least_opset(planning->outline()); opset > opset_of(prepared.model().skeleton)) {
-    std::string obstacle;
-    try {
-      prepared = raise_opset(prepared, opset);
-    } catch (const error& cause) {
-      obstacle = join("the model cannot be converted to opset ", opset, ": ", cause.what());
-    }
-    planning.emplace(prepared, wanted, gathered, obstacle);
-  }
-  plan chosen = std::move(*planning).finish(threads);
-  model result = emit(std::move(prepared), chosen);
-  if (opset_of(result.skeleton) == 0 && !chosen.nodes.empty()) set_opset(result.skeleton, oldest_opset);
-  return {std::move(result), std::move(chosen.report)};
-}
-
-inline void check_sample(const sample& inputs) {
-  for (const auto& [name, given] : inputs) {
-    if (given.bytes.size() != byte_size(given.type, element_count(given.dims)))
-      fail("the input ", in_quotes(name), " has the wrong size for its shape");
-    if (!is_quantizable(given.type)) continue;
-    tensor{given.type, given.dims, in_memory(std::span(given.bytes))}.for_each_tile(
-        [&, &input = name](std::size_t, std::span<const float> values) {
-          if (range_of(values).has_nan()) fail("the input ", in_quotes(input), " holds NaN");
-        });
-  }
-}
-
-inline statistics calibrate_prepared(const graph& prepared, const recipe& wanted, const runner& engine,
-                                     const sample_set& samples, const calibrate_options& options) {
-  const std::vector<std::string> keys = statistics_keys(prepared);
-  const std::vector<value_id> watched = planner(prepared, wanted, nullptr).watched(options.for_any_recipe);
-  std::vector<probe> probes;
-  probes.reserve(watched.size());
-  for (const value_id id : watched)
-    probes.push_back({std::string(prepared.values()[id].name), prepared.values()[id].scope});
-  std::vector gathered(probes.size(),
-                       tensor_statistics(options.for_any_recipe || wanted.calibration.needs_histogram()));
-
-  const auto session = engine.open(prepared.model(), probes);
-  for (std::size_t index = 0; index < samples.count; ++index) {
-    if (options.progress) options.progress(index, samples.count);
-    const sample inputs = samples.get(index);
-    with_context([&] { return samples.name(index); },
-                 [&] {
-                   check_sample(inputs);
-                   session->run(inputs, [&](std::size_t probe, std::span<const float> values) {
-                     gathered.at(probe).observe(values);
-                   });
-                 });
-    for (tensor_statistics& each : gathered) each.end_sample();
-  }
-  if (options.progress) options.progress(samples.count, samples.count);
-
-  statistics result;
-  result.samples = samples.count;
-  for (std::size_t at = 0; at < watched.size(); ++at)
-    result.tensors.emplace(keys[watched[at]], std::move(gathered[at]));
-  return result;
-}
-
 /// Runs `work` with errors that begin with the model's name.
 template <class Work>
 auto on_model(model source, const recipe& wanted, const Work& work) {
@@ -13140,29 +17258,93 @@ auto on_model(model source, const recipe& wanted, const Work& work) {
   return with_context([&] { return origin; }, [&] { return work(prepare(std::move(source), wanted)); });
 }
 
+inline void check_needs_no_samples(const recipe& wanted) {
+  if (wanted.min_sqnr) fail("a floor for the signal-to-noise ratio needs samples to check on");
+}
+
+inline quantized_model quantize_on_samples(const model& source, graph prepared, const recipe& wanted,
+                                           const runner& engine, const sample_set& samples,
+                                           const quantize_options& options) {
+  const std::size_t threads = thread_count(options.threads);
+  const auto stage = [&](std::string_view name) -> progress_callback {
+    return [&options, name](std::size_t done, std::size_t total) {
+      if (options.progress) options.progress(name, done, total);
+    };
+  };
+  std::size_t inferences = 0;
+  const auto counter = [&](std::string_view name) { return [&, name] { stage(name)(inferences++, 0); }; };
+  statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
+  const checked_values values(prepared);
+  const standard floors = options.metric ? standard{.limit = options.max_loss} : values.floors(wanted.min_sqnr);
+  repairer::ambition goals;
+  if (!options.metric && !wanted.min_sqnr) goals = [&](const measurement& first) { return values.goals(first); };
+  const drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
+  const timed_recipe timed =
+      options.time_layers ? tune(drafts, wanted, engine, samples.get(0), counter("timing")) : timed_recipe{wanted};
+
+  drafter::step round;
+  if (wanted.effort == effort::max) {
+    round = [&](const graph& input, plan& chosen, const statistics&) {
+      options.rounding(input, chosen, engine, samples, threads, stage("rounding"));
+    };
+  }
+  quantized_model result;
+  if (wanted.effort != effort::fast || wanted.min_sqnr || options.metric) {
+    checker check(normalize(source).model(), floors, options.metric, engine, samples, counter("checking"));
+    result = repairer(drafts, check, timed.chosen, floors).run(goals, round);
+  } else {
+    result = drafts.make(timed.chosen);
+  }
+  timed.explain(result.report);
+  return result;
+}
+
 }  // namespace detail
 
-/// Dynamic quantization. It decides and rewrites the graph, which is quick; the weights are encoded as the result is
-/// saved.
+/// Dynamic quantization without samples. It decides and rewrites the graph, which is quick; the weights are encoded as
+/// the result is saved.
 inline quantized_model quantize(model source, const recipe& wanted) {
   if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
+  detail::check_needs_no_samples(wanted);
   return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
-    return detail::quantize_prepared(std::move(prepared), wanted, nullptr, 1);
+    detail::plan chosen = detail::make_plan(prepared, wanted, nullptr, 1);
+    return detail::carry_out(std::move(prepared), std::move(chosen));
   });
 }
 
-/// Static quantization, with statistics from `calibrate` or ranges of one's own. It reads the weights once to choose
-/// their scales, on `threads` threads or on every core, and they are encoded as the result is saved.
+/// Static quantization, with statistics from `calibrate` or ranges of one's own. It reads the weights to choose their
+/// scales, on `threads` threads or on every core, and they are encoded as the result is saved. Nothing is checked.
 inline quantized_model quantize(model source, const recipe& wanted, const statistics& gathered,
                                 std::size_t threads = 0) {
   if (!wanted.is_static()) detail::fail("dynamic quantization takes no statistics");
+  detail::check_needs_no_samples(wanted);
   if (!gathered.model.empty() && gathered.model != detail::fingerprint(source)) {
     detail::fail("the statistics are of another model than ", source.origin,
                  ", or of other weights; calibrate it again");
   }
   return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
-    return detail::quantize_prepared(std::move(prepared), wanted, &gathered, detail::thread_count(threads));
+    return detail::drafter(std::move(prepared), wanted, gathered, detail::thread_count(threads)).make(wanted);
   });
+}
+
+/// Dynamic or static quantization on samples: it calibrates, checks the result against the float model, and gives the
+/// layers at fault more precision. Throws if the recipe's floor cannot be met.
+inline quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
+                                const sample_set& samples, const quantize_options& options = {}) {
+  if (samples.count == 0) detail::fail("calibration needs at least one sample");
+  if (wanted.effort == effort::max && options.rounding == nullptr)
+    detail::fail("effort::max needs a rounding method; pass onnxq::gptq, from <onnxq/gptq.hpp>");
+  if (options.metric && (wanted.min_sqnr || !(options.max_loss >= 0)))
+    detail::fail("a metric needs a max_loss of 0 or more, and takes the place of min_sqnr");
+  return detail::on_model(source, wanted, [&](detail::graph prepared) {
+    return detail::quantize_on_samples(source, std::move(prepared), wanted, engine, samples, options);
+  });
+}
+
+/// The same for samples in memory.
+inline quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
+                                std::span<const sample> samples, const quantize_options& options = {}) {
+  return quantize(source, wanted, engine, sample_set::of(samples), options);
 }
 
 /// Runs the model on `samples` and gathers statistics of its activations. A recipe that cannot apply is refused first.
@@ -13171,7 +17353,7 @@ inline statistics calibrate(const model& source, const recipe& wanted, const run
   if (!wanted.is_static()) detail::fail("dynamic quantization needs no calibration");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
   statistics result = detail::on_model(source, wanted, [&](const detail::graph& prepared) {
-    return detail::calibrate_prepared(prepared, wanted, engine, samples, options);
+    return detail::gather(prepared, wanted, engine, samples, options.for_any_recipe, options.progress);
   });
   result.model = detail::fingerprint(source);
   return result;
@@ -13180,8 +17362,1368 @@ inline statistics calibrate(const model& source, const recipe& wanted, const run
 /// The same for samples in memory.
 inline statistics calibrate(const model& source, const recipe& wanted, const runner& engine,
                             std::span<const sample> samples, const calibrate_options& options = {}) {
-  return calibrate(source, wanted, engine,
-                   sample_set{samples.size(), [&](std::size_t index) { return samples[index]; }}, options);
+  return calibrate(source, wanted, engine, sample_set::of(samples), options);
+}
+
+}  // namespace onnxq
+// ---- onnxq/refine/compare.hpp
+// Compares a quantized model, of any tool, with its float source.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/compare_layers.hpp
+// Watching both models at their matched tensors, and what follows from it for each layer.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/compare_match.hpp
+// Which tensors of a quantized model stand for which of the float one.
+//
+// Tensors that only conversions set apart are one site. A site that has a name of the float model is that tensor.
+// For the others, node names and neighbours give candidates, since the graph alone does not tell how many of the steps
+// after a node were folded into it. The values then decide among them.
+
+#include <algorithm>
+#include <cstddef>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+// ---- onnxq/refine/compare_codes.hpp
+// Reading any tool's quantized graph: which tensors are codes, what decodes them, and which nodes are integer.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// ---- onnxq/refine/comparison.hpp
+// What `compare` finds, as plain data.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq {
+
+struct compared_model {
+  /// What the page calls it. Callers may set it, for example to a file name.
+  std::string name;
+  /// Its size as one file.
+  std::size_t bytes = 0;
+  /// The median time of a run; 0 if none was timed.
+  double seconds = 0;
+};
+
+struct output_error {
+  std::string name;
+  /// Why there are no figures, such as that the shapes differ. Empty if there are.
+  std::string mismatch = {};
+  /// These three are of float outputs, over all samples.
+  difference error = {};
+  double largest_error = 0;
+  double cosine = 1;
+  /// In their place for other types: the share of the elements that are equal.
+  std::optional<double> agreement = {};
+};
+
+/// Counts in bins of one width.
+struct value_histogram {
+  double low = 0;
+  double width = 0;
+  std::vector<std::uint64_t> counts = {};
+  /// The share of the values more than half a step outside the layer's clip range.
+  double clipped = 0;
+};
+
+/// A tensor of the float model, beside its counterpart.
+struct layer_error {
+  /// The tensor, its node and that node's operator, in the float model. Where steps were folded into a node, it is
+  /// that node. A graph input has the last two empty.
+  std::string tensor, node, op_type;
+  /// The tensor that was read in the quantized model.
+  std::string counterpart;
+  /// What remains after a gain for each channel if `rescaled`, and otherwise `plain_error`.
+  difference error = {};
+  difference plain_error = {};
+  /// The counterpart's channels carry other factors, as after equalization.
+  bool rescaled = false;
+  /// The counterpart is held as codes.
+  bool encoded = false;
+  /// Only an even selection of its values was compared, to stay within the memory allowed.
+  bool thinned = false;
+  /// The error of the worst among the nearest layers that it is computed from.
+  difference incoming = {};
+  /// What the codes can hold, if they are integers with one scale.
+  std::optional<value_range> clip = {};
+  /// The distance between two of those codes.
+  float step = 0;
+  /// For the worst layers: the float model's values, in the units of the counterpart and of `clip`.
+  value_histogram values = {};
+
+  /// The noise that arises here, as a share of the signal.
+  [[nodiscard]] double added_noise() const {
+    return error.share() > incoming.share() ? error.share() - incoming.share() : 0;
+  }
+};
+
+/// The constants of a node of the float model and of the steps that fold into it, and of what became of them.
+struct layer_bytes {
+  std::string node, op_type;
+  std::size_t float_bytes = 0;
+  std::size_t quantized_bytes = 0;
+};
+
+enum class node_kind : std::uint8_t {
+  integer,     ///< Computes on codes, or moves them.
+  conversion,  ///< Between codes and floats.
+  floating,
+  shapes,  ///< Computes on shapes.
+};
+
+inline constexpr std::array node_kinds{node_kind::integer, node_kind::conversion, node_kind::floating,
+                                       node_kind::shapes};
+
+constexpr std::string_view name_of(node_kind kind) {
+  if (kind == node_kind::integer) return "integer";
+  if (kind == node_kind::conversion) return "conversion";
+  return kind == node_kind::floating ? "float" : "shapes";
+}
+
+struct executed_node {
+  std::string name, op_type;
+  node_kind kind;
+};
+
+struct comparison {
+  compared_model float_model{"float model"};
+  compared_model quantized_model{"quantized model"};
+  std::size_t samples = 0;
+  std::size_t timed_runs = 0;
+  std::vector<output_error> outputs;
+  /// In the order of the float graph, with subgraphs after the graph that holds them.
+  std::vector<layer_error> layers;
+  /// The indices of the layers that add the most noise, worst first.
+  std::vector<std::size_t> worst;
+  /// In the same order. An entry with no operator, if there is one, comes last and has all other constants.
+  std::vector<layer_bytes> bytes;
+  /// The nodes that the runtime executes for the quantized model, subgraphs included; empty if it cannot tell.
+  std::vector<executed_node> executed;
+  /// What a reader of the figures should know.
+  std::vector<std::string> notes;
+
+  /// How many times as fast the quantized model is; 0 if nothing was timed.
+  [[nodiscard]] double speedup() const {
+    return quantized_model.seconds > 0 ? float_model.seconds / quantized_model.seconds : 0;
+  }
+
+  [[nodiscard]] std::size_t count(node_kind kind) const {
+    return static_cast<std::size_t>(std::ranges::count(executed, kind, &executed_node::kind));
+  }
+
+  /// The operators executed of a kind with their counts, commonest first.
+  [[nodiscard]] std::vector<std::pair<std::string, std::size_t>> operators(node_kind kind) const {
+    std::map<std::string, std::size_t> counts;
+    for (const executed_node& node : executed) {
+      if (node.kind == kind) ++counts[node.op_type];
+    }
+    std::vector<std::pair<std::string, std::size_t>> sorted(counts.begin(), counts.end());
+    std::ranges::stable_sort(sorted, [](const auto& a, const auto& b) { return a.second > b.second; });
+    return sorted;
+  }
+};
+
+}  // namespace onnxq
+
+namespace onnxq::detail {
+
+/// In any domain, since ONNX Runtime has its own forms of several standard operators.
+inline bool is_among(const graph::node& node, std::initializer_list<std::string_view> op_types) {
+  return std::ranges::find(op_types, node.proto->op_type()) != op_types.end();
+}
+
+inline bool is_q(const graph::node& node) { return node.proto->op_type() == "QuantizeLinear"; }
+inline bool is_dq(const graph::node& node) { return node.proto->op_type() == "DequantizeLinear"; }
+
+/// The input of `node` that is the scale of its output, before the zero point; -1 if that is not codes.
+inline int output_scale_slot(const graph::node& node) {
+  if (is_q(node)) return 1;
+  if (is_among(node, {"QLinearConcat"})) return 0;
+  if (is_among(node, {"QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"})) return 6;
+  if (is_among(node, {"QGemm", "QLinearWhere"})) return node.input(7) == none ? -1 : 7;
+  return node.proto->op_type().starts_with("QLinear") ? 3 : -1;
+}
+
+/// Where the parameters of some codes are: two inputs of a node.
+struct coding {
+  node_id node = none;
+  int scale_slot = 0;
+};
+
+/// The coding of each value; its node is `none` for those that are not codes.
+inline std::vector<coding> codings_of(const graph& indexed) {
+  std::vector<coding> found(indexed.values().size());
+  for (node_id id = 0; id < indexed.nodes().size(); ++id) {
+    const auto& node = indexed.nodes()[id];
+    if (const int slot = output_scale_slot(node); slot >= 0 && node.output(0) != none) {
+      found[node.output(0)] = {id, slot};
+    } else if (node.input(0) == none) {
+      continue;
+    } else if (is_dq(node)) {
+      if (found[node.input(0)].node == none && indexed.values()[node.input(0)].scope == node.scope)
+        found[node.input(0)] = {id, 1};
+    } else if (is_among(node, {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Gather",
+                               "Pad", "Resize", "MaxPool", "Relu", "Clip", "Identity", "Expand", "Tile"})) {
+      const std::size_t count = is_among(node, {"Split"}) ? node.outputs.size() : 1;
+      for (std::size_t at = 0; at < std::min(count, node.outputs.size()); ++at) {
+        if (node.outputs[at] != none) found[node.outputs[at]] = found[node.input(0)];
+      }
+    }
+  }
+  return found;
+}
+
+/// The node that decodes `codes` as `output`.
+inline proto::NodeProto decoder(const graph& indexed, value_id codes, coding how, const std::string& output) {
+  const auto& source = indexed.nodes()[how.node];
+  proto::NodeProto node;
+  if (is_q(source) || is_dq(source)) node = *source.proto;
+  retarget(node, std::string(node.domain()), "DequantizeLinear", {"axis", "block_size"});
+  node.clear_name();
+  node.clear_output();
+  node.add_input(std::string(indexed.values()[codes].name));
+  for (const int slot : {how.scale_slot, how.scale_slot + 1}) {
+    if (source.input(slot) != none) node.add_input(source.proto->input(slot));
+  }
+  node.add_output(output);
+  return node;
+}
+
+struct code_grid {
+  /// The values of the least and the greatest code.
+  std::optional<value_range> clip = {};
+  float step = 0;
+};
+
+/// Empty but for 8 and 16-bit integers with one constant scale.
+inline code_grid grid_of(const graph& indexed, const constants& known, coding how) {
+  const auto& source = indexed.nodes()[how.node];
+  const tensor* scale = known.parameter(source.input(how.scale_slot));
+  const tensor* zero = known.parameter(source.input(how.scale_slot + 1));
+  if (scale == nullptr || scale->size() != 1 || !is_quantizable(scale->type)) return {};
+  element_type type = zero != nullptr ? zero->type : element_type::undefined;
+  if (is_q(source) && source.input(2) == none) {
+    const std::int64_t named = int_attribute(*source.proto, "output_dtype", 0);
+    type = named == 0 ? element_type::uint8 : static_cast<element_type>(named);
+  }
+  const auto range = [&]<class T>(T) {
+    const float point = zero != nullptr ? static_cast<float>(zero->read_all<T>().front()) : 0.0F;
+    const float step = scale->floats().front();
+    return code_grid{
+        value_range{(std::numeric_limits<T>::min() - point) * step, (std::numeric_limits<T>::max() - point) * step},
+        step};
+  };
+  switch (type) {
+    case element_type::uint8: return range(std::uint8_t{});
+    case element_type::int8: return range(std::int8_t{});
+    case element_type::uint16: return range(std::uint16_t{});
+    case element_type::int16: return range(std::int16_t{});
+    default: return {};
+  }
+}
+
+/// What each node of a sorted graph computes on. Only the graph's structure is used, as a runtime's optimized graph
+/// has operators that shape inference does not know.
+inline std::vector<executed_node> classify_nodes(const graph& indexed) {
+  enum class content : std::uint8_t { real, codes, sizes, constant };
+  std::vector<content> held;
+  for (const auto& value : indexed.values()) {
+    const element_type type = value.initializer != nullptr ? type_of(*value.initializer) : element_type::undefined;
+    const content stored = bits_of(type) <= 8 && type != element_type::boolean ? content::codes : content::constant;
+    held.push_back(value.initializer != nullptr ? stored : content::real);
+  }
+  std::vector<executed_node> result;
+  for (const auto& node : indexed.nodes()) {
+    const auto reads = [&](content kind) {
+      return std::ranges::any_of(node.inputs, [&](value_id id) { return id != none && held[id] == kind; });
+    };
+    const bool on_codes = node.input(0) != none && held[node.input(0)] == content::codes;
+    node_kind kind = node_kind::floating;
+    content gives = content::real;
+    if (is_q(node) || is_among(node, {"DynamicQuantizeLinear"})) {
+      kind = node_kind::conversion;
+      gives = content::codes;
+    } else if (is_dq(node) || (on_codes && is_among(node, {"Cast"}))) {
+      kind = node_kind::conversion;
+    } else if (is_among(node, {"If", "Loop", "Scan", "ConstantOfShape"})) {
+      kind = node_kind::floating;  // sizes may steer them, but their results are no sizes
+    } else if (is_among(node, {"Shape", "Size"}) || (reads(content::sizes) && !reads(content::real) && !on_codes)) {
+      kind = node_kind::shapes;
+      gives = content::sizes;
+    } else if (is_among(node, {"MatMulIntegerToFloat", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM", "QAttention",
+                               "QEmbedLayerNormalization"}) ||
+               (is_among(node, {"QGemm"}) && output_scale_slot(node) < 0) ||
+               (is_among(node, {"MatMulNBits"}) && int_attribute(*node.proto, "accuracy_level", 0) == 4)) {
+      kind = node_kind::integer;
+    } else if (on_codes || output_scale_slot(node) >= 0 || is_among(node, {"MatMulInteger", "ConvInteger"})) {
+      kind = node_kind::integer;
+      gives = content::codes;
+    }
+    for (const value_id id : node.outputs) {
+      if (id != none) held[id] = gives;
+    }
+    if (is_among(node, {"DynamicQuantizeLinear"}) && node.output(1) != none) held[node.output(1)] = content::real;
+    result.push_back({label_of(*node.proto), node.proto->op_type(), kind});
+  }
+  return result;
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// Both graphs must be sorted.
+class matching {
+ public:
+  matching(const graph& original, const graph& quantized)
+      : original_(original),
+        quantized_(quantized),
+        fixed_(fixed_values(original)),
+        fixed_quantized_(fixed_values(quantized)),
+        site_(quantized.values().size()),
+        candidates_(quantized.values().size()),
+        named_(original.values().size()) {
+    for (node_id id = 0; id < original.nodes().size(); ++id)
+      nodes_by_name_[original.nodes()[id].proto->name()].push_back(id);
+    match_names();
+    for (const auto& node : quantized.nodes()) match_forward(node);
+    for (node_id id = quantized.nodes().size(); id-- > 0;) match_backward(quantized.nodes()[id]);
+  }
+
+  /// The first tensor of the site of `id`, in the quantized model.
+  [[nodiscard]] value_id site_of(value_id id) const { return site_[id]; }
+
+  /// The tensors of the float model that a site may stand for.
+  [[nodiscard]] const std::vector<value_id>& candidates(value_id site) const { return candidates_[site]; }
+
+  /// The node of the float model that `id` would fold into: itself, unless it is an elementwise step after another.
+  /// It looks no further back than a tensor that `stops` accepts.
+  template <class Stops>
+  [[nodiscard]] node_id head_of(node_id id, const Stops& stops) const {
+    for (value_id before = step_input(id); before != none; before = step_input(id)) {
+      if (original_.sole_consumer(before) != id || original_.values()[before].producer == none || stops(before)) break;
+      id = original_.values()[before].producer;
+    }
+    return id;
+  }
+
+ private:
+  static constexpr std::size_t most_candidates = 16;
+  using values = std::vector<value_id>;
+
+  /// A name that several subgraphs define is matched in their order.
+  void match_names() {
+    std::unordered_map<std::string_view, values> by_name;
+    std::unordered_map<std::string_view, values> by_name_quantized;
+    for (value_id id = 0; id < fixed_.size(); ++id) by_name[original_.values()[id].name].push_back(id);
+    for (value_id id = 0; id < site_.size(); ++id) by_name_quantized[quantized_.values()[id].name].push_back(id);
+    for (value_id id = 0; id < site_.size(); ++id) {
+      const auto& value = quantized_.values()[id];
+      const values& mine = by_name_quantized[value.name];
+      const values& theirs = by_name[value.name];
+      const value_id twin =
+          mine.size() == theirs.size() ? theirs.begin()[std::ranges::find(mine, id) - mine.begin()] : none;
+      site_[id] = converts(value.producer, twin) ? site_[quantized_.nodes()[value.producer].input(0)] : id;
+      if (twin == none || fixed_[twin] || fixed_quantized_[id]) continue;
+      candidates_[site_[id]].push_back(twin);
+      named_[twin] = true;
+    }
+  }
+
+  /// True if a node of the quantized model only changes how a value is held. `twin` has the name of its output.
+  [[nodiscard]] bool converts(node_id id, value_id twin) const {
+    if (id == none) return false;
+    const auto& node = quantized_.nodes()[id];
+    if (node.input(0) == none) return false;
+    const node_id theirs = twin == none ? none : original_.values()[twin].producer;
+    if (theirs != none && original_.nodes()[theirs].proto->op_type() == node.proto->op_type()) return false;
+    return is_q(node) || is_dq(node) || (node.inputs.size() == 1 && is_among(node, {"Cast", "Identity", "Sum"}));
+  }
+
+  static values varying_inputs(const graph::node& node, const std::vector<bool>& fixed) {
+    values found;
+    for (const value_id id : node.inputs) {
+      if (id != none && !fixed[id]) found.push_back(id);
+    }
+    return found;
+  }
+
+  /// The input of a float node that a tool may fold into a neighbour or drop; otherwise `none`.
+  [[nodiscard]] value_id step_input(node_id id) const {
+    const auto& node = original_.nodes()[id];
+    if (!is_among(node, {"BatchNormalization", "Relu", "Clip", "Add", "Sub", "Mul", "Div", "Identity", "Dropout"}))
+      return none;
+    const values inputs = varying_inputs(node, fixed_);
+    return inputs.size() == 1 ? inputs.front() : none;
+  }
+
+  /// `id` and the results of the steps that follow it.
+  [[nodiscard]] values with_later_steps(value_id id) const {
+    values chain;
+    while (id != none && chain.size() < most_candidates) {
+      chain.push_back(id);
+      const node_id reader = original_.sole_consumer(id);
+      id = reader != none && step_input(reader) == id ? original_.nodes()[reader].output(0) : none;
+    }
+    return chain;
+  }
+
+  /// `id` and the inputs of the steps that lead to it.
+  [[nodiscard]] values with_earlier_steps(value_id id) const {
+    values chain;
+    while (id != none && chain.size() < most_candidates) {
+      chain.push_back(id);
+      const node_id producer = original_.values()[id].producer;
+      id = producer != none ? step_input(producer) : none;
+    }
+    return chain;
+  }
+
+  static bool is_form_of(const graph::node& quantized, const graph::node& original) {
+    std::string_view op_type = quantized.proto->op_type();
+    if (op_type.starts_with("QLinear")) op_type.remove_prefix(std::string_view("QLinear").size());
+    if (op_type == "QGemm" || op_type == "Gemm") return is_among(original, {"Gemm", "MatMul"});
+    return op_type == original.proto->op_type();
+  }
+
+  /// The float nodes of that kind with the longest name that the name of `node` begins with.
+  [[nodiscard]] std::vector<node_id> namesakes(const graph::node& node) const {
+    for (std::string_view name = node.proto->name(); !name.empty(); name.remove_suffix(1)) {
+      const auto found = nodes_by_name_.find(name);
+      if (found == nodes_by_name_.end()) continue;
+      std::vector<node_id> nodes = found->second;
+      std::erase_if(nodes, [&](node_id id) { return !is_form_of(node, original_.nodes()[id]); });
+      return nodes;
+    }
+    return {};
+  }
+
+  /// The float nodes of that kind which read what `node` does.
+  [[nodiscard]] std::vector<node_id> readers_like(const graph::node& node) const {
+    std::vector<node_id> found;
+    bool first = true;
+    for (const value_id input : varying_inputs(node, fixed_quantized_)) {
+      std::vector<node_id> readers;
+      for (const value_id candidate : candidates_[site_[input]]) {
+        for (const value_id read : with_later_steps(candidate)) {
+          for (const auto& use : original_.values()[read].uses) {
+            if (use.node != none && is_form_of(node, original_.nodes()[use.node]) &&
+                (first || std::ranges::count(found, use.node) > 0))
+              readers.push_back(use.node);
+          }
+        }
+      }
+      if (candidates_[site_[input]].empty()) continue;
+      found = readers;
+      first = false;
+    }
+    return found;
+  }
+
+  /// The results of the arithmetic after `start`, where a fused activation or normalization was spelled out.
+  [[nodiscard]] values arithmetic_after(values start) const {
+    const std::size_t given = start.size();
+    for (std::size_t at = 0; at < start.size() && start.size() < given + most_candidates; ++at) {
+      for (const auto& use : original_.values()[start[at]].uses) {
+        if (use.node == none) continue;
+        const auto& node = original_.nodes()[use.node];
+        if (node.output(0) != none && std::ranges::count(start, node.output(0)) == 0 &&
+            is_among(node, {"Add", "Sub", "Mul", "Div", "Clip", "Relu", "Erf", "Tanh", "Pow", "Sqrt", "ReduceMean",
+                            "HardSigmoid", "HardSwish"}))
+          start.push_back(node.output(0));
+      }
+    }
+    return start;
+  }
+
+  void offer(value_id site, const values& offered) {
+    values& list = candidates_[site];
+    for (const value_id id : offered) {
+      if (!named_[id] && !fixed_[id] && list.size() < most_candidates && std::ranges::count(list, id) == 0)
+        list.push_back(id);
+    }
+  }
+
+  [[nodiscard]] bool is_open(value_id id) const {
+    return id != none && site_[id] == id && !fixed_quantized_[id] && candidates_[id].empty();
+  }
+
+  void match_forward(const graph::node& node) {
+    if (std::ranges::none_of(node.outputs, [&](value_id id) { return is_open(id); })) return;
+    std::vector<node_id> nodes = namesakes(node);
+    // Where names are numbered, one may begin with another by chance, so neighbours count too.
+    if (nodes.size() != 1 || original_.nodes()[nodes.front()].proto->name() != node.proto->name()) {
+      for (const node_id id : readers_like(node)) nodes.push_back(id);
+    }
+    for (int slot = 0; slot < node.proto->output_size(); ++slot) {
+      if (!is_open(node.output(slot))) continue;
+      for (const node_id id : nodes) {
+        values chain = with_later_steps(original_.nodes()[id].output(slot));
+        chain.erase(std::ranges::find_if(chain, [&](value_id each) { return named_[each]; }), chain.end());
+        offer(node.output(slot), chain);
+      }
+    }
+    if (is_open(node.output(0)) && node.input(0) != none &&
+        is_among(node, {"HardSigmoid", "HardSwish", "Gelu", "FastGelu", "LayerNormalization"})) {
+      values after = arithmetic_after(candidates_[site_[node.input(0)]]);
+      after.erase(after.begin(), after.begin() + std::ssize(candidates_[site_[node.input(0)]]));
+      offer(node.output(0), after);
+    }
+  }
+
+  /// The inputs of a node stand for those of the float node that it is a form of.
+  void match_backward(const graph::node& node) {
+    if (node.output(0) == none || site_[node.output(0)] != node.output(0)) return;
+    std::vector<node_id> nodes;
+    for (const value_id candidate : candidates_[node.output(0)]) {
+      for (const value_id made : with_earlier_steps(candidate)) {
+        const node_id id = original_.values()[made].producer;
+        if (id != none && is_form_of(node, original_.nodes()[id])) nodes.push_back(id);
+      }
+    }
+    const values inputs = varying_inputs(node, fixed_quantized_);
+    for (std::size_t at = 0; at < inputs.size(); ++at) {
+      const value_id site = site_[inputs[at]];
+      if (!is_open(site)) continue;
+      for (const node_id id : nodes) {
+        const values theirs = varying_inputs(original_.nodes()[id], fixed_);
+        if (theirs.size() != inputs.size()) continue;
+        if (is_open(site) && rescales(site, theirs[at])) candidates_[site].push_back(theirs[at]);
+        if (!named_[theirs[at]] && gives_same_kind(site, theirs[at])) offer(site, with_earlier_steps(theirs[at]));
+      }
+    }
+  }
+
+  /// True if `site` is a constant times what stands for `theirs`, as after SmoothQuant.
+  [[nodiscard]] bool rescales(value_id site, value_id theirs) const {
+    const node_id producer = quantized_.values()[site].producer;
+    if (producer == none || !is_among(quantized_.nodes()[producer], {"Mul"})) return false;
+    const values inputs = varying_inputs(quantized_.nodes()[producer], fixed_quantized_);
+    return inputs.size() == 1 && std::ranges::count(candidates_[site_[inputs.front()]], theirs) > 0;
+  }
+
+  /// False for the parts of an integer product, such as its int32 sums and the product of its scales.
+  [[nodiscard]] bool gives_same_kind(value_id site, value_id theirs) const {
+    const node_id producer = quantized_.values()[site].producer;
+    if (producer == none) return false;
+    const auto& uses = quantized_.values()[site].uses;
+    if (std::ranges::any_of(uses,
+                            [&](const auto& use) { return use.node != none && is_q(quantized_.nodes()[use.node]); }))
+      return true;
+    return std::ranges::any_of(with_earlier_steps(theirs), [&](value_id id) {
+      const node_id made = original_.values()[id].producer;
+      return made != none && is_form_of(quantized_.nodes()[producer], original_.nodes()[made]);
+    });
+  }
+
+  const graph& original_;
+  const graph& quantized_;
+  std::vector<bool> fixed_, fixed_quantized_;
+  values site_;
+  std::vector<values> candidates_;
+  /// For each float tensor, whether some site has its name.
+  std::vector<bool> named_;
+  std::unordered_map<std::string_view, std::vector<node_id>> nodes_by_name_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/refine/compare_sums.hpp
+// The sums that a comparison streams, for an output and for a layer.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+class output_sums {
+ public:
+  explicit output_sums(std::string name, std::string mismatch = {}) : found_{std::move(name), std::move(mismatch)} {}
+
+  void add(const sample& expected_outputs, const sample& actual_outputs) {
+    if (!found_.mismatch.empty()) return;
+    const auto expected = expected_outputs.find(found_.name);
+    const auto actual = actual_outputs.find(found_.name);
+    if (expected == expected_outputs.end() || actual == actual_outputs.end()) {
+      found_.mismatch = "not a tensor of numbers";
+    } else {
+      add(expected->second, actual->second);
+    }
+  }
+
+  [[nodiscard]] output_error result() const {
+    if (!found_.mismatch.empty()) return {found_.name, found_.mismatch};
+    output_error result = found_;
+    const double norms = std::sqrt(result.error.signal) * std::sqrt(actual_power_);
+    if (result.error.noise != 0)
+      result.cosine = norms > 0 && std::isfinite(norms) ? std::clamp(product_ / norms, -1.0, 1.0) : 0;
+    if (result.agreement && elements_ > 0)
+      result.agreement = static_cast<double>(equal_) / static_cast<double>(elements_);
+    return result;
+  }
+
+ private:
+  static bool is_float(element_type type) { return is_quantizable(type) || type == element_type::float64; }
+
+  void add(const array& expected, const array& actual) {
+    const bool floats = is_float(expected.type) && is_float(actual.type);
+    if (expected.dims != actual.dims) {
+      found_.mismatch = join("its shape is ", to_string(actual.dims), ", not ", to_string(expected.dims));
+    } else if (floats) {
+      const tensor theirs{actual.type, actual.dims, in_memory(std::span(actual.bytes))};
+      std::vector<float> tile;
+      tensor{expected.type, expected.dims, in_memory(std::span(expected.bytes))}.for_each_tile(
+          [&](std::size_t first, std::span<const float> values) {
+            tile.resize(values.size());
+            theirs.data->read_floats(theirs.type, first, tile);
+            add_floats(values, tile);
+          });
+    } else if (expected.type != actual.type) {
+      found_.mismatch = join("its type is ", name_of(actual.type), ", not ", name_of(expected.type));
+    } else {
+      const std::size_t width = byte_size(expected.type, 1);
+      for (std::size_t at = 0; at < expected.bytes.size(); at += width, ++elements_) {
+        equal_ +=
+            std::ranges::equal(std::span(expected.bytes).subspan(at, width), std::span(actual.bytes).subspan(at, width))
+                ? 1
+                : 0;
+      }
+      found_.agreement = 1;
+    }
+  }
+
+  void add_floats(std::span<const float> expected, std::span<const float> actual) {
+    found_.error.add(expected, actual);
+    for (std::size_t at = 0; at < expected.size(); ++at) {
+      if (!std::isfinite(expected[at])) continue;
+      const double error = std::abs(double{actual[at]} - expected[at]);
+      found_.largest_error =
+          std::isnan(error) ? std::numeric_limits<double>::infinity() : std::max(found_.largest_error, error);
+      product_ += double{actual[at]} * expected[at];
+      actual_power_ += double{actual[at]} * actual[at];
+    }
+  }
+
+  output_error found_;
+  double product_ = 0;
+  double actual_power_ = 0;
+  std::size_t equal_ = 0;
+  std::size_t elements_ = 0;
+};
+
+/// The values of a tensor at `first`, `first + step`, and so on.
+struct kept_tensor {
+  shape dims;
+  std::size_t first = 0;
+  std::size_t step = 1;
+  std::vector<float> values = {};
+
+  /// At most `limit` values. The step shares no factor with any axis, so it visits every index of each evenly.
+  static kept_tensor of(std::span<const float> all, const shape& dims, std::size_t limit, std::size_t seed) {
+    kept_tensor kept{dims, 0, std::max<std::size_t>(divide_up(all.size(), limit), 1)};
+    while (kept.step > 1 && std::gcd(kept.step, all.size()) != 1) ++kept.step;
+    kept.first = seed % kept.step;
+    kept.values = kept.same_places(all);
+    return kept;
+  }
+
+  [[nodiscard]] std::vector<float> same_places(std::span<const float> all) const {
+    if (step == 1) return {all.begin(), all.end()};
+    std::vector<float> taken(all.size() > first ? divide_up(all.size() - first, step) : 0);
+    for (std::size_t at = 0; at < taken.size(); ++at) taken[at] = all[first + (at * step)];
+    return taken;
+  }
+};
+
+/// The error of a layer, as it is and after a gain for each channel.
+///
+/// With e expected and a actual, the gain g = sum(e a) / sum(a a) minimizes sum((e - g a)^2), which is in the float
+/// model's units. Values at the ends of the clip range have no say in g, or clipping would pass for a change of scale.
+class layer_sums {
+ public:
+  /// `axis` has the channels, and counts from the end if negative. Without one there are no gains.
+  layer_sums(std::optional<std::int64_t> axis, std::optional<value_range> clip) : axis_(axis) {
+    const float margin = clip ? (clip->max - clip->min) * 1e-6F : 0;  // for the rounding of the decoded ends
+    if (clip) inside_ = {clip->min + margin, clip->max - margin};
+  }
+
+  void add(const kept_tensor& expected, std::span<const float> all, const shape& dims) {
+    if (dims != expected.dims) {
+      misshapen_ = true;
+      return;
+    }
+    const std::vector<float> actual = expected.same_places(all);
+    plain_.add(expected.values, actual);
+    seen_ = seen_ || !actual.empty();
+    thinned_ = thinned_ || expected.step > 1;
+    if (actual.empty()) return;
+    const auto [count, inner] = channels_of(dims);
+    if (channels_.empty()) channels_.resize(count);
+    if (count != channels_.size()) {  // an axis whose length varies has no channels
+      axis_.reset();
+      channels_.clear();
+    }
+    if (!channels_.empty()) add_channels(expected, actual, inner);
+  }
+
+  /// False if no values met, or some of different shapes.
+  [[nodiscard]] bool is_valid() const { return seen_ && !misshapen_; }
+
+  /// Sets the errors of `layer`. Gains count only if they halve the noise, so a tensor that has none is left as it is.
+  void report(layer_error& layer) const {
+    difference fitted{plain_.signal, 0};
+    for (const channel& each : channels_) fitted.noise += each.fit().noise;
+    layer.rescaled = !channels_.empty() && std::isfinite(plain_.noise) && fitted.noise < plain_.noise / 2;
+    layer.plain_error = plain_;
+    layer.error = layer.rescaled ? fitted : plain_;
+    layer.thinned = thinned_;
+  }
+
+  /// Values of the float model in the units of the counterpart.
+  [[nodiscard]] std::vector<float> in_actual_units(std::span<const float> values, const shape& dims) const {
+    std::vector<float> result(values.begin(), values.end());
+    const auto [count, inner] = channels_of(dims);
+    if (count == 0 || count != channels_.size()) return result;
+    std::vector<float> factors(count);
+    std::ranges::transform(channels_, factors.begin(),
+                           [](const channel& each) { return static_cast<float>(1 / each.fit().gain); });
+    for (std::size_t at = 0; at < result.size(); ++at) result[at] *= factors[at / inner % count];
+    return result;
+  }
+
+ private:
+  struct channel {
+    /// Over all values, and over those inside the clip range.
+    double ee = 0, ea = 0, aa = 0;
+    double inside_ea = 0, inside_aa = 0, inside = 0;
+
+    struct fitted {
+      double gain, noise;
+    };
+
+    /// A gain fitted to n values takes 1/n of their noise with it, which is given back.
+    [[nodiscard]] fitted fit() const {
+      const auto noise = [&](double gain) { return std::max(ee - (2 * gain * ea) + (gain * gain * aa), 0.0); };
+      if (inside < 2 || inside_ea <= 0) return {1, noise(1)};
+      const double gain = inside_ea / inside_aa;
+      const double left = noise(gain) * inside / (inside - 1);
+      return left < noise(1) ? fitted{gain, left} : fitted{1, noise(1)};
+    }
+  };
+
+  static constexpr std::size_t most_channels = std::size_t{1} << 15U;
+
+  /// The number of channels, 0 if there are none, and of the values in a row that belong to one.
+  [[nodiscard]] std::pair<std::size_t, std::size_t> channels_of(const shape& dims) const {
+    if (!axis_ || dims.size() < 2 || *axis_ >= std::ssize(dims)) return {0, 1};
+    const std::size_t axis = axis_index(*axis_, dims.size());
+    const auto count = static_cast<std::size_t>(dims[axis]);
+    return {count <= most_channels ? count : 0, extent(dims, axis + 1, dims.size())};
+  }
+
+  void add_channels(const kept_tensor& expected, std::span<const float> actual, std::size_t inner) {
+    // The place is kept as a channel and an offset in it, to spare two divisions for each value.
+    const std::size_t count = channels_.size();
+    const std::size_t offset_step = expected.step % inner;
+    const std::size_t index_step = expected.step / inner % count;
+    std::size_t offset = expected.first % inner;
+    std::size_t index = expected.first / inner % count;
+    for (std::size_t at = 0; at < actual.size(); ++at) {
+      channel& sums = channels_[index];
+      offset += offset_step;
+      index += index_step + (offset >= inner ? 1 : 0);
+      offset -= offset >= inner ? inner : 0;
+      index -= index >= count ? count : 0;
+      const double e = expected.values[at];
+      const double a = actual[at];
+      if (!std::isfinite(e)) continue;
+      const double weight = a > inside_.min && a < inside_.max && a != 0 ? 1 : 0;
+      sums.ee += e * e;
+      sums.ea += e * a;
+      sums.aa += a * a;
+      sums.inside_ea += weight * e * a;
+      sums.inside_aa += weight * a * a;
+      sums.inside += weight;
+    }
+  }
+
+  std::optional<std::int64_t> axis_;
+  value_range inside_{-std::numeric_limits<float>::infinity(), std::numeric_limits<float>::infinity()};
+  difference plain_;
+  std::vector<channel> channels_;
+  bool seen_ = false;
+  bool misshapen_ = false;
+  bool thinned_ = false;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// For each value, the axis of the channels of the last layer with weights before it; -1 is the last axis.
+inline std::vector<std::int64_t> channel_axes(const graph& indexed) {
+  const std::vector<bool> fixed = fixed_values(indexed);
+  std::vector<std::int64_t> axes(fixed.size(), -1);
+  for (const auto& node : indexed.nodes()) {
+    const auto from = std::ranges::find_if(node.inputs, [&](value_id id) { return id != none && !fixed[id]; });
+    std::int64_t axis = from != node.inputs.end() ? axes[*from] : -1;
+    if (is_among(node, {"Conv", "ConvTranspose", "BatchNormalization", "InstanceNormalization"})) axis = 1;
+    if (is_among(node, {"MatMul", "Gemm", "LayerNormalization"})) axis = -1;
+    if (const shape perm = ints_attribute(*node.proto, "perm"); is_among(node, {"Transpose"}) && !perm.empty()) {
+      const auto moved = std::ranges::find(perm, axis < 0 ? std::ssize(perm) - 1 : axis) - perm.begin();
+      axis = moved + 1 >= std::ssize(perm) ? -1 : moved;
+    }
+    for (const value_id id : node.outputs) {
+      if (id != none) axes[id] = axis;
+    }
+  }
+  return axes;
+}
+
+/// At most 128 bins that cover the values seen.
+inline value_histogram coarse_histogram(const tensor_statistics& seen) {
+  const auto& bins = seen.record().bins;
+  if (seen.empty() || !bins) return {};
+  const auto edge = [](int bin) { return bin > 0 ? bin - 1 : bin; };  // its lower one, in widths
+  const int first = bins->bin_of(seen.extremes().min);
+  const int last = bins->bin_of(seen.extremes().max);
+  const int joined = ((edge(last) - edge(first)) / 128) + 1;
+  value_histogram result{edge(first) * bins->width(), joined * bins->width()};
+  for (int bin = first; bin <= last; ++bin) {
+    result.counts.resize(static_cast<std::size_t>((edge(bin) - edge(first)) / joined) + 1);
+    result.counts.back() += (*bins)[bin];
+  }
+  return result;
+}
+
+/// Give it every sample with `measure`, call `conclude`, then give them again with `count_values` and call `finish`.
+class layer_comparison {
+ public:
+  /// Both graphs must be sorted. Up to `memory` bytes of the float model's values are kept from a run.
+  layer_comparison(const graph& original, const graph& quantized, const matching& matched, std::size_t memory)
+      : original_(original), quantized_(quantized), matched_(matched), codings_(codings_of(quantized)) {
+    const value_types types(original);
+    const constants known(quantized);
+    const std::vector<std::int64_t> axes = channel_axes(original);
+    std::map<value_id, std::size_t> probe_of;
+    const std::vector<value_id> taps = tap_points();
+    for (value_id site = 0; site < taps.size(); ++site) {
+      if (taps[site] == none) continue;
+      const coding how = codings_[taps[site]];
+      watched_site watched{site, taps[site], how.node != none ? grid_of(quantized, known, how) : code_grid{}};
+      for (const value_id id : matched.candidates(site)) {
+        if (!may_be_float(types, id)) continue;
+        const auto [entry, is_new] = probe_of.try_emplace(id, probed_.size());
+        if (is_new) probed_.push_back(id);
+        // The model's inputs and outputs have no other factors.
+        const auto& value = original.values()[id];
+        const bool is_border =
+            value.scope == 0 && (value.is_input || std::ranges::count(value.uses, none, &graph::use::node) > 0);
+        watched.pairs.push_back(
+            {entry->second, layer_sums(is_border ? std::nullopt : std::optional(axes[id]), watched.grid.clip)});
+      }
+      if (!watched.pairs.empty()) sites_.push_back(std::move(watched));
+    }
+    limit_ = std::max<std::size_t>(memory / sizeof(float) / std::max<std::size_t>(probed_.size(), 1), 1);
+  }
+
+  [[nodiscard]] std::unique_ptr<runner::session> open_original(const runner& engine) const {
+    std::vector<probe> probes;
+    probes.reserve(probed_.size());
+    for (const value_id id : probed_)
+      probes.push_back({std::string(original_.values()[id].name), original_.values()[id].scope});
+    return engine.open(original_.model(), probes);
+  }
+
+  /// Codes are decoded by nodes beside the graph, which leave the runtime's groups of nodes as they are.
+  [[nodiscard]] std::unique_ptr<runner::session> open_quantized(const runner& engine) const {
+    graph edited(quantized_.model());
+    name_allocator names(quantized_);
+    std::vector<probe> probes;
+    for (const watched_site& each : sites_) {
+      const auto& value = quantized_.values()[each.tap];
+      probes.push_back({std::string(value.name), value.scope});
+      if (codings_[each.tap].node == none) continue;
+      probes.back().tensor = names.fresh(value.name, "decoded");
+      *edited.scopes()[value.scope].proto->add_node() =
+          decoder(quantized_, each.tap, codings_[each.tap], probes.back().tensor);
+    }
+    return engine.open(std::move(edited).release(), probes);
+  }
+
+  /// Returns the outputs of both sessions. A tensor in a loop is compared turn by turn, while its memory lasts.
+  std::pair<sample, sample> measure(runner::session& original, runner::session& quantized, const sample& inputs) {
+    std::vector<std::vector<kept_tensor>> kept(probed_.size());
+    std::vector<std::size_t> room(probed_.size(), limit_);
+    sample expected = original.run(inputs, [&](std::size_t probe, std::span<const float> values, const shape& dims) {
+      constexpr std::size_t overhead = 32;
+      if (room.at(probe) == 0) return;
+      kept[probe].push_back(kept_tensor::of(values, dims, room[probe], runs_));
+      room[probe] -= std::min(room[probe], values.size() + overhead);
+    });
+    std::vector<std::size_t> turns(sites_.size());
+    sample actual = quantized.run(inputs, [&](std::size_t probe, std::span<const float> values, const shape& dims) {
+      const std::size_t turn = turns.at(probe)++;
+      for (pairing& each : sites_[probe].pairs) {
+        if (turn < kept[each.probe].size()) each.sums.add(kept[each.probe][turn], values, dims);
+      }
+    });
+    ++runs_;
+    return {std::move(expected), std::move(actual)};
+  }
+
+  /// Sets the layers of `result`, and up to `most` worst ones.
+  void conclude(comparison& result, std::size_t most) {
+    std::vector<const pairing*> sources;
+    std::map<value_id, std::pair<layer_error, const pairing*>> chosen;
+    for (const watched_site& site : sites_) {
+      auto [layer, best] = best_of(site);
+      if (best == nullptr) continue;
+      const value_id id = probed_[best->probe];
+      resolved_[site.site] = id;
+      const auto rival = chosen.find(id);
+      if (rival == chosen.end() || score(layer) < score(rival->second.first)) chosen[id] = {std::move(layer), best};
+    }
+    std::vector<difference> carried(original_.values().size());
+    for (value_id id = 0; id < carried.size(); ++id) {
+      const node_id producer = original_.values()[id].producer;
+      if (producer != none && !is_among(original_.nodes()[producer], {"Shape"})) {
+        for (const value_id input : original_.nodes()[producer].inputs) {
+          if (input != none && carried[input].share() > carried[id].share()) carried[id] = carried[input];
+        }
+      }
+      const auto found = chosen.find(id);
+      if (found == chosen.end()) continue;
+      layer_error& layer = result.layers.emplace_back(std::move(found->second.first));
+      layer.incoming = std::exchange(carried[id], layer.error);
+      if (producer != none) {
+        const node_id head = matched_.head_of(producer, [&](value_id before) { return chosen.contains(before); });
+        layer.node = label_of(*original_.nodes()[head].proto);
+        layer.op_type = original_.nodes()[head].proto->op_type();
+        // The noise of these arises in their subgraphs, which have layers of their own.
+        if (is_among(original_.nodes()[producer], {"If", "Loop", "Scan"})) layer.incoming = layer.error;
+      }
+      sources.push_back(found->second.second);
+      if (layer.added_noise() > 0) result.worst.push_back(result.layers.size() - 1);
+    }
+    std::ranges::stable_sort(result.worst, std::greater{},
+                             [&](std::size_t at) { return result.layers[at].added_noise(); });
+    result.worst.resize(std::min(result.worst.size(), most));
+    for (const std::size_t at : result.worst) {
+      const layer_error& layer = result.layers[at];
+      counted_.emplace(sources[at]->probe,
+                       counted_layer{at, layer.rescaled ? &sources[at]->sums : nullptr, {layer.clip, layer.step}});
+    }
+  }
+
+  /// The gains are known only now, and the histograms need them.
+  void count_values(runner::session& original, const sample& inputs) {
+    original.run(inputs, [&](std::size_t probe, std::span<const float> values, const shape& dims) {
+      const auto found = counted_.find(probe);
+      if (found == counted_.end()) return;
+      counted_layer& layer = found->second;
+      const std::vector<float> scaled =
+          layer.gains != nullptr ? layer.gains->in_actual_units(values, dims) : std::vector<float>();
+      if (layer.gains != nullptr) values = scaled;
+      layer.seen.observe(values);
+      if (!layer.grid.clip) return;
+      const float low = layer.grid.clip->min - (layer.grid.step / 2);
+      const float high = layer.grid.clip->max + (layer.grid.step / 2);
+      for (const float value : values) layer.outside += value < low || value > high ? 1 : 0;
+    });
+  }
+
+  void finish(comparison& result) const {
+    for (const auto& [probe, layer] : counted_) {
+      value_histogram& values = result.layers[layer.index].values = coarse_histogram(layer.seen);
+      values.clipped =
+          static_cast<double>(layer.outside) / static_cast<double>(std::max<std::uint64_t>(layer.seen.count(), 1));
+    }
+  }
+
+  /// For the sites that were measured, the float tensor that each turned out to stand for.
+  [[nodiscard]] const std::map<value_id, value_id>& resolved() const { return resolved_; }
+
+ private:
+  struct pairing {
+    std::size_t probe;
+    layer_sums sums;
+  };
+
+  struct watched_site {
+    value_id site, tap;
+    code_grid grid;
+    std::vector<pairing> pairs = {};
+  };
+
+  struct counted_layer {
+    std::size_t index;
+    const layer_sums* gains;
+    code_grid grid;
+    tensor_statistics seen = tensor_statistics(true);
+    std::uint64_t outside = 0;
+  };
+
+  /// Only tensors can be watched, and inference gives a sequence no type, as it does the result of an unknown operator.
+  [[nodiscard]] bool may_be_float(const value_types& types, value_id id) const {
+    if (types.type(id) != element_type::undefined) return is_quantizable(types.type(id));
+    if (original_.values()[id].producer == none) return false;
+    const auto& node = original_.nodes()[original_.values()[id].producer];
+    const std::string& op_type = node.proto->op_type();
+    return op_type.find("Sequence") == std::string::npos && !op_type.starts_with("Optional") &&
+           !is_among(node, {"If", "Loop", "Scan", "Identity", "ZipMap"});
+  }
+
+  /// For each site, its first codes, or else its float value unless a tap on that would split a group; else `none`.
+  [[nodiscard]] std::vector<value_id> tap_points() const {
+    std::vector<value_id> taps(quantized_.values().size(), none);
+    for (value_id id = 0; id < taps.size(); ++id) {
+      const value_id site = matched_.site_of(id);
+      const auto& value = quantized_.values()[id];
+      if (codings_[id].node != none && value.scope == quantized_.values()[site].scope) {
+        if (taps[site] == none || codings_[taps[site]].node == none) taps[site] = id;
+      } else if (id == site && value.producer != none && !is_inside_group(id)) {
+        taps[site] = id;
+      }
+    }
+    return taps;
+  }
+
+  /// True if `id` comes from decoded values and goes only to a QuantizeLinear, through nodes that a runtime drops or
+  /// moves it across.
+  [[nodiscard]] bool is_inside_group(value_id id) const {
+    const auto& inputs = quantized_.nodes()[quantized_.values()[id].producer].inputs;
+    const bool after_dq = std::ranges::any_of(inputs, [&](value_id input) {
+      const node_id producer = input == none ? none : quantized_.values()[input].producer;
+      return producer != none && is_dq(quantized_.nodes()[producer]);
+    });
+    for (node_id reader = quantized_.sole_consumer(id); after_dq && reader != none;) {
+      const auto& node = quantized_.nodes()[reader];
+      if (is_q(node)) return true;
+      if (node.output(0) == none || !is_among(node, {"Relu", "Clip", "Identity", "Reshape", "Transpose", "Squeeze",
+                                                     "Unsqueeze", "Slice", "MaxPool"}))
+        break;
+      reader = quantized_.sole_consumer(node.output(0));
+    }
+    return false;
+  }
+
+  /// Lower is a likelier match. Of two tensors that differ by a factor, the one that needs no gains wins.
+  static double score(const layer_error& layer) { return layer.error.share() * (layer.rescaled ? 2 : 1); }
+
+  [[nodiscard]] std::pair<layer_error, const pairing*> best_of(const watched_site& site) const {
+    std::pair<layer_error, const pairing*> best{{}, nullptr};
+    for (const pairing& each : site.pairs) {
+      if (!each.sums.is_valid()) continue;
+      const auto& value = original_.values()[probed_[each.probe]];
+
+      layer_error layer{std::string(value.name), "", "", std::string(quantized_.values()[site.tap].name)};
+      each.sums.report(layer);
+      layer.encoded = codings_[site.tap].node != none;
+      layer.clip = site.grid.clip;
+      layer.step = site.grid.step;
+      if (best.second == nullptr || score(layer) < score(best.first)) best = {std::move(layer), &each};
+    }
+    return best;
+  }
+
+  const graph& original_;
+  const graph& quantized_;
+  const matching& matched_;
+  std::vector<coding> codings_;
+  /// The float tensor of each probe of the float model, and the site of each probe of the other.
+  std::vector<value_id> probed_;
+  std::vector<watched_site> sites_;
+  std::size_t limit_ = 0;
+  std::size_t runs_ = 0;
+  std::map<value_id, value_id> resolved_;
+  std::map<std::size_t, counted_layer> counted_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq {
+
+struct compare_options {
+  /// How often each model is timed, on samples spread over the set.
+  std::size_t timed_runs = 20;
+  /// How many layers are named as the worst, and get a histogram.
+  std::size_t worst = 6;
+  /// The most bytes of the float model's activations that are kept. Tensors above an equal share of it are thinned.
+  std::size_t memory = std::size_t{256} << 20U;
+  /// Receives the steps done and the steps in all.
+  progress_callback progress = {};
+};
+
+namespace detail {
+
+/// The inputs that have no default.
+inline std::map<std::string, const proto::TypeProto*> inputs_to_feed(const model& source) {
+  std::map<std::string, const proto::TypeProto*> inputs;
+  for (const auto& input : source.skeleton.graph().input()) inputs[input.name()] = &input.type();
+  for (const auto& stored : source.skeleton.graph().initializer()) inputs.erase(stored.name());
+  return inputs;
+}
+
+inline void check_same_inputs(const model& original, const model& quantized) {
+  const auto ours = inputs_to_feed(original);
+  const auto theirs = inputs_to_feed(quantized);
+  const auto differ = [](const std::string& name, const auto&... how) {
+    fail("the models take different inputs: ", in_quotes(name), how...);
+  };
+  const auto describe_type = [](const proto::TypeProto::Tensor& type) {
+    std::string axes;
+    for (const auto& dim : type.shape().dim())
+      axes += join(axes.empty() ? "" : ", ", dim.dim_value() > 0 ? std::to_string(dim.dim_value()) : "?");
+    return join(name_of(static_cast<element_type>(type.elem_type())), "[", type.has_shape() ? axes : "...", "]");
+  };
+  for (const auto& [name, type] : ours) {
+    if (!theirs.contains(name)) differ(name, " is an input of the float model only");
+    const auto& a = type->tensor_type();
+    const auto& b = theirs.at(name)->tensor_type();
+    const bool shapes_fit = !a.has_shape() || !b.has_shape() ||
+                            std::ranges::equal(a.shape().dim(), b.shape().dim(), [](const auto& x, const auto& y) {
+                              return x.dim_value() <= 0 || y.dim_value() <= 0 || x.dim_value() == y.dim_value();
+                            });
+    if (a.elem_type() != b.elem_type() || !shapes_fit)
+      differ(name, " is ", describe_type(a), " in the float model and ", describe_type(b), " in the quantized one");
+  }
+  for (const auto& [name, type] : theirs) {
+    if (!ours.contains(name)) differ(name, " is an input of the quantized model only");
+  }
+}
+
+inline std::vector<output_sums> outputs_of(const model& original, const model& quantized) {
+  const auto has = [](const model& source, const std::string& name) {
+    return std::ranges::any_of(source.skeleton.graph().output(), [&](const auto& each) { return each.name() == name; });
+  };
+  std::vector<output_sums> outputs;
+  for (const auto& each : original.skeleton.graph().output())
+    outputs.emplace_back(each.name(), has(quantized, each.name()) ? "" : "missing from the quantized model");
+  for (const auto& each : quantized.skeleton.graph().output()) {
+    if (!has(original, each.name())) outputs.emplace_back(each.name(), "missing from the float model");
+  }
+  return outputs;
+}
+
+/// The node of the float model that a node of the quantized one works for: that of the next tensor with a counterpart.
+inline node_id served_by(node_id id, const graph& original, const graph& quantized, const matching& matched,
+                         const std::map<value_id, value_id>& resolved) {
+  for (int steps = 0; steps < 8 && id != none && quantized.nodes()[id].output(0) != none; ++steps) {
+    const value_id output = quantized.nodes()[id].output(0);
+    const value_id site = matched.site_of(output);
+    if (const auto& candidates = matched.candidates(site); !candidates.empty())
+      return original.values()[resolved.contains(site) ? resolved.at(site) : candidates.front()].producer;
+    const auto& uses = quantized.values()[output].uses;
+    id = uses.empty() ? none : uses.front().node;
+  }
+  return none;
+}
+
+inline std::vector<layer_bytes> bytes_by_layer(const graph& original, const graph& quantized, const matching& matched,
+                                               const std::map<value_id, value_id>& resolved) {
+  std::map<node_id, layer_bytes> rows;
+  const auto row = [&](node_id id) -> layer_bytes& {
+    return rows[id == none ? none : matched.head_of(id, [](value_id) { return false; })];
+  };
+  for (const auto& [header, reader] : tensor_readers(original)) row(reader).float_bytes += stored_size(*header);
+  for (const auto& [header, reader] : tensor_readers(quantized))
+    row(served_by(reader, original, quantized, matched, resolved)).quantized_bytes += stored_size(*header);
+  std::vector<layer_bytes> result;
+  for (auto& [id, each] : rows) {
+    if (id != none) {
+      each.node = label_of(*original.nodes()[id].proto);
+      each.op_type = original.nodes()[id].proto->op_type();
+    }
+    result.push_back(std::move(each));
+  }
+  return result;
+}
+
+/// `source_bytes` will not do: for a model that was quantized in memory, it is the size of its source.
+inline std::size_t saved_size(const model& source) { return lay_out(source.skeleton, source.payloads).size(); }
+
+/// The passes over the samples. No more than two sessions are open at a time.
+class comparer {
+ public:
+  comparer(const model& original, const model& quantized, const runner& engine, const sample_set& samples,
+           const compare_options& options)
+      : models_{&original, &quantized}, engine_(engine), samples_(samples), options_(options) {}
+
+  comparison run() && {
+    result_.float_model.bytes = saved_size(*models_[0]);
+    result_.quantized_model.bytes = saved_size(*models_[1]);
+    result_.samples = samples_.count;
+    result_.timed_runs = options_.timed_runs;
+    compare_outputs();
+    read_executed_nodes();
+    compare_layers();
+    if (options_.progress) options_.progress(passes * samples_.count, passes * samples_.count);
+    return std::move(result_);
+  }
+
+ private:
+  static constexpr std::size_t passes = 3;
+
+  template <class Work>
+  [[nodiscard]] auto on_side(std::size_t side, const Work& work) const {
+    return with_context([&] { return side == 0 ? "the float model" : "the quantized model"; }, work);
+  }
+
+  template <class Work>
+  void for_each_sample(std::size_t pass, const Work& work) const {
+    for (std::size_t index = 0; index < samples_.count; ++index) {
+      if (options_.progress) options_.progress((pass * samples_.count) + index, passes * samples_.count);
+      const sample inputs = samples_.get(index);
+      with_context([&] { return samples_.name(index); }, [&] { work(index, inputs); });
+    }
+  }
+
+  /// Errors and times of the models as they are. The run that is compared also warms up for those that are timed.
+  void compare_outputs() {
+    const auto open = [&](std::size_t side) {
+      return on_side(side, [&] { return engine_.open(*models_.at(side), {}); });
+    };
+    const std::array sessions{open(0), open(1)};
+    const observer ignore = [](std::size_t, std::span<const float>, const shape&) {};
+    std::vector<output_sums> outputs = outputs_of(*models_[0], *models_[1]);
+    std::array<std::vector<double>, 2> seconds;
+    for_each_sample(0, [&](std::size_t index, const sample& inputs) {
+      const auto run = [&](std::size_t side) {
+        return on_side(side, [&] { return sessions.at(side)->run(inputs, ignore); });
+      };
+      const std::array given{run(0), run(1)};
+      for (output_sums& each : outputs) each.add(given[0], given[1]);
+      while (seconds[0].size() < options_.timed_runs * (index + 1) / samples_.count) {
+        for (std::size_t side = 0; side < 2; ++side)
+          seconds.at(side).push_back(on_side(side, [&] { return seconds_of(*sessions.at(side), inputs); }));
+        if (options_.progress) options_.progress(index, passes * samples_.count);
+      }
+    });
+    for (const output_sums& each : outputs) result_.outputs.push_back(each.result());
+    result_.float_model.seconds = median(seconds[0]);
+    result_.quantized_model.seconds = median(seconds[1]);
+  }
+
+  void read_executed_nodes() {
+    try {
+      if (auto executed = engine_.optimized(*models_[1])) {
+        result_.executed = classify_nodes(sort_nodes(graph(std::move(*executed))));
+      } else {
+        result_.notes.emplace_back("The runtime does not tell which nodes it executes.");
+      }
+    } catch (const error& cause) {
+      result_.notes.push_back(join("The graph that the runtime executes cannot be read: ", cause.what()));
+    }
+  }
+
+  void compare_layers() {
+    const graph original = on_side(0, [&] { return normalize(*models_[0]); });
+    const graph quantized = on_side(1, [&] { return normalize(*models_[1]); });
+    const matching matched(original, quantized);
+    layer_comparison layers(original, quantized, matched, options_.memory);
+    const auto watching = on_side(0, [&] { return layers.open_original(engine_); });
+    auto other = on_side(1, [&] { return layers.open_quantized(engine_); });
+    std::vector<output_sums> outputs = outputs_of(*models_[0], *models_[1]);
+    for_each_sample(1, [&](std::size_t, const sample& inputs) {
+      const auto [expected, actual] = layers.measure(*watching, *other, inputs);
+      for (output_sums& each : outputs) each.add(expected, actual);
+    });
+    other.reset();
+    layers.conclude(result_, options_.worst);
+    if (!result_.worst.empty())
+      for_each_sample(2, [&](std::size_t, const sample& inputs) { layers.count_values(*watching, inputs); });
+    layers.finish(result_);
+    result_.bytes = bytes_by_layer(original, quantized, matched, layers.resolved());
+    note_disturbance(outputs);
+  }
+
+  /// Watching can keep the runtime from fusing some nodes, and its integer kernels may round or saturate otherwise.
+  void note_disturbance(const std::vector<output_sums>& watched) {
+    constexpr double float_rounding = 80;
+    for (std::size_t at = 0; at < watched.size(); ++at) {
+      const double plain = result_.outputs[at].error.sqnr();
+      const double seen = watched[at].result().error.sqnr();
+      if (std::abs(std::min(plain, float_rounding) - std::min(seen, float_rounding)) > 3) {
+        result_.notes.push_back(join("With the layers watched, the output ", in_quotes(result_.outputs[at].name),
+                                     " has ", text::decibels(seen), " and not ", text::decibels(plain),
+                                     ": the runtime chose other kernels, so the layers' errors are only a guide."));
+        return;
+      }
+    }
+  }
+
+  std::array<const model*, 2> models_;
+  const runner& engine_;
+  const sample_set& samples_;
+  const compare_options& options_;
+  comparison result_;
+};
+
+}  // namespace detail
+
+/// Runs both models on `samples`, which are read three times over. Throws if their inputs differ.
+inline comparison compare(const model& float_model, const model& quantized, const runner& engine,
+                          const sample_set& samples, const compare_options& options = {}) {
+  if (samples.count == 0) detail::fail("a comparison needs at least one sample");
+  detail::check_same_inputs(float_model, quantized);
+  return detail::comparer(float_model, quantized, engine, samples, options).run();
+}
+
+/// The same for samples in memory.
+inline comparison compare(const model& float_model, const model& quantized, const runner& engine,
+                          std::span<const sample> samples, const compare_options& options = {}) {
+  return compare(float_model, quantized, engine, sample_set::of(samples), options);
 }
 
 }  // namespace onnxq
@@ -13200,7 +18742,10 @@ inline statistics calibrate(const model& source, const recipe& wanted, const run
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <filesystem>
 #include <memory>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -13227,8 +18772,9 @@ class tap_kernel {
     const auto show = [&]<class T>(T) {
       const std::span values(static_cast<const T*>(input.GetTensorRawData()), info.GetElementCount());
       buffer<float> scratch;
-      (*current_)(probe_, {as_floats(values.data(), values.size(), scratch.reserve(sizeof(T) == 2 ? values.size() : 0)),
-                           values.size()});
+      const float* floats =
+          as_floats(values.data(), values.size(), scratch.reserve(sizeof(T) == 2 ? values.size() : 0));
+      (*current_)(probe_, {floats, values.size()}, info.GetShape());
     };
     const auto type = static_cast<element_type>(info.GetElementType());
     if (type == element_type::float32) show(float{});
@@ -13300,21 +18846,31 @@ inline void choose_provider(Ort::SessionOptions& options, const std::string& nam
 
 class ort_session final : public runner::session {
  public:
-  ort_session(const model& source, std::span<const probe> probes, const std::string& provider, std::size_t threads) {
+  /// The runtime writes the graph that it executes to `optimized`, if that is given. The model is then copied beside
+  /// it, because that graph goes on naming the data file for the weights of subgraphs.
+  ort_session(const model& source, std::span<const probe> probes, const std::string& provider, std::size_t threads,
+              const std::filesystem::path& optimized = {}) {
     environment_.DisableTelemetryEvents();
     domain_.Add(&tap_);
     Ort::SessionOptions options;
     options.Add(domain_);
     options.SetIntraOpNumThreads(static_cast<int>(threads));
+    // Sessions take turns, so the threads of one must not spin on while another runs.
+    options.AddConfigEntry("session.force_spinning_stop", "1");
+    if (!optimized.empty()) {
+      options.SetOptimizedModelFilePath(optimized.c_str());
+      options.AddConfigEntry("session.optimized_model_external_initializers_file_name", "weights");
+    }
     choose_provider(options, provider);
     // The runtime takes a model above 2 GiB only from files. It needs them no longer once it has loaded them.
     const temporary_folder folder;
-    with_taps(source, probes).save(folder.path() / "model.onnx", {.external_data = true, .threads = threads});
-    session_ = Ort::Session(environment_, (folder.path() / "model.onnx").c_str(), options);
+    const std::filesystem::path file = (optimized.empty() ? folder.path() : optimized.parent_path()) / "model.onnx";
+    with_taps(source, probes).save(file, {.external_data = true, .threads = threads});
+    session_ = Ort::Session(environment_, file.c_str(), options);
     outputs_ = session_.GetOutputNames();
   }
 
-  void run(const sample& inputs, const observer& observe) override {
+  sample run(const sample& inputs, const observer& observe) override {
     const auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
     try {
       Ort::IoBinding binding(session_);
@@ -13328,6 +18884,7 @@ class ort_session final : public runner::session {
       for (const std::string& name : outputs_) binding.BindOutput(name.c_str(), memory);
       tap_.current = &observe;
       session_.Run(Ort::RunOptions(), binding);
+      return copy_outputs(binding.GetOutputValues());
     } catch (const Ort::Exception& cause) {
       fail("ONNX Runtime cannot run it: ", one_line(cause.what()));
     }
@@ -13339,6 +18896,20 @@ class ort_session final : public runner::session {
   }
 
  private:
+  [[nodiscard]] sample copy_outputs(const std::vector<Ort::Value>& values) const {
+    sample outputs;
+    for (std::size_t at = 0; at < values.size(); ++at) {
+      if (!values[at].HasValue() || !values[at].IsTensor()) continue;
+      const auto info = values[at].GetTensorTypeAndShapeInfo();
+      const auto type = static_cast<element_type>(info.GetElementType());
+      if (bits_of(type) == 0) continue;
+      const std::span bytes(static_cast<const std::byte*>(values[at].GetTensorRawData()),
+                            byte_size(type, info.GetElementCount()));
+      outputs.insert_or_assign(outputs_[at], array::of(type, info.GetShape(), bytes));
+    }
+    return outputs;
+  }
+
   Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL, "onnxq"};
   tap_operator tap_;
   Ort::CustomOpDomain domain_{tap_domain};
@@ -13361,6 +18932,28 @@ class ort_runner final : public runner {
     } catch (const Ort::Exception& cause) {
       detail::fail("ONNX Runtime cannot load it: ", detail::ort_session::one_line(cause.what()));
     }
+  }
+
+  /// Nothing if the runtime cannot write its graph, as when a provider compiles nodes.
+  [[nodiscard]] std::optional<model> optimized(const model& source) const override {
+    const detail::temporary_folder folder;
+    const std::filesystem::path file = folder.path() / "optimized.onnx";
+    try {
+      const detail::ort_session writing(source, {}, provider_, 1, file);
+    } catch (const Ort::Exception&) {
+      return std::nullopt;
+    }
+    model written = load(file);  // which keeps the files open
+    // With a data file, the runtime lists the initializers of a subgraph twice.
+    detail::for_each_node(*written.skeleton.mutable_graph()->mutable_node(), [](proto::NodeProto& node) {
+      for (auto& attribute : *node.mutable_attribute()) {
+        if (!attribute.has_g()) continue;
+        std::set<std::string> seen;
+        detail::erase_where(*attribute.mutable_g()->mutable_initializer(),
+                            [&](const auto& each) { return !seen.insert(each.name()).second; });
+      }
+    });
+    return written;
   }
 
  private:
@@ -15154,10 +20747,692 @@ inline sample_set read_samples(const model& for_model, const std::filesystem::pa
 
 }  // namespace onnxq
 #endif  // ONNXQ_WITH_SAMPLES
+#ifdef ONNXQ_WITH_GPTQ
+// ---- onnxq/gptq.hpp
+// Error-compensating rounding of weights (GPTQ). Opt-in: it needs Eigen.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <random>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/gptq_codes.hpp
+// Chooses the codes of one planned weight by error compensation, and puts the values that they stand for in its place.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/compensation.hpp
+// Rounds the weights of a linear map one input at a time, and lets the inputs still to come make up for each error
+// (GPTQ). It knows nothing of graphs or of quant types. Opt-in: it needs Eigen.
+//
+// For errors E = W - round(W) and the Gram matrix H = L L' of the inputs, the outputs' squared error is |E L|^2.
+// Column k of E L is L[k, k] (E[k] + sum over j > k of E[j] L[j, k] / L[k, k]). So going from the last input to the
+// first, the best choice is to round W[k] + that sum. This gives GPTQ's codes without inverting H.
+
+#include <Eigen/Cholesky>
+#include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The sum of x x' over input vectors x. It does not depend on the number of threads.
+class gram_matrix {
+ public:
+  explicit gram_matrix(std::size_t width)
+      : sums_(Eigen::MatrixXf::Zero(static_cast<Eigen::Index>(width), static_cast<Eigen::Index>(width))),
+        pending_(sums_.rows(), batch) {}
+
+  static std::size_t bytes(std::size_t width) { return width * (width + batch) * sizeof(float); }
+
+  /// Room for one more vector, which the caller fills before the next call.
+  std::span<float> append(std::size_t threads) {
+    if (waiting_ == batch) flush(threads);
+    ++vectors_;
+    return {&pending_(0, waiting_++), static_cast<std::size_t>(pending_.rows())};
+  }
+
+  [[nodiscard]] std::size_t vectors() const { return vectors_; }
+
+  /// Only the upper triangle counts.
+  Eigen::MatrixXf finish(std::size_t threads) && {
+    flush(threads);
+    return std::move(sums_);
+  }
+
+ private:
+  static constexpr Eigen::Index batch = 256;
+  static constexpr Eigen::Index panel = 192;
+
+  void flush(std::size_t threads) {
+    if (waiting_ == 0) return;
+    const std::size_t panels = divide_up(static_cast<std::size_t>(sums_.cols()), panel);
+    parallel_for(panels, threads, [&](std::size_t index, std::size_t) {
+      const auto left = static_cast<Eigen::Index>(panels - 1 - index) * panel;  // the tallest first
+      const Eigen::Index right = std::min(left + panel, sums_.cols());
+      sums_.block(0, left, right, right - left).noalias() +=
+          pending_.block(0, 0, right, waiting_) * pending_.block(left, 0, right - left, waiting_).transpose();
+    });
+    waiting_ = 0;
+  }
+
+  Eigen::MatrixXf sums_;
+  Eigen::MatrixXf pending_;
+  Eigen::Index waiting_ = 0;
+  std::size_t vectors_ = 0;
+};
+
+class compensation {
+ public:
+  /// Fills `values` with the weights of one input, one for each output.
+  using reader = std::function<void(std::size_t input, std::span<float> values)>;
+  /// Moves each of `values`, which are for one input, to the grid, and keeps the codes. As it is told the input, its
+  /// scales may change along that axis.
+  using quantizer = std::function<void(std::size_t input, std::span<float> values)>;
+
+  /// Nothing if the inputs were all zero, or not finite. It works in the memory of `gram`.
+  static std::optional<compensation> of(gram_matrix gram, std::size_t threads) {
+    const auto vectors = static_cast<double>(gram.vectors());
+    compensation result(std::move(gram).finish(threads));
+    return result.factor(vectors) ? std::optional(std::move(result)) : std::nullopt;
+  }
+
+  /// Rounds the weights of some outputs, the strongest inputs first. Outputs do not affect each other, so callers may
+  /// take a few at a time, on any thread.
+  void round(std::size_t outputs, const reader& read, const quantizer& quantize) const {
+    const Eigen::Index width = lower_.cols();
+    Eigen::MatrixXf errors(static_cast<Eigen::Index>(outputs), width);
+    Eigen::MatrixXf targets(errors.rows(), block);
+    for (Eigen::Index end = width; end > 0; end -= block) {
+      const Eigen::Index first = std::max<Eigen::Index>(end - block, 0);
+      targets.leftCols(end - first).noalias() =
+          errors.rightCols(width - end) * lower_.block(end, first, width - end, end - first);
+      for (Eigen::Index at = end; at-- > first;) {
+        read(input_at(at), {&errors(0, at), outputs});
+        targets.col(at - first) += errors.col(at);
+        quantize(input_at(at), {&targets(0, at - first), outputs});
+        errors.col(at) -= targets.col(at - first);
+        for (Eigen::Index next = first; next < at; ++next)
+          targets.col(next - first) += lower_(at, next) * errors.col(at);
+      }
+    }
+  }
+
+ private:
+  /// The inputs that take the errors of all earlier ones in one matrix product.
+  static constexpr Eigen::Index block = 32;
+
+  explicit compensation(Eigen::MatrixXf gram)
+      : lower_(std::move(gram)), order_(static_cast<std::size_t>(lower_.cols())) {}
+
+  [[nodiscard]] std::size_t input_at(Eigen::Index at) const { return order_[static_cast<std::size_t>(at)]; }
+
+  /// Turns the Gram matrix in the upper triangle into the factor in the lower.
+  bool factor(double vectors) {
+    const auto sum = [&](std::size_t a, std::size_t b) {
+      return lower_(static_cast<Eigen::Index>(std::min(a, b)), static_cast<Eigen::Index>(std::max(a, b)));
+    };
+    std::vector<float> powers(order_.size());
+    for (std::size_t at = 0; at < powers.size(); ++at) powers[at] = sum(at, at);
+    const auto width = static_cast<double>(powers.size());
+    const double mean = std::accumulate(powers.begin(), powers.end(), 0.0) / width;
+    if (!std::isfinite(mean) || mean == 0) return false;
+    std::iota(order_.begin(), order_.end(), 0);
+    std::ranges::stable_sort(order_, {}, [&](std::size_t input) { return powers[input]; });
+
+    // The damping, as a share of the mean power. The fewer the vectors for each input, the more of their correlation
+    // is chance, and following that would raise the error on other data.
+    const double damping = 0.01 + (0.05 * width / vectors);
+    for (Eigen::Index column = 0; column < lower_.cols(); ++column) {
+      lower_(column, column) = static_cast<float>((powers[input_at(column)] / mean) + damping);
+      for (Eigen::Index row = column + 1; row < lower_.rows(); ++row)
+        lower_(row, column) = static_cast<float>(sum(input_at(row), input_at(column)) / mean);
+    }
+    if (Eigen::LLT<Eigen::Ref<Eigen::MatrixXf>>(lower_).info() != Eigen::Success) return false;
+    for (Eigen::Index column = 0; column < lower_.cols(); ++column)
+      lower_.col(column).tail(lower_.rows() - column - 1) /= lower_(column, column);
+    return true;
+  }
+
+  /// Below the diagonal, L[j, k] / L[k, k], for the inputs in `order_`.
+  Eigen::MatrixXf lower_;
+  /// The inputs by rising power.
+  std::vector<std::size_t> order_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/refine/gptq_layers.hpp
+// Which weights of a plan error-compensating rounding applies to, and what they are multiplied by.
+
+#include <algorithm>
+#include <cstddef>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/patches.hpp
+// The vectors that a Conv, Gemm or MatMul multiplies by its weight, as they lie in its other input.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// How a node reads an activation. A matrix product is a convolution with one tap, along the axes after the summed one.
+struct patch_form {
+  /// Of one group.
+  std::size_t channels;
+  std::size_t groups = 1;
+  /// For a matrix product, whether it sums over the last axis and not the one before.
+  bool sums_last = false;
+  /// A Conv's attributes; all but the kernel may be empty.
+  shape kernel = {}, strides = {}, dilations = {}, pads = {};
+  std::string auto_pad = {};
+
+  static patch_form of_conv(const proto::NodeProto& conv, const shape& weight_dims) {
+    const auto* automatic = find_attribute(conv, "auto_pad");
+    return {.channels = static_cast<std::size_t>(weight_dims[1]),
+            .groups = static_cast<std::size_t>(std::max<std::int64_t>(int_attribute(conv, "group", 1), 1)),
+            .kernel = {weight_dims.begin() + 2, weight_dims.end()},
+            .strides = ints_attribute(conv, "strides"),
+            .dilations = ints_attribute(conv, "dilations"),
+            .pads = ints_attribute(conv, "pads"),
+            .auto_pad = automatic != nullptr ? automatic->s() : ""};
+  }
+
+  /// The length of a vector.
+  [[nodiscard]] std::size_t width() const { return channels * element_count(kernel); }
+
+  friend bool operator==(const patch_form&, const patch_form&) = default;
+};
+
+/// The vectors of one activation: one for each group at each position of the output.
+class patches {
+ public:
+  /// If the shape or the attributes do not fit the node, which its runtime will report, there are no positions.
+  patches(const patch_form& form, std::span<const float> values, const shape& dims) : form_(form), values_(values) {
+    const bool is_conv = !form.kernel.empty();
+    if (values.empty() || dims.empty() || (is_conv && dims.size() != form.kernel.size() + 2)) return;
+    const std::size_t summed = is_conv ? 1 : dims.size() - std::min<std::size_t>(form.sums_last ? 1 : 2, dims.size());
+    if (std::cmp_not_equal(dims[summed], form.channels * form.groups)) return;
+    plane_ = extent(dims, summed + 1, dims.size());
+    shape lengths{static_cast<std::int64_t>(extent(dims, 0, summed))};
+    for (std::size_t at = summed + 1; at < dims.size(); ++at)
+      lengths.push_back(axes_.emplace_back(axis_of(at - summed - 1, dims[at])).outputs);
+    positions_ = element_count(lengths);
+  }
+
+  [[nodiscard]] std::size_t positions() const { return positions_; }
+
+  /// Chooses the position that `copy` reads.
+  void seek(std::size_t position) {
+    taps_.assign(element_count(form_.kernel), 0);
+    std::int64_t step = 1;
+    std::size_t period = 1;
+    for (std::size_t at = axes_.size(); at-- > 0;) {
+      const axis& each = axes_[at];
+      const auto outputs = static_cast<std::size_t>(each.outputs);
+      const std::int64_t start = (static_cast<std::int64_t>(position % outputs) * each.stride) - each.before;
+      for (std::size_t tap = 0; tap < taps_.size(); ++tap) {
+        const std::int64_t index = start + (static_cast<std::int64_t>(tap / period) % each.taps * each.dilation);
+        taps_[tap] = taps_[tap] < 0 || index < 0 || index >= each.length ? -1 : taps_[tap] + (index * step);
+      }
+      position /= outputs;
+      step *= each.length;
+      period *= static_cast<std::size_t>(each.taps);
+    }
+    item_ = position;
+  }
+
+  /// Writes a group's vector, in the order of the weight: channels, then taps.
+  void copy(std::size_t group, std::span<float> out) const {
+    const float* plane = &values_[((item_ * form_.groups) + group) * form_.channels * plane_];
+    float* next = out.data();
+    for (std::size_t channel = 0; channel < form_.channels; ++channel, plane += plane_) {
+      for (const std::int64_t tap : taps_) *next++ = tap < 0 ? 0 : plane[tap];
+    }
+  }
+
+ private:
+  struct axis {
+    std::int64_t length, taps, stride, dilation, before;
+    std::int64_t outputs = 0;
+  };
+
+  [[nodiscard]] axis axis_of(std::size_t at, std::int64_t length) const {
+    const auto entry = [](const shape& list, std::size_t index, std::int64_t otherwise) {
+      return index < list.size() ? list[index] : otherwise;
+    };
+    axis result{length, entry(form_.kernel, at, 1), entry(form_.strides, at, 1), entry(form_.dilations, at, 1),
+                entry(form_.pads, at, 0)};
+    const std::int64_t after = entry(form_.pads, form_.kernel.size() + at, 0);
+    const auto [least, most] = std::minmax({result.stride - 1, result.dilation - 1, result.before, after});
+    if (least < 0 || most > std::int64_t{1} << 30U) return result;
+    const std::int64_t reach = ((result.taps - 1) * result.dilation) + 1;
+    if (form_.auto_pad.starts_with("SAME")) {
+      result.outputs = (length + result.stride - 1) / result.stride;
+      const auto padding = std::max<std::int64_t>(((result.outputs - 1) * result.stride) + reach - length, 0);
+      result.before = (form_.auto_pad == "SAME_LOWER" ? padding + 1 : padding) / 2;
+    } else if (const std::int64_t slack = result.before + length + after - reach; slack >= 0) {
+      result.outputs = (slack / result.stride) + 1;
+    }
+    return result;
+  }
+
+  const patch_form& form_;
+  std::span<const float> values_;
+  std::vector<axis> axes_;
+  std::size_t plane_ = 1;
+  std::size_t positions_ = 0;
+  std::size_t item_ = 0;
+  /// Where each tap lies in a channel's plane; -1 in the padding.
+  shape taps_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// An activation, and how a node reads it.
+struct layer_input {
+  value_id value;
+  patch_form form;
+
+  friend bool operator==(const layer_input&, const layer_input&) = default;
+};
+
+/// A planned weight as a matrix, whose inputs are the entries of a patch.
+struct layer_weight {
+  /// Into `plan::weights`.
+  std::size_t index;
+  bool outputs_first;
+  /// It is a Conv's, and is stored with its last two axes swapped.
+  bool flipped = false;
+  /// For each input, the one whose product the kernel adds to its own in 16 bits, or `none`. Empty if there are none.
+  std::vector<std::size_t> partners = {};
+};
+
+/// The weights that share a Gram matrix, as those of a query, a key and a value do. A tied one has several inputs.
+struct gptq_layer {
+  std::vector<layer_input> inputs = {};
+  std::vector<layer_weight> weights = {};
+
+  [[nodiscard]] std::size_t width() const { return inputs.front().form.width(); }
+  [[nodiscard]] std::size_t groups() const { return inputs.front().form.groups; }
+};
+
+/// Neighbours in the transpose `perm` of one output's weights, whose shape is `dims`.
+inline std::vector<std::size_t> partners_in(const shape& dims, const shape& perm) {
+  std::vector<std::size_t> order(element_count(dims));
+  std::iota(order.begin(), order.end(), 0);
+  if (!perm.empty()) {
+    const tensor indices = tensor::of(element_type::int64, dims, shape(order.begin(), order.end()));
+    const shape moved = transposed(indices, perm).read_all<std::int64_t>();
+    order.assign(moved.begin(), moved.end());
+  }
+  std::vector<std::size_t> partners(order.size(), none);
+  for (std::size_t at = 0; at < order.size() / 2 * 2; ++at) partners[order[at]] = order[at ^ 1U];
+  return partners;
+}
+
+/// The layer that one use of a weight makes, if it is a matrix of a MatMul or Gemm or the kernel of a Conv.
+inline std::optional<gptq_layer> layer_of(const graph& input, const plan& chosen, const planned_node& planned,
+                                          std::size_t at, std::size_t widest) {
+  const auto& node = input.nodes()[planned.node];
+  const weight_input& role = planned.how.weights[at];
+  const weight_use& use = planned.uses[at];
+  const bool is_conv = is_op(*node.proto, "Conv") && role.slot == 1 && use.dims.size() > 2;
+  const bool is_matrix =
+      (is_op(*node.proto, "MatMul") || is_op(*node.proto, "Gemm")) && role.slot < 2 && use.dims.size() == 2;
+  // With float weights it is the runtime that rounds.
+  if ((!is_conv && !is_matrix) || (planned.calibrated && chosen.float_weights)) return std::nullopt;
+
+  const bool integer = planned.how.integer || planned.calibrated;
+  const bool flipped = use.flipped != (integer && role.flipped);  // from how the float node sees it
+  const auto sums_last = [&](int slot) {
+    return (slot == 0) != (int_attribute(*node.proto, slot == 0 ? "transA" : "transB", 0) != 0);
+  };
+  const layer_input source{
+      node.input(1 - role.slot),
+      is_conv ? patch_form::of_conv(*node.proto, use.dims)
+              : patch_form{.channels = static_cast<std::size_t>(use.dims[sums_last(role.slot) ? 1 : 0]),
+                           .sums_last = sums_last(1 - role.slot)}};
+  const std::size_t width = source.form.width();
+  if (source.value == none || width < 2 || width > widest || element_count(use.dims) / width % source.form.groups != 0)
+    return std::nullopt;
+
+  layer_weight weight{use.weight, is_conv || sums_last(role.slot) != flipped, is_conv && flipped};
+  const shape perm = planned.calibrated ? planned.calibrated->form.pair_order : shape();
+  if (chosen.weights[use.weight].format.type() == element_type::int8 && integer && (role.paired || !perm.empty())) {
+    shape dims = is_conv ? use.dims : shape{1, static_cast<std::int64_t>(width)};
+    dims.front() = 1;
+    weight.partners = partners_in(dims, perm);
+  }
+  return gptq_layer{{source}, {std::move(weight)}};
+}
+
+/// Adds another use of a layer's one weight. False if that sees the weight differently.
+inline bool merge_use(gptq_layer& layer, const gptq_layer& use) {
+  layer_weight& first = layer.weights.front();
+  const layer_weight& other = use.weights.front();
+  if (first.outputs_first != other.outputs_first || first.flipped != other.flipped || layer.groups() != use.groups())
+    return false;
+  if (first.partners.empty()) first.partners = other.partners;
+  layer.inputs.push_back(use.inputs.front());
+  return true;
+}
+
+/// The layers with at most `widest` inputs and integer codes of at most a byte.
+inline std::vector<gptq_layer> gptq_layers(const graph& input, const plan& chosen, std::size_t widest) {
+  std::vector<gptq_layer> by_weight(chosen.weights.size());
+  std::vector<bool> refused(chosen.weights.size());
+  for (const planned_node& planned : chosen.nodes) {
+    for (std::size_t at = 0; at < planned.uses.size(); ++at) {
+      const std::size_t index = planned.uses[at].weight;
+      auto use = layer_of(input, chosen, planned, at, widest);
+      if (use && by_weight[index].weights.empty()) {
+        by_weight[index] = std::move(*use);
+      } else if (!use || !merge_use(by_weight[index], *use)) {
+        refused[index] = true;
+      }
+    }
+  }
+  std::vector<gptq_layer> layers;
+  for (std::size_t index = 0; index < by_weight.size(); ++index) {
+    const scheme& format = chosen.weights[index].format;
+    gptq_layer& layer = by_weight[index];
+    if (refused[index] || layer.weights.empty() || !format.integer_codes() || format.code_size() > 1) continue;
+    const auto same = std::ranges::find(layers, layer.inputs, &gptq_layer::inputs);
+    if (same == layers.end()) {
+      layers.push_back(std::move(layer));
+    } else {
+      same->weights.push_back(std::move(layer.weights.front()));
+    }
+  }
+  return layers;
+}
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// float32 values on the grids of their groups, held as a byte each. Encoding them gives those codes again.
+class on_grid_source final : public source {
+ public:
+  /// `steps` count from the code `lowest`.
+  on_grid_source(std::vector<std::uint8_t> steps, std::int32_t lowest, const grouping& groups,
+                 std::vector<quant_params> params)
+      : steps_(std::move(steps)), lowest_(lowest), groups_(groups), params_(std::move(params)) {}
+
+  void read(std::size_t offset, std::span<std::byte> out) const override {
+    for (std::size_t at = 0; at < out.size(); at += sizeof(float)) {
+      const std::size_t index = (offset + at) / sizeof(float);
+      const quant_params& params = params_[groups_.group_of(index)];
+      const float value = reference::decode<int32>(lowest_ + steps_[index], params);
+      std::memcpy(&out[at], &value, sizeof value);
+    }
+  }
+
+ private:
+  std::vector<std::uint8_t> steps_;
+  std::int32_t lowest_;
+  grouping groups_;
+  std::vector<quant_params> params_;
+};
+
+class compensated_weight {
+ public:
+  /// `weight` must have its parameters.
+  compensated_weight(const planned_weight& weight, const layer_weight& layout, std::size_t width)
+      : weight_(weight),
+        layout_(layout),
+        limits_(weight.format.used_codes()),
+        values_(layout.flipped ? weight.values.flip().row_major() : weight.values),
+        width_(width),
+        outputs_(values_.size() / width),
+        steps_(values_.size()) {}
+
+  /// The new values. `groups` has one entry for each group of a Conv; without one, its codes are the nearest.
+  tensor round(std::span<const std::optional<compensation>> groups, std::size_t threads) && {
+    const std::size_t each = outputs_ / groups.size();
+    const std::size_t bands = divide_up(each, band_outputs);
+    parallel_for(groups.size() * bands, threads, [&](std::size_t index, std::size_t) {
+      const std::size_t start = index % bands * band_outputs;
+      round_band(groups[index / bands], (index / bands * each) + start, std::min(band_outputs, each - start));
+    });
+    const grouping scales =
+        weight_.per_tensor ? grouping::per_tensor(values_.dims) : grouping::per_channel(values_.dims, output_axis());
+    const tensor result{
+        element_type::float32, values_.dims,
+        std::make_shared<const on_grid_source>(std::move(steps_), limits_.lowest, scales, weight_.params)};
+    return layout_.flipped ? result.flip().row_major() : result;
+  }
+
+ private:
+  static constexpr std::size_t band_outputs = 128;
+  /// The most that the two codes of a pair may add up to; see `symmetric`.
+  static constexpr std::int32_t pair_bound = 128;
+
+  [[nodiscard]] std::uint8_t output_axis() const { return layout_.outputs_first ? 0 : 1; }
+
+  /// The index in a matrix with `outputs` outputs that is laid out like the weight.
+  [[nodiscard]] std::size_t index_of(std::size_t output, std::size_t input, std::size_t outputs) const {
+    return layout_.outputs_first ? (output * width_) + input : (input * outputs) + output;
+  }
+
+  /// The codes start as the nearest ones, and each then changes once, only as far as keeps the bound with its partner's
+  /// code of the moment. So a pair that nearest rounding keeps within the bound stays there.
+  void round_band(const std::optional<compensation>& solver, std::size_t first, std::size_t count) {
+    const std::vector<float> band =
+        sliced(values_, output_axis(), static_cast<std::int64_t>(first), 1, static_cast<std::int64_t>(count)).floats();
+    const auto params = [&](std::size_t output) { return weight_.params[weight_.per_tensor ? 0 : first + output]; };
+    std::vector<std::int32_t> codes(band.size());  // by input, then by output
+    for (std::size_t at = 0; at < codes.size(); ++at)
+      codes[at] = reference::encode<int32>(band[index_of(at % count, at / count, count)], params(at % count), limits_);
+
+    const auto read = [&](std::size_t input, std::span<float> values) {
+      for (std::size_t output = 0; output < count; ++output) values[output] = band[index_of(output, input, count)];
+    };
+    const auto quantize = [&](std::size_t input, std::span<float> values) {
+      const std::size_t partner = layout_.partners.empty() ? none : layout_.partners[input];
+      for (std::size_t output = 0; output < count; ++output) {
+        std::int32_t& code = codes[(input * count) + output];
+        const code_range allowed = partner == none ? limits_ : beside(codes[(partner * count) + output], code);
+        code = reference::encode<int32>(values[output], params(output), allowed);
+        values[output] = reference::decode<int32>(code, params(output));
+      }
+    };
+    if (solver) solver->round(count, read, quantize);
+    for (std::size_t at = 0; at < codes.size(); ++at)
+      steps_[index_of(first + (at % count), at / count, outputs_)] =
+          static_cast<std::uint8_t>(codes[at] - limits_.lowest);
+  }
+
+  /// The codes that may replace `code`.
+  [[nodiscard]] code_range beside(std::int32_t partner, std::int32_t code) const {
+    if (std::abs(partner + code) > pair_bound) return limits_;
+    return {std::max(limits_.lowest, -pair_bound - partner), std::min(limits_.highest, pair_bound - partner)};
+  }
+
+  const planned_weight& weight_;
+  const layer_weight& layout_;
+  code_range limits_;
+  tensor values_;
+  std::size_t width_, outputs_;
+  std::vector<std::uint8_t> steps_;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq {
+namespace detail {
+
+/// The most inputs that one output may sum over.
+inline constexpr std::size_t gptq_widest = 8192;
+/// The bytes of the Gram matrices that are gathered in one pass over the samples.
+inline constexpr std::size_t gptq_budget = std::size_t{512} << 20U;
+
+/// The Gram matrices of one layer, one for each group.
+class layer_grams {
+ public:
+  explicit layer_grams(const gptq_layer& layer) : layer_(&layer), taken_(layer.inputs.size()) {
+    for (std::size_t group = 0; group < layer.groups(); ++group) grams_.emplace_back(layer.width());
+    // About 2^34 operations, but no fewer vectors than a wide layer needs, and no more than a narrow one can use.
+    const std::size_t affordable = (std::size_t{1} << 34U) / (layer.groups() * layer.width() * layer.width());
+    vectors_ = std::min(std::clamp<std::size_t>(affordable, 4096, 16384), 128 * layer.width());
+  }
+
+  static std::size_t bytes(const gptq_layer& layer) { return layer.groups() * gram_matrix::bytes(layer.width()); }
+
+  /// Takes the share of the vectors that is due with sample `index` of `count`: one at random from each of as many
+  /// equal stretches of the positions, since a fixed step might meet the same column of every image.
+  void observe(std::size_t input, std::span<const float> values, const shape& dims, std::size_t index,
+               std::size_t count, std::size_t threads) {
+    patches seen(layer_->inputs[input].form, values, dims);
+    const std::size_t due = divide_up(divide_up(vectors_, taken_.size()) * (index + 1), count) - taken_[input];
+    const std::size_t taking = std::min(due, seen.positions());
+    for (std::size_t at = 0; at < taking; ++at) {
+      const std::size_t start = at * seen.positions() / taking;
+      seen.seek(start + (random_() % (((at + 1) * seen.positions() / taking) - start)));
+      for (std::size_t group = 0; group < grams_.size(); ++group) seen.copy(group, grams_[group].append(threads));
+    }
+    taken_[input] += taking;
+  }
+
+  [[nodiscard]] std::vector<std::optional<compensation>> factor() && {
+    std::vector<std::optional<compensation>> groups;
+    groups.reserve(grams_.size());
+    for (gram_matrix& gram : grams_) groups.push_back(compensation::of(std::move(gram), 1));
+    return groups;
+  }
+
+ private:
+  const gptq_layer* layer_;
+  std::vector<gram_matrix> grams_;
+  std::size_t vectors_;
+  std::vector<std::size_t> taken_;
+  std::minstd_rand random_;  // NOLINT(bugprone-random-generator-seed): the same samples must give the same codes
+};
+
+/// One pass over the samples. It calls `step` after each.
+inline std::vector<layer_grams> gather_grams(const graph& prepared, std::span<const gptq_layer> layers,
+                                             const runner& engine, const sample_set& samples, std::size_t threads,
+                                             const std::function<void()>& step) {
+  std::vector<layer_grams> grams(layers.begin(), layers.end());
+  std::vector<probe> probes;
+  std::vector<std::pair<std::size_t, std::size_t>> readers;
+  for (std::size_t at = 0; at < layers.size(); ++at) {
+    for (std::size_t input = 0; input < layers[at].inputs.size(); ++input) {
+      const graph::value& value = prepared.values()[layers[at].inputs[input].value];
+      probes.push_back({std::string(value.name), value.scope});
+      readers.emplace_back(at, input);
+    }
+  }
+  const auto session = engine.open(prepared.model(), probes);
+  for (std::size_t index = 0; index < samples.count; ++index) {
+    run_sample(*session, samples, index, [&](std::size_t probe, std::span<const float> values, const shape& dims) {
+      const auto [layer, input] = readers.at(probe);
+      grams[layer].observe(input, values, dims, index, samples.count, threads);
+    });
+    step();
+  }
+  return grams;
+}
+
+/// Runs of layers whose Gram matrices fit `budget`. A layer that alone does not is left out.
+inline std::vector<std::vector<gptq_layer>> gptq_batches(std::vector<gptq_layer> layers, std::size_t budget) {
+  std::vector<std::vector<gptq_layer>> batches;
+  std::size_t room = 0;
+  for (gptq_layer& layer : layers) {
+    const std::size_t bytes = layer_grams::bytes(layer);
+    if (bytes > budget) continue;
+    if (bytes > room) {
+      batches.emplace_back();
+      room = budget;
+    }
+    room -= bytes;
+    batches.back().push_back(std::move(layer));
+  }
+  return batches;
+}
+
+inline void gptq_within(std::size_t budget, const graph& prepared, plan& chosen, const runner& engine,
+                        const sample_set& samples, std::size_t threads, const progress_callback& progress) {
+  if (samples.count == 0) fail("error-compensating rounding needs at least one sample");
+  const auto batches = gptq_batches(gptq_layers(prepared, chosen, gptq_widest), budget);
+  std::size_t done = 0;
+  std::size_t total = 0;
+  for (const auto& batch : batches) total += samples.count + batch.size();
+  const auto step = [&] {
+    if (progress) progress(++done, total);
+  };
+  for (const std::vector<gptq_layer>& batch : batches) {
+    std::vector<layer_grams> grams = gather_grams(prepared, batch, engine, samples, threads, step);
+    std::vector<std::vector<std::optional<compensation>>> solvers(batch.size());
+    parallel_for(batch.size(), threads,
+                 [&](std::size_t at, std::size_t) { solvers[at] = std::move(grams[at]).factor(); });
+    for (std::size_t at = 0; at < batch.size(); ++at) {
+      const auto groups = std::move(solvers[at]);
+      const bool seen = std::ranges::any_of(groups, [](const auto& each) { return each.has_value(); });
+      for (const layer_weight& layout : seen ? batch[at].weights : std::vector<layer_weight>()) {
+        planned_weight& weight = chosen.weights[layout.index];
+        on_weight("", weight.name, [&] { weight.params = params_of(weight, threads); });
+        weight.values = compensated_weight(weight, layout, batch[at].width()).round(groups, threads);
+      }
+      step();
+    }
+  }
+}
+
+}  // namespace detail
+
+/// Chooses the codes of the MatMul, Gemm and Conv weights of a finished plan so that each layer's outputs, and not its
+/// weights, stay near the float ones on `samples`. Scales and zero points are those of nearest rounding. The result
+/// does not depend on `threads`, where 0 means every core. `progress` counts runs of the model and layers.
+///
+/// These keep nearest rounding: stacks of matrices; weights that are also looked up, or read in two layouts; codes of
+/// 16 bits or float8; sums of more than 8,192 terms; and layers that no sample reaches with finite values.
+inline void gptq(const detail::graph& prepared, detail::plan& chosen, const runner& engine, const sample_set& samples,
+                 std::size_t threads, const progress_callback& progress) {
+  detail::gptq_within(detail::gptq_budget, prepared, chosen, engine, samples, detail::thread_count(threads), progress);
+}
+
+}  // namespace onnxq
+#endif  // ONNXQ_WITH_GPTQ
 #ifdef ONNXQ_WITH_JSON
 // ---- onnxq/json/recipe_file.hpp
 // Recipes as JSON files. Needs nlohmann_json.
 
+#include <algorithm>
 #include <concepts>
 #include <cstdint>
 #include <filesystem>
@@ -15165,6 +21440,7 @@ inline sample_set read_samples(const model& for_model, const std::filesystem::pa
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 // ---- onnxq/json/json_file.hpp
@@ -15348,8 +21624,18 @@ using name_list = std::array<std::pair<std::string_view, T>, Count>;
 inline constexpr name_list<model_format, 3> format_names{
     {{"dynamic", model_format::integer_ops}, {"qdq", model_format::qdq}, {"qoperator", model_format::qoperator}}};
 
+inline constexpr name_list<const target*, 6> target_names{{{"cpu", &targets::cpu},
+                                                           {"x86-vnni", &targets::x86_vnni},
+                                                           {"arm", &targets::arm},
+                                                           {"openvino", &targets::openvino},
+                                                           {"tensorrt", &targets::tensorrt},
+                                                           {"qnn", &targets::qnn}}};
+
 inline constexpr name_list<granularity, 2> granularity_names{
     {{"per_channel", per_channel}, {"per_tensor", per_tensor}}};
+
+inline constexpr name_list<effort, 3> effort_names{
+    {{"fast", effort::fast}, {"default", effort::normal}, {"max", effort::max}}};
 
 inline constexpr name_list<calibration_method, 4> method_names{{{"minmax", calibration_method::min_max},
                                                                 {"percentile", calibration_method::percentile},
@@ -15429,11 +21715,17 @@ inline constexpr std::uint64_t format_version = 1;
 
 void fields(auto& field, recipe& value) {
   field("mode", value.format, true);
+  field("target", value.target);
   field("activations", value.activations);
   field("weights", value.weights);
   field("granularity", value.weight_granularity);
   field("activation_products", value.activation_products);
   field("integer_conv", value.integer_conv);
+  field("effort", value.effort);
+  field("equalize", value.equalize);
+  field("smooth", value.smooth);
+  field("correct_bias", value.correct_bias);
+  field("min_sqnr", value.min_sqnr);
   field("calibration", value.calibration);
   field("keep_activations", value.keep_activations);
   field("nnapi_sigmoid", value.nnapi_sigmoid);
@@ -15468,6 +21760,7 @@ void fields(auto& field, node_override& value) {
   field("weights", value.weights);
   field("granularity", value.weight_granularity);
   field("float_output", value.float_output);
+  field("float_math", value.float_math);
 }
 
 void fields(auto& field, tensor_override& value) {
@@ -15489,6 +21782,7 @@ void fields(auto& field, quant_params& value) {
 }
 
 inline const auto& names_of(model_format) { return format_names; }
+inline const auto& names_of(effort) { return effort_names; }
 inline const auto& names_of(granularity) { return granularity_names; }
 inline const auto& names_of(calibration_method) { return method_names; }
 inline const auto& names_of(element_type) { return type_names; }
@@ -15506,6 +21800,10 @@ ordered_json write(const T& value) {
   } else if constexpr (std::same_as<T, scheme>) {
     if (value.description().policy.empty()) fail("a policy of your own cannot be saved in a recipe file");
     return write(value.description());
+  } else if constexpr (std::same_as<T, target>) {
+    if (std::ranges::none_of(target_names, [&](const auto& entry) { return *entry.second == value; }))
+      fail("a target of your own cannot be saved in a recipe file");
+    return value.name;
   } else if constexpr (optional_value<T>) {
     return value ? write(*value) : ordered_json();
   } else if constexpr (list_value<T>) {
@@ -15544,6 +21842,10 @@ void read_object(const json& given, T& value) {
     if (required && !given.contains(key)) fail('"' + std::string(key), "\" is missing");
     if (given.contains(key))
       with_context([&] { return '"' + std::string(key) + '"'; }, [&] { read(given[key], member); });
+    // The mode comes before the target, and the keys that change the target's defaults after it.
+    if constexpr (std::same_as<T, recipe>) {
+      if (std::string_view(key) == "target") value.aim_at(value.target);
+    }
   };
   fields(field, value);
 }
@@ -15565,6 +21867,9 @@ void read(const json& given, T& value) {
     value = value_named(names_of(value), given.get<std::string>());
   } else if constexpr (std::same_as<T, scheme> || std::same_as<T, std::optional<scheme>>) {
     value = read_scheme(given);
+  } else if constexpr (std::same_as<T, target>) {
+    expect(given.is_string(), "text");
+    value = *value_named(target_names, given.get<std::string>());
   } else if constexpr (optional_value<T>) {
     read(given, value.emplace());
   } else if constexpr (list_value<T>) {
@@ -15623,12 +21928,14 @@ inline recipe load_recipe(const std::filesystem::path& path) {
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 
 namespace onnxq {
@@ -15678,6 +21985,13 @@ inline ordered_json entry_of(const std::string& name, const tensor_statistics& t
     entry["bin_exponent"] = record.bins->exponent();
     entry["bins"] = tensor.empty() ? ordered_json::array() : packed_counts(*record.bins, tensor.extremes());
   }
+  if (const auto& each = record.channels) {
+    entry["channels"] = {{"trailing_axes", each->trailing},
+                         {"min", each->min},
+                         {"max", each->max},
+                         {"sum", each->sums},
+                         {"sum_of_squares", each->squares}};
+  }
   return entry;
 }
 
@@ -15721,6 +22035,31 @@ inline void read_sums(const json& entry, tensor_record& record) {
   }
 }
 
+inline channel_record read_channels(const json& entry, const tensor_record& whole_tensor) {
+  const auto list = [&](const char* key) -> const json& { return field(entry, key, &json::is_array, "a list"); };
+  const auto require = [](bool holds) {
+    if (!holds) fail("the channels do not match the count and the extremes");
+  };
+  channel_record result(list("min").size(), whole(entry, "trailing_axes"));
+  require(result.size() > 0 && whole_tensor.count > 0 && whole_tensor.count % result.size() == 0);
+  result.count = whole_tensor.count / result.size();
+  const auto read = [&]<class T>(const char* key, std::vector<T>& values, double least, double most) {
+    require(list(key).size() == values.size());
+    std::ranges::transform(list(key), values.begin(), [&](const json& item) {
+      require(item.is_number() && item.get<double>() >= least && item.get<double>() <= most);
+      return item.get<T>();
+    });
+  };
+  const value_range range = whole_tensor.values.range;
+  const double most = 1.001 * range.magnitude() * static_cast<double>(result.count);
+  read("min", result.min, range.min, range.max);
+  read("max", result.max, range.min, range.max);
+  read("sum", result.sums, -most, most);
+  read("sum_of_squares", result.squares, 0, most * range.magnitude());
+  require(std::ranges::equal(result.min, result.max, std::less_equal{}));
+  return result;
+}
+
 inline tensor_statistics read_entry(const json& entry) {
   tensor_record record{.nan = flag(entry, "nan"), .infinity = flag(entry, "infinity"), .given = flag(entry, "given")};
   if (!record.given) record.count = whole(entry, "count");
@@ -15730,6 +22069,8 @@ inline tensor_statistics read_entry(const json& entry) {
   }
   if (record.count > 0) read_sums(entry, record);
   if (!record.given && entry.contains("bins")) record.bins = read_bins(entry, record.values.range, record.count);
+  if (!record.given && entry.contains("channels"))
+    record.channels = read_channels(field(entry, "channels", &json::is_object, "an object"), record);
   return tensor_statistics(std::move(record));
 }
 

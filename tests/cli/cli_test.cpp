@@ -159,6 +159,21 @@ TEST_CASE_FIXTURE(command_fixture, "static quantization from samples, from stati
   CHECK(run("tensorrt-tables all.json -o tables") == 0);
   CHECK(test::read_file(folder / "tables/calibration.cache") == Contains("\nx: "));
 
+  for (const std::string mode : {"static", "dynamic"}) {
+    CAPTURE(mode);
+    const auto checked = [&](const std::string& more) {
+      REQUIRE(run(detail::join(mode, " in.onnx --data data --dry-run --json ", more)) == 0);
+      return nlohmann::json::parse(out)["check"]["values"][0]["sqnr"].get<double>();
+    };
+    const double usual = checked("--no-smooth --no-equalize --no-correct-bias");
+    CHECK(usual > 30);
+    CHECK(checked("--effort max") > usual);
+    CHECK(checked("--min-sqnr 42") >= 42);
+    CHECK(run(mode + " in.onnx --data data -o never.onnx --min-sqnr 90") == 1);
+    CHECK(err == Contains("'y' must keep 90.0 dB"));
+    CHECK_FALSE(std::filesystem::exists(folder / "never.onnx"));
+  }
+
   CHECK(run("calibrate in.onnx --data data -o in.onnx") == 1);
   CHECK(run("static in.onnx --data data -o data/test_data_set_0/input_0.pb") == 1);
   CHECK(run("static in.onnx --data data -o same --save-recipe ./same") == 1);
@@ -170,7 +185,8 @@ TEST_CASE_FIXTURE(command_fixture, "static quantization from samples, from stati
   CHECK(run("static direct.onnx -o x --stats all.json") == 1);
   CHECK(err == Contains("another model"));
   for (const std::string wrong : {"static in.onnx -o x", "static in.onnx -o x --data data --stats all.json",
-                                  "dynamic in.onnx -o x --recipe recipe.json",
+                                  "dynamic in.onnx -o x --recipe recipe.json", "dynamic in.onnx -o x --min-sqnr 30",
+                                  "static in.onnx -o x --stats all.json --time-layers",
                                   "static in.onnx -o x --data nowhere --format qoperator --weight-type int4",
                                   "calibrate in.onnx -o x --data data --shard 0/3"}) {
     CAPTURE(wrong);

@@ -112,6 +112,7 @@ class Trial:
         s = self.settings
         words = ["dynamic"] if s.mode == "dynamic" else ["static", "--format", s.mode, *self.evidence()]
         words += [self.model.name, "-o", "onnxq.onnx", "--quiet", "--threads", "1", "--quantize", "*"]
+        words += ["--effort", "fast"]  # The other tool only rounds.
         words += ["--activation-type", s.activations, "--weight-type", s.weights, *s.options]
         words += ["--per-channel" if s.per_channel else "--per-tensor"]
         words += (

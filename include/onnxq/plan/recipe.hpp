@@ -66,7 +66,7 @@ struct recipe {
   bool equalize = true;
   /// Elsewhere, do so with a Mul before the product, if that gains enough (SmoothQuant).
   bool smooth = true;
-  /// Static only: take the mean error of the rounded weights out of the biases.
+  /// Take the mean error of the rounded weights out of the biases.
   bool correct_bias = true;
   /// The signal-to-noise ratio, in dB, that each output must keep on the samples. Without it, `default_min_sqnr`, and
   /// no check at `effort::fast`.
