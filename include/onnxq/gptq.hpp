@@ -25,6 +25,7 @@ inline constexpr std::size_t gptq_budget = std::size_t{512} << 20U;
 /// The Gram matrices of one layer, one for each group.
 class layer_grams {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the same samples must give the same codes
   explicit layer_grams(const gptq_layer& layer) : layer_(&layer), taken_(layer.inputs.size()) {
     for (std::size_t group = 0; group < layer.groups(); ++group) grams_.emplace_back(layer.width());
     // About 2^34 operations, but no fewer vectors than a wide layer needs, and no more than a narrow one can use.
@@ -61,7 +62,7 @@ class layer_grams {
   std::vector<gram_matrix> grams_;
   std::size_t vectors_;
   std::vector<std::size_t> taken_;
-  std::minstd_rand random_;  // NOLINT(bugprone-random-generator-seed): the same samples must give the same codes
+  std::minstd_rand random_;
 };
 
 /// One pass over the samples. It calls `step` after each.

@@ -69,7 +69,7 @@ inline void check_needs_no_samples(const recipe& wanted) {
   if (wanted.min_sqnr) fail("a floor for the signal-to-noise ratio needs samples to check on");
 }
 
-inline quantized_model quantize_on_samples(const model& source, graph prepared, const recipe& wanted,
+inline quantized_model quantize_on_samples(const model& source, graph prepared, const recipe& given,
                                            const runner& engine, const sample_set& samples,
                                            const quantize_options& options) {
   const std::size_t threads = thread_count(options.threads);
@@ -80,8 +80,10 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   };
   std::size_t inferences = 0;
   const auto counter = [&](std::string_view name) { return [&, name] { stage(name)(inferences++, 0); }; };
-  statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
   const checked_values values(prepared);
+  const bool checks = given.effort != effort::fast || given.min_sqnr || options.metric;
+  const recipe wanted = checks ? values.with_visible_values(given) : given;
+  statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
   const standard floors = options.metric ? standard{.limit = options.max_loss} : values.floors(wanted.min_sqnr);
   repairer::ambition goals;
   if (!options.metric && !wanted.min_sqnr) goals = [&](const measurement& first) { return values.goals(first); };
@@ -96,7 +98,7 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
     };
   }
   quantized_model result;
-  if (wanted.effort != effort::fast || wanted.min_sqnr || options.metric) {
+  if (checks) {
     checker check(normalize(source).model(), floors, options.metric, engine, samples, counter("checking"));
     result = repairer(drafts, check, timed.chosen, floors).run(goals, round);
   } else {

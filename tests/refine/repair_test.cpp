@@ -43,6 +43,7 @@ std::vector<std::string> repaired(const quantized_model& result) {
 
 std::vector<std::string> checked_names(const quantized_model& result) {
   std::vector<std::string> names;
+  names.reserve(result.check.sqnr.size());
   for (const auto& [name, sqnr] : result.check.sqnr) names.push_back(name);
   return names;
 }
@@ -148,6 +149,40 @@ TEST_CASE("scores stand for the choices that are made by them") {
     CHECK(checked_names(result) == names{"y"});
     CHECK(repaired(result) == names{"layer3"});
   }
+}
+
+TEST_CASE("neither a mask, a subgraph nor a target that quantizes every node hides the scores") {
+  const std::string above = "o = Constant<value_float = 0.1>() ";
+  const auto masked = with_culprit("float[64, 32] z", above +
+                                                          "m = Constant<value_float = -1e4>() b = Greater(x, o) "
+                                                          "z = Where(b, y, m)");
+  CHECK(repaired(on_samples(masked, static_recipe())) == names{"layer3"});
+  const auto branching = with_culprit("int64[64, 1] z", R"(c = Constant<value = bool {1}>()
+    z = If(c) <then_branch = a () => (int64[64, 1] p) { p = ArgMax<axis = 1>(y) },
+               else_branch = b () => (int64[64, 1] q) { q = ArgMin<axis = 1>(y) }>)");
+  CHECK(checked_names(on_samples(branching, static_recipe())) == names{"y"});
+  CHECK(checked_names(on_samples(with_culprit("int64[64, 1] z", "z = ArgMax<axis = 1>(y)"),
+                                 static_recipe(targets::qnn))) == names{"y"});
+}
+
+TEST_CASE("a repair moves layers by their exact names, those in float math too, and nodes before the first") {
+  auto model = with_culprit();
+  for (auto& node : *model.mutable_graph()->mutable_node()) {
+    if (node.name() == "layer3") node.set_name("layer*");
+  }
+  CHECK(repaired(on_samples(model, static_recipe())) == names{"layer*"});
+  recipe stored = static_recipe();
+  stored.nodes("MatMul").float_math();
+  stored.min_sqnr = 45;
+  CHECK(on_samples(model, stored).check.sqnr.at("y") >= 45);
+
+  const auto offset = make_model(R"(g (float[64, 32] x, float[32, 32] w) => (float[64, 32] y) {
+    k = Constant<value_float = 50.0>()
+    a = Add(x, k)
+    b = Sub(a, k)
+    y = MatMul(b, w)
+  })");
+  CHECK(test::sqnr(offset, on_samples(offset, static_recipe(targets::qnn)).to_proto()) > default_min_sqnr);
 }
 
 TEST_CASE("a model that draws random numbers is compared on the same draws") {

@@ -233,3 +233,26 @@ TEST_CASE("biases take the mean error of the weights") {
     }
   }
 }
+
+TEST_CASE("a normalization of a constant keeps that constant") {
+  rescale_all(make_model(R"(g (float[4, 8] x, float[4, 8] wq, float[8] wp, float[8, 8] w) => (float[4, 8] y) {
+    n = LayerNormalization(wq, wp)
+    h = MatMul(n, w)
+    y = Add(h, x)
+  })"));
+}
+
+TEST_CASE("a float convolution between integer ones stays float in the runtime, and takes factors") {
+  auto model =
+      make_model(R"(g (float[1, 32, 8, 8] x, float[32, 32, 3, 3] w1, float[32, 1, 3, 3] w2, float[32, 32, 1, 1] w3)
+                            => (float[1, 32, 4, 4] y) {
+    a = Conv(x, w1)
+    b = Conv<group = 32>(a, w2)
+    r = Relu(b)
+    y = Conv(r, w3)
+  })");
+  model = with_outliers(model, std::size_t{32} * 9, 9);
+  const proto::ModelProto made = quantized(model, static_recipe()).model;
+  CHECK(count(test::optimized(made), "QLinearConv") == 2);
+  CHECK(test::sqnr(model, made) > 27);
+}

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cstring>
 #include <exception>
+#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
@@ -28,6 +29,10 @@ inline bool is_standard(std::string_view domain) { return domain.empty() || doma
 /// True if `node` is the standard operator `op_type`.
 inline bool is_op(const proto::NodeProto& node, std::string_view op_type) {
   return node.op_type() == op_type && is_standard(node.domain());
+}
+
+inline bool is_one_of(const proto::NodeProto& node, std::initializer_list<std::string_view> op_types) {
+  return std::ranges::any_of(op_types, [&](std::string_view op_type) { return is_op(node, op_type); });
 }
 
 /// A node's name or, if it has none, that of its first output.

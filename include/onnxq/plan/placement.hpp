@@ -89,7 +89,7 @@ class placement {
 
   /// ONNX Runtime carries a DequantizeLinear on through float nodes that only move values, and fuses it with what it
   /// meets. It aborts if that is a subgraph, and is wrong for a Softmax or an AveragePool that is float here for a
-  /// reason.
+  /// reason. It also rounds, with one scale, the weight of a float product that it finds between two pairs.
   [[nodiscard]] bool needs_shield(value_id id) const {
     if (!target_.shields) return false;
     std::vector<value_id> pending{id};
@@ -101,7 +101,8 @@ class placement {
         if (moved && use.scope != value.scope) return true;
         if (use.node == none || use.slot != 0 || is_placed(use.node)) continue;
         const auto& reader = graph_.nodes()[use.node];
-        if (is_op(*reader.proto, "Softmax") || is_op(*reader.proto, "AveragePool")) return true;
+        if (is_op(*reader.proto, "Softmax") || is_op(*reader.proto, "AveragePool") || would_be_rounded(reader))
+          return true;
         if (reader.output(0) != none && is_carrier(*reader.proto)) pending.push_back(reader.output(0));
       }
     }
@@ -126,6 +127,20 @@ class placement {
     constexpr auto carriers = std::to_array<std::string_view>(
         {"Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"});
     return std::ranges::count(carriers, node.op_type()) > 0;
+  }
+
+  /// True for a product whose result is encoded next, or after a Relu, a Clip or nodes that only move it.
+  [[nodiscard]] bool would_be_rounded(const graph::node& product) const {
+    if (!is_one_of(*product.proto, {"Conv", "ConvTranspose", "Gemm"})) return false;
+    for (value_id id = product.output(0); id != none;) {
+      const auto& uses = graph_.values()[id].uses;
+      if (std::ranges::any_of(uses, [&](const graph::use& use) { return is_encoded_for(use); })) return true;
+      const node_id next = graph_.sole_consumer(id);
+      const bool passes =
+          next != none && (is_carrier(*graph_.nodes()[next].proto) || clamp_bounds(graph_.nodes()[next], known_));
+      id = passes ? graph_.nodes()[next].output(0) : none;
+    }
+    return false;
   }
 
   [[nodiscard]] bool is_listed(const proto::NodeProto& node) const {

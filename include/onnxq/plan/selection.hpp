@@ -14,6 +14,7 @@
 namespace onnxq::detail {
 
 inline bool selects(std::string_view pattern, const proto::NodeProto& node) {
+  if (pattern.starts_with("exact:")) return pattern.substr(6) == label_of(node);
   if (pattern.starts_with("name:")) return matches(pattern.substr(5), label_of(node));
   if (pattern.starts_with("op:")) return matches(pattern.substr(3), node.op_type());
   return matches(pattern, label_of(node)) || matches(pattern, node.op_type());
@@ -35,6 +36,7 @@ inline std::string_view reason_to_pass_over(const recipe& wanted, const proto::N
 /// float.
 inline bool is_demanded(const recipe& wanted, const proto::NodeProto& node) {
   return any_selects(wanted.forced, node) || std::ranges::any_of(wanted.included, [&](std::string_view pattern) {
+           if (pattern.starts_with("exact:")) return selects(pattern, node);
            return pattern.starts_with("name:") ? pattern.substr(5) == label_of(node) : pattern == label_of(node);
          });
 }

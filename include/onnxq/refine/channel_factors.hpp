@@ -20,17 +20,19 @@
 namespace onnxq::detail {
 
 /// The range that each channel may well have in use. The further its extremes stand out from its usual values, the
-/// rarer they are, and the likelier it is that the samples missed greater ones. None passes the range of the tensor.
+/// rarer they are, and the likelier it is that the samples missed greater ones; so too if they are few. None passes the
+/// range of the tensor.
 inline std::vector<value_range> likely_ranges(const channel_record& seen) {
   constexpr double reliable_crest = 5;
   const float lowest = std::min(std::ranges::min(seen.min), 0.0F);
   const float highest = std::max(std::ranges::max(seen.max), 0.0F);
+  const double scarcity = 1 + (16 / static_cast<double>(seen.count));
   std::vector<value_range> ranges;
   for (std::size_t at = 0; at < seen.size(); ++at) {
     const double usual = std::sqrt(seen.mean_square(at));
     const auto widened = [&](float end) {
-      return usual > 0 ? static_cast<float>(end * std::pow(std::max(std::abs(end) / usual / reliable_crest, 1.0), 0.4))
-                       : end;
+      const double rarity = usual > 0 ? std::max(std::abs(end) / usual / reliable_crest, 1.0) : 1;
+      return static_cast<float>(end * std::pow(rarity, 0.4) * scarcity);
     };
     ranges.push_back({std::max(widened(std::min(seen.min[at], 0.0F)), lowest),
                       std::min(widened(std::max(seen.max[at], 0.0F)), highest)});
@@ -160,7 +162,8 @@ class noise_model {
       for (std::size_t at = 0; at < rounded_.size(); ++at) incoming += rounded_[at].id <= product.id ? noises[at] : 0;
       double gain = 0;
       for (std::size_t at = 0; at < factors.size(); ++at) gain += product.squares[at] * std::pow(factors[at], 2);
-      const double own = product.format ? weight_noise(product, *product.format, factors) : 0;
+      const std::optional<scheme>& format = product.format;
+      const double own = format ? weight_noise(product, *format, factors) : 0;
       if (product.power > 0) total += ((incoming * gain) + own) / product.power;
     }
     return total;

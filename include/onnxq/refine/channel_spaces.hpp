@@ -31,10 +31,6 @@ struct channel_space {
   std::vector<node_id> sinks = {};
 };
 
-inline bool is_one_of(const proto::NodeProto& node, std::initializer_list<std::string_view> op_types) {
-  return std::ranges::any_of(op_types, [&](std::string_view op_type) { return is_op(node, op_type); });
-}
-
 /// Rescaling one use of a tied weight would make two weights of it, and 16-bit floats have no range to spare.
 inline bool can_rescale(const graph::node& product, const constants& known) {
   return known.find(product.input(1))->type == element_type::float32 && !known.is_shared(product.input(1));
@@ -92,7 +88,7 @@ class space_finder {
   }
 
   /// True if `id` is absent, or a float32 constant with one value or one for each channel.
-  [[nodiscard]] bool is_offset(const tensor* values, value_id id, const channel_axis& axis) const {
+  static bool is_offset(const tensor* values, value_id id, const channel_axis& axis) {
     return id == none || (values != nullptr && values->type == element_type::float32 && axis.spread(values));
   }
 
@@ -126,7 +122,8 @@ class space_finder {
   bool visit_gain(const graph::node& node) {
     const bool is_norm = is_op(*node.proto, "LayerNormalization") && int_attribute(*node.proto, "axis", -1) == -1;
     if (!is_norm && !is_op(*node.proto, "Mul")) return false;
-    const tensor* gain = known_.find(node.input(!is_norm && known_.find(node.input(0)) != nullptr ? 0 : 1));
+    const int slot = !is_norm && known_.find(node.input(0)) != nullptr ? 0 : 1;
+    const tensor* gain = known_.find(node.input(1 - slot)) == nullptr ? known_.find(node.input(slot)) : nullptr;
     if (gain == nullptr || gain->type != element_type::float32 || gain->rank() != 1 || gain->size() == 1) return false;
     if (is_offset(known_.find(node.input(2)), node.input(2), {gain->size(), 0, 1})) start(node, gain->size(), 0);
     return true;

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <map>
 #include <memory>
 #include <numeric>
@@ -41,11 +42,18 @@ struct row_noise {
   /// Returns the difference of all rows. Short ones are taken together.
   difference add(const array& expected, const array& actual) {
     constexpr std::int64_t shortest = 16;
-    const std::vector<float> wanted = floats_of(expected);
+    std::vector<float> wanted = floats_of(expected);
     const std::vector<float> given = floats_of(actual);
     difference all;
-    if (expected.dims != actual.dims) all.add(wanted, expected.dims, given, actual.dims);
-    if (expected.dims != actual.dims) return all;
+    if (expected.dims != actual.dims) {
+      all.add(wanted, expected.dims, given, actual.dims);
+      return all;
+    }
+    // A mask that both have is no signal: it would drown the noise of the values that count.
+    for (std::size_t at = 0; at < wanted.size(); ++at) {
+      if (wanted[at] <= -mask_magnitude && std::abs(given[at] - wanted[at]) < -wanted[at] / 100)
+        wanted[at] = -std::numeric_limits<float>::infinity();
+    }
     const bool has_rows = !expected.dims.empty() && expected.dims.back() >= shortest;
     const std::size_t length = has_rows ? static_cast<std::size_t>(expected.dims.back()) : wanted.size();
     for (std::size_t at = 0; at < wanted.size(); at += length) {
@@ -135,13 +143,16 @@ class checker {
   }
 
   measurement measure(const model& candidate, const std::vector<std::size_t>& places) {
-    const auto run = open(candidate);
+    const auto run = with_context([] { return "the check of the quantized model, which --effort fast skips"; },
+                                  [&] { return open(candidate); });
     measurement found{{.samples = places.size(), .runs = ++runs_}};
     std::map<std::string, row_noise> rows;
     double loss = 0;
     for (const std::size_t at : places) {
       const sample actual = run(at);
       const sample expected = expected_.get(at);
+      if (actual.empty() && !expected.empty())
+        fail(in_quotes(expected.begin()->first), " cannot be checked while its reader is quantized; exclude that node");
       if (own_) loss += own_(spread_index(at, samples_.count), expected, actual);
       for (const auto& [name, values] : expected) {
         if (!own_ && actual.contains(name)) found.by_sample[name].push_back(rows[name].add(values, actual.at(name)));
@@ -160,10 +171,11 @@ class checker {
 
   /// With a seed, every session draws the same numbers for the same run of samples.
   void fix_seed(proto::NodeProto& node) {
-    if (!is_one_of(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli",
-                          "Multinomial"}))
+    const bool drops = is_op(node, "Dropout") && node.input_size() > 2;
+    if (!drops && !is_one_of(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
+                                    "Bernoulli", "Multinomial"}))
       return;
-    set_attribute(node, "seed", 1.0F);
+    drops ? set_attribute(node, "seed", 1) : set_attribute(node, "seed", 1.0F);
     draws_ = true;
   }
 

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "onnxq/plan/recipe.hpp"
-#include "onnxq/refine/channel_spaces.hpp"
+#include "onnxq/prepare/value_types.hpp"
 #include "onnxq/refine/check.hpp"
 #include "onnxq/rules/table.hpp"
 
@@ -22,13 +22,10 @@ namespace onnxq::detail {
 
 class checked_values {
  public:
-  explicit checked_values(const graph& input) : graph_(input), facts_(input.values().size()) {
-    const node_id count = input.scopes().size() > 1 ? input.scopes()[1].first_node : input.nodes().size();
-    const constants known(input);
-    std::vector<bool> has_weights(count);
-    for (node_id id = 0; id < count; ++id) has_weights[id] = may_be_quantized(input.nodes()[id], known);
-    for (node_id id = count; id-- > 0;) trace_backward(input.nodes()[id], has_weights[id]);
-    for (node_id id = 0; id < count; ++id) trace_forward(input.nodes()[id], has_weights[id]);
+  explicit checked_values(const graph& input) : graph_(input), types_(input), facts_(input.values().size()) {
+    const std::vector<stage> stages = stages_of(input);
+    for (std::size_t at = stages.size(); at-- > 0;) trace_backward(stages[at]);
+    for (const stage& each : stages) trace_forward(each);
     for (const auto& output : input.scopes().front().proto->output()) {
       const value_id id = input.find(0, output.name());
       if (!facts_[id].decided) pending_.push_back(id);
@@ -36,10 +33,18 @@ class checked_values {
     while (!pending_.empty()) {
       const value_id id = pending_.back();
       pending_.pop_back();
-      if (std::exchange(facts_[id].checked, true)) continue;
+      if (std::exchange(facts_[id].checked, true) || may_be_no_tensor(id)) continue;
       const kind found = look_before(id);
       kinds_[std::string(input.values()[id].name)] = found;
     }
+  }
+
+  /// The recipe with the nodes in float that decide by a checked value or join it, on a target that would quantize
+  /// them. They gain no time, and their own rounding would go unseen.
+  [[nodiscard]] recipe with_visible_values(recipe wanted) const {
+    if (wanted.target.placement != placement_style::units) return wanted;
+    for (const std::string& label : last_readers_) wanted.nodes("exact:" + label).keep_float();
+    return wanted;
   }
 
   /// What every value must keep: `min_sqnr`, or the defaults.
@@ -83,12 +88,47 @@ class checked_values {
     bool checked = false;
   };
 
+  /// A node of the main graph, with all that its subgraphs read and do.
+  struct stage {
+    const graph::node* node;
+    std::vector<value_id> inputs = {};
+    bool has_weights = false;
+    bool decides = false;
+  };
+
+  static std::vector<stage> stages_of(const graph& input) {
+    const constants known(input);
+    std::vector<stage> stages;
+    std::vector<std::size_t> stage_of(input.nodes().size());
+    for (node_id id = 0; id < stage_of.size(); ++id) {
+      const auto& node = input.nodes()[id];
+      stage_of[id] = node.scope == 0 ? id : stage_of[input.scopes()[node.scope].owner];
+      if (node.scope == 0) stages.push_back({&node});
+      stage& whole = stages[stage_of[id]];
+      for (const value_id read : node.inputs) {
+        if (read != none && input.values()[read].scope == 0) whole.inputs.push_back(read);
+      }
+      whole.has_weights = whole.has_weights || may_be_quantized(node, known);
+      whole.decides = whole.decides || decides(*node.proto);
+    }
+    return stages;
+  }
+
   static bool may_be_quantized(const graph::node& node, const constants& known) {
     const auto is_weight = [&](value_id id) { return known.parameter(id) != nullptr; };
-    return std::ranges::any_of(node.proto->attribute(), &proto::AttributeProto::has_g) ||
-           (rule_for(*node.proto).dynamic != nullptr && std::ranges::any_of(node.inputs, is_weight) &&
-            (!is_op(*node.proto, "Gather") ||
-             (is_weight(node.input(0)) && !known.parameter(node.input(0))->is_small())));
+    return rule_for(*node.proto).dynamic != nullptr && std::ranges::any_of(node.inputs, is_weight) &&
+           (!is_op(*node.proto, "Gather") || (is_weight(node.input(0)) && !known.parameter(node.input(0))->is_small()));
+  }
+
+  /// A runner can watch tensors only.
+  [[nodiscard]] bool may_be_no_tensor(value_id id) const {
+    const node_id producer = graph_.values()[id].producer;
+    return producer != none &&
+           is_one_of(*graph_.nodes()[producer].proto,
+                     {"SequenceConstruct", "SequenceErase", "SequenceInsert", "SequenceMap", "SplitToSequence",
+                      "Optional", "If", "Loop", "Identity"}) &&
+           types_.type(id) == element_type::undefined &&
+           std::ranges::none_of(graph_.values()[id].uses, [](const graph::use& use) { return use.node == none; });
   }
 
   static bool decides(const proto::NodeProto& node) {
@@ -102,26 +142,28 @@ class checked_values {
     return std::ranges::any_of(ids, [&](value_id id) { return id != none && facts_[id].*fact; });
   }
 
-  void trace_backward(const graph::node& node, bool has_weights) {
-    for (const value_id id : node.outputs) {
-      const auto is_captured = [](const graph::use& use) { return use.scope != 0; };
-      if (id != none && std::ranges::any_of(graph_.values()[id].uses, is_captured)) facts_[id].inner = true;
-    }
-    for (const value_id id : node.inputs) {
-      if (id != none && (has_weights || any(node.outputs, &facts::inner))) facts_[id].inner = true;
+  void trace_backward(const stage& each) {
+    for (const value_id id : each.inputs) {
+      if (each.has_weights || any(each.node->outputs, &facts::inner)) facts_[id].inner = true;
     }
   }
 
-  void trace_forward(const graph::node& node, bool has_weights) {
-    const bool reads_noise = any(node.inputs, &facts::affected) && !is_one_of(*node.proto, {"Shape", "Size"});
-    const bool decided =
-        any(node.inputs, &facts::decided) || (reads_noise && decides(*node.proto) && !any(node.outputs, &facts::inner));
+  void trace_forward(const stage& each) {
+    const graph::node& node = *each.node;
+    const bool reads_noise = any(each.inputs, &facts::affected) && !is_one_of(*node.proto, {"Shape", "Size"});
+    const bool is_last = !each.has_weights && !any(node.outputs, &facts::inner);
+    const bool decided = is_last && (any(each.inputs, &facts::decided) || (reads_noise && each.decides));
     for (const value_id id : node.outputs) {
-      if (id != none) facts_[id] = {has_weights || reads_noise, facts_[id].inner, decided};
+      if (id != none) facts_[id] = {each.has_weights || reads_noise, facts_[id].inner, decided};
     }
-    for (const value_id id : node.inputs) {
-      if (decided && reads_noise && id != none && facts_[id].affected && !facts_[id].decided) pending_.push_back(id);
+    for (const value_id id : each.inputs) {
+      if (decided && reads_noise && facts_[id].affected && !facts_[id].decided) add(id, node);
     }
+  }
+
+  void add(value_id id, const graph::node& reader) {
+    pending_.push_back(id);
+    last_readers_.push_back(label_of(*reader.proto));
   }
 
   /// Adds the parts of a value that a Concat gives, or the logits of probabilities.
@@ -129,7 +171,7 @@ class checked_values {
     while (id != none && graph_.values()[id].producer != none) {
       const auto& node = graph_.nodes()[graph_.values()[id].producer];
       for (const value_id part : node.inputs) {
-        if (is_op(*node.proto, "Concat") && part != none && facts_[part].affected) pending_.push_back(part);
+        if (is_op(*node.proto, "Concat") && part != none && facts_[part].affected) add(part, node);
       }
       id = node.input(0);
       if (is_op(*node.proto, "Concat")) return kind::probabilities;  // it may hold some, and its parts are checked
@@ -144,9 +186,11 @@ class checked_values {
   }
 
   const graph& graph_;
+  value_types types_;
   std::vector<facts> facts_;
   std::vector<value_id> pending_;
   std::map<std::string, kind> kinds_;
+  std::vector<std::string> last_readers_;
 };
 
 }  // namespace onnxq::detail

@@ -103,8 +103,10 @@ class drafter {
       if (computes_in_integers(each)) integer.insert(label_of(*input.indexed.nodes()[each.node].proto));
     }
     const auto is_integer = [&](node_id id) { return integer.contains(label_of(*graph_.nodes()[id].proto)); };
-    return std::erase_if(used,
-                         [&](const rescaling& each) { return std::ranges::none_of(each.space.sinks, is_integer); }) > 0;
+    return std::erase_if(used, [&](const rescaling& each) {
+             return std::ranges::none_of(each.space.sinks, is_integer) &&
+                    (!wanted.is_static() || std::ranges::none_of(each.space.sources, is_integer));
+           }) > 0;
   }
 
   void note_rescalings(const std::vector<rescaling>& used, report& lines) const {

@@ -101,14 +101,14 @@ class equalizer {
     return space;
   }
 
-  /// False if nothing in it computes in integers, or the recipe speaks of one of its tensors as it is now.
+  /// False if none of its values is rounded, or the recipe speaks of one of its tensors as it is now.
   [[nodiscard]] bool is_free(const channel_space& space) const {
     const auto is_named = [&](value_id id) {
       return id != none &&
              override_for(recipe_, known_.find(id) != nullptr ? known_.origin(id) : graph_.values()[id].name).matched;
     };
     const auto has_named_weight = [&](node_id id) { return is_named(graph_.nodes()[id].input(1)); };
-    return std::ranges::any_of(space.sinks, [&](node_id id) { return is_integer(id); }) &&
+    return std::ranges::any_of(space.values, [&](const auto& entry) { return rounded_.contains(entry.first); }) &&
            std::ranges::none_of(space.values, [&](const auto& entry) { return is_named(entry.first); }) &&
            std::ranges::none_of(space.sinks, has_named_weight) && std::ranges::none_of(space.sources, has_named_weight);
   }

@@ -14,11 +14,10 @@
 
 namespace onnxq::detail {
 
-/// A node with weights, and the quantized nodes without any that follow it.
+/// A quantized node, and those without weights that follow it.
 struct layer {
   enum class step : std::uint8_t { wider_activations, float_math, unchanged };
 
-  /// The first is that of the node with weights.
   std::vector<std::string> labels;
   /// Its operator and the shape of its weight.
   std::string kind;
@@ -34,7 +33,7 @@ struct layer {
   void write(std::size_t taken, recipe& wanted) const {
     const bool in_float = is_stored || (taken > 0 && steps[taken - 1] != step::wider_activations);
     for (const std::string& label : labels) {
-      const recipe::node_selection nodes = wanted.nodes("name:" + label);
+      const recipe::node_selection nodes = wanted.nodes("exact:" + label);
       if (in_float && (taken == steps.size() || &label != &labels.front())) {
         nodes.keep_float();
       } else if (in_float) {
@@ -52,10 +51,12 @@ inline recipe despite_costs(recipe wanted) {
   return wanted;
 }
 
-/// A node is the user's if the recipe insists on it or gives it choices of its own.
+/// A node is the user's if the recipe insists on it or gives it types of its own.
 inline bool is_settled_by(const recipe& wanted, const graph::node& node, const plan& chosen,
                           const planned_node& planned) {
-  const auto selects_it = [&](const node_override& choice) { return selects(choice.pattern, *node.proto); };
+  const auto selects_it = [&](const node_override& choice) {
+    return !choice.float_math && selects(choice.pattern, *node.proto);
+  };
   const auto is_named = [&](const weight_use& use) {
     return override_for(wanted, chosen.weights[use.weight].name).matched;
   };
@@ -70,15 +71,16 @@ inline std::vector<layer> layers_of(const graph& input, const plan& chosen, cons
   for (const planned_node& planned : chosen.nodes) {
     const auto& node = input.nodes()[planned.node];
     if (is_settled_by(wanted, node, chosen, planned)) continue;
-    if (planned.uses.empty() || rule_for(*node.proto).dynamic == nullptr) {
-      if (!layers.empty() && layers.back().steps.size() > 1) layers.back().labels.push_back(label_of(*node.proto));
+    const bool has_weight = !planned.uses.empty() && rule_for(*node.proto).dynamic != nullptr;
+    if (!has_weight && !layers.empty() && layers.back().steps.size() > 1) {
+      layers.back().labels.push_back(label_of(*node.proto));
       continue;
     }
-    layer& added = layers.emplace_back(std::vector{label_of(*node.proto)},
-                                       node.proto->op_type() + to_string(planned.uses.front().dims));
+    layer& added = layers.emplace_back(std::vector{label_of(*node.proto)}, node.proto->op_type());
+    if (has_weight) added.kind += to_string(planned.uses.front().dims);
     const bool is_lookup = planned.how.integer && planned.how.integer->is_static;
     if (planned.calibrated && wanted.target.wider_activations) added.steps.push_back(layer::step::wider_activations);
-    if (computes_in_integers(planned) && !is_lookup) added.steps.push_back(layer::step::float_math);
+    if (computes_in_integers(planned) && has_weight && !is_lookup) added.steps.push_back(layer::step::float_math);
     added.steps.push_back(layer::step::unchanged);
     added.is_stored = !computes_in_integers(planned);
     added.saving = std::max(planned.saving, 0.0);
@@ -95,7 +97,7 @@ inline std::vector<layer> layers_of(const graph& input, const plan& chosen, cons
 inline std::vector<searched_layer> with_costs(const std::vector<layer>& layers) {
   constexpr double crest_of_weights = 50;
   double saving = 0;
-  double bytes = 0;
+  double bytes = 1;
   for (const layer& each : layers) {
     saving += each.saving;
     bytes += each.bytes;

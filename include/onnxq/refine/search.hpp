@@ -137,7 +137,7 @@ class layer_search {
   /// Splits the group with the most loss, until single layers with more than any group explain `excess`.
   void survey(std::span<const std::size_t> open, double total, double excess) {
     std::vector<group> groups{{open, total}};
-    for (std::size_t runs = 5 * std::bit_width(open.size()); runs > 0; --runs) {
+    for (std::size_t runs = 5 * static_cast<std::size_t>(std::bit_width(open.size())); runs > 0; --runs) {
       std::ranges::stable_sort(groups, std::greater{}, &group::urgency);
       double explained = 0;
       auto next = groups.begin();

@@ -55,7 +55,7 @@ struct standard {
     if (found.loss) return join("the metric may lose ", text::brief(limit), ", and loses ", text::brief(*found.loss));
     const std::string& name = *worst(found);
     return join(in_quotes(name), " must keep ", text::decibels(min_sqnr.at(name)),
-                " of signal to noise (--min-sqnr), and has ", text::decibels(found.sqnr.at(name)));
+                " of signal to noise (--min-sqnr sets that), and has ", text::decibels(found.sqnr.at(name)));
   }
 
  private:

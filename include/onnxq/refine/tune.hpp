@@ -67,7 +67,7 @@ inline timed_recipe tune(const drafter& drafts, const recipe& wanted, const runn
   };
   const auto attempt_in_float = [&](const std::vector<std::string>& labels) {
     timed_recipe tried = best;
-    for (const std::string& label : labels) tried.chosen.nodes("name:" + label).float_math();
+    for (const std::string& label : labels) tried.chosen.nodes("exact:" + label).float_math();
     tried.in_float.insert(labels.begin(), labels.end());
     attempt(std::move(tried));
   };
