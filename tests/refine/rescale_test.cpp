@@ -255,4 +255,7 @@ TEST_CASE("a float convolution between integer ones stays float in the runtime, 
   const proto::ModelProto made = quantized(model, static_recipe()).model;
   CHECK(count(test::optimized(made), "QLinearConv") == 2);
   CHECK(test::sqnr(model, made) > 27);
+  recipe smoothing = static_recipe();
+  smoothing.equalize = false;
+  CHECK(count(test::optimized(quantized(model, smoothing).model), "QLinearConv") <= 2);
 }

@@ -129,15 +129,19 @@ class placement {
     return std::ranges::count(carriers, node.op_type()) > 0;
   }
 
-  /// True for a product whose result is encoded next, or after a Relu, a Clip or nodes that only move it.
+  /// True for a product whose result is encoded next, or after nodes that the runtime folds into it or looks through.
   [[nodiscard]] bool would_be_rounded(const graph::node& product) const {
     if (!is_one_of(*product.proto, {"Conv", "ConvTranspose", "Gemm"})) return false;
+    const auto scales = [&](const graph::node& node) {
+      return is_op(*node.proto, "Mul") && known_.find(node.input(1)) != nullptr;
+    };
     for (value_id id = product.output(0); id != none;) {
       const auto& uses = graph_.values()[id].uses;
       if (std::ranges::any_of(uses, [&](const graph::use& use) { return is_encoded_for(use); })) return true;
       const node_id next = graph_.sole_consumer(id);
       const bool passes =
-          next != none && (is_carrier(*graph_.nodes()[next].proto) || clamp_bounds(graph_.nodes()[next], known_));
+          next != none && (is_carrier(*graph_.nodes()[next].proto) ||
+                           is_one_of(*graph_.nodes()[next].proto, {"Relu", "Clip"}) || scales(graph_.nodes()[next]));
       id = passes ? graph_.nodes()[next].output(0) : none;
     }
     return false;
