@@ -32,6 +32,7 @@ model_tests = executable(
   'model_tests',
   'calibrate/calibrate_test.cpp',
   'cli/cli_test.cpp',
+  'emit/blocks_test.cpp',
   'emit/emit_test.cpp',
   'json/recipe_file_test.cpp',
   'json/statistics_file_test.cpp',

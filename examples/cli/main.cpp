@@ -25,17 +25,17 @@ namespace {
 constexpr int failure = 1;
 constexpr int wrong_usage = 2;
 
-/// `onnxq dynamic` and `onnxq static`.
+/// `onnxq dynamic`, `onnxq static` and `onnxq weights`.
 class quantize_command {
  public:
-  quantize_command(CLI::App& command, bool is_static) {
+  quantize_command(CLI::App& command, const onnxq::recipe& usual) : recipe_(usual) {
     command.add_option("MODEL", model_, "The float model")->required();
     command.add_option("-o,--output", output_, "Where to write the result")->type_name("OUT");
-    CLI::Option* data = data_.add_to(command);
-    if (is_static)
+    CLI::Option* data = usual.is_weight_only() ? nullptr : data_.add_to(command);
+    if (usual.is_static())
       command.add_option("--stats", stats_, "Statistics, in place of --data")->type_name("FILE")->excludes(data);
-    recipe_.add_to(command, is_static);
-    command.add_flag("--time-layers", time_layers_, "Choose the integer layers by timing them here")->needs(data);
+    recipe_.add_to(command);
+    if (data != nullptr) command.add_flag("--time-layers", time_layers_, "Choose the integer layers by timing them here")->needs(data);
     command.add_option("--save-recipe", saved_recipe_, "Also write the recipe that the options make")
         ->type_name("FILE");
     command.add_flag("--external-data", saving_.external_data, "Put weights in OUT.data even if they fit in OUT");
@@ -232,9 +232,10 @@ int main(int argc, char** argv) try {
   });
   app.require_subcommand(0, 1);
   quantize_command dynamic(
-      *app.add_subcommand("dynamic", "Quantize weights now and activations at run time; needs no data"), false);
+      *app.add_subcommand("dynamic", "Quantize weights now and activations at run time; needs no data"), onnxq::dynamic_recipe());
   quantize_command calibrated(
-      *app.add_subcommand("static", "Quantize weights and activations, with ranges from samples"), true);
+      *app.add_subcommand("static", "Quantize weights and activations, with ranges from samples"), onnxq::static_recipe());
+  quantize_command weights(*app.add_subcommand("weights", "Store weights in blocks of 2, 4 or 8 bits, for language models; needs no data"), onnxq::weight_only_recipe());
   calibrate_command calibrate(*app.add_subcommand("calibrate", "Gather statistics for `static`, to reuse or to merge"));
   merge_command merge(*app.add_subcommand("merge", "Join the statistics of several calibrations"));
   tables_command tables(*app.add_subcommand("tensorrt-tables", "Write ranges for ONNX Runtime's TensorRT provider"));

@@ -40,9 +40,13 @@ inline void print_json(std::ostream& out, const json& value) {
   out << value.dump(2, ' ', false, json::error_handler_t::replace) << '\n';
 }
 
-inline std::string outcome_text(onnxq::outcome result) {
-  if (result == onnxq::outcome::kept) return "unchanged";
-  return result == onnxq::outcome::integer ? "integer" : "8-bit weights, float math";
+inline std::string outcome_text(const onnxq::node_report& node) {
+  if (node.result == onnxq::outcome::kept) return "unchanged";
+  if (node.blocks) {
+    return std::string(name_of(node.blocks->type)) + " in blocks of " + std::to_string(node.blocks->size) +
+           (node.result == onnxq::outcome::stored ? ", float math" : "");
+  }
+  return node.result == onnxq::outcome::integer ? "integer" : "8-bit weights, float math";
 }
 
 /// One line for each node.
@@ -50,23 +54,23 @@ inline void print_plan(std::ostream& out, const onnxq::report& nodes) {
   table rows{{"operator", "weights", "result", "node", "reason"}};
   for (const auto& node : nodes)
     rows.push_back(
-        {node.op_type, onnxq::text::size(node.weight_bytes), outcome_text(node.result), node.name, node.reason});
+        {node.op_type, onnxq::text::size(node.weight_bytes), outcome_text(node), node.name, node.reason});
   print_table(out, rows, "lrlll");
 }
 
 /// One line for each kind of result.
 inline void print_summary(std::ostream& out, const onnxq::report& nodes) {
-  std::map<std::tuple<onnxq::outcome, std::string, std::string>, std::pair<std::size_t, std::size_t>> totals;
+  std::map<std::tuple<onnxq::outcome, std::string, std::string, std::string>, std::pair<std::size_t, std::size_t>> totals;
   for (const auto& node : nodes) {
-    auto& [count, bytes] = totals[{node.result, node.op_type, node.reason}];
+    auto& [count, bytes] = totals[{node.result, node.op_type, outcome_text(node), node.reason}];
     ++count;
     bytes += node.weight_bytes;
   }
   table rows;
   for (const auto& [kind, total] : totals) {
-    const auto& [result, op_type, reason] = kind;
+    const auto& [result, op_type, text, reason] = kind;
     rows.push_back({std::to_string(total.first), op_type, total.second > 0 ? onnxq::text::size(total.second) : "",
-                    outcome_text(result) + (reason.empty() ? "" : ": " + reason)});
+                    text + (reason.empty() ? "" : ": " + reason)});
   }
   print_table(out, rows, "rlrl");
   if (std::ranges::all_of(nodes, [](const auto& node) { return node.result == onnxq::outcome::kept; })) {
@@ -108,6 +112,7 @@ inline json to_json(const onnxq::report& nodes) {
                     {"weight_bytes", node.weight_bytes},
                     {"equalized", node.equalized},
                     {"smoothed", node.smoothed}});
+    if (node.blocks) list.back()["blocks"] = {{"type", name_of(node.blocks->type)}, {"size", node.blocks->size}};
   }
   return list;
 }

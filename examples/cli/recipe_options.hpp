@@ -5,6 +5,7 @@
 #include <onnxq/json/recipe_file.hpp>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace cli {
@@ -47,17 +48,65 @@ class calibration_options {
   bool symmetric_ = false;
 };
 
+/// The options of `onnxq weights` alone.
+class block_options {
+ public:
+  void add_to(CLI::App& command) {
+    CLI::App& group = *command.add_option_group("Blocks");
+    auto* bits = group.add_option("--bits", bits_, "4 by default")->check(CLI::IsMember({2, 4, 8}));
+    auto* symmetric = group.add_flag("--symmetric", symmetric_, "Store no zero points");
+    group.add_option("--weight-type", type_, "In place of the last two; signed integers are symmetric")
+        ->transform(one_of(onnxq::block_type_names))
+        ->excludes(bits, symmetric);
+    group.add_option("--block-size", size_, "The weights that share a scale; 32 by default")
+        ->check(CLI::IsMember({16, 32, 64, 128, 256}));
+    group.add_flag("--float16-scales", float16_scales_, "Store scales as float16 in a float32 model too");
+    group.add_option("--format", format_, "qoperator by default")
+        ->transform(CLI::IsMember({"qdq", "qoperator"}, CLI::ignore_case));
+    group.add_flag("--float-math", float_math_, "Do not let MatMulNBits round its input to 8 bits; slower");
+  }
+
+  void apply(onnxq::recipe& chosen) const {
+    using onnxq::model_format;
+    onnxq::block_type& type = chosen.blocks.type;
+    if (!format_.empty()) chosen.format = format_ == "qdq" ? model_format::block_qdq : model_format::block_ops;
+    if (!type_.empty()) type = value_named(onnxq::block_type_names, type_);
+    if (bits_ || symmetric_) type = onnxq::integer_blocks(bits_.value_or(bits_of(type)), !symmetric_ && has_zero_points(type));
+    chosen.blocks.size = size_.value_or(chosen.blocks.size);
+    chosen.float16_scales |= float16_scales_;
+    if (float_math_ && chosen.format == model_format::block_qdq)
+      throw onnxq::error("--float-math needs the QOperator format; in QDQ the runtime chooses the math");
+    if (float_math_) chosen.nodes("*").float_math();
+  }
+
+ private:
+  std::optional<std::size_t> bits_, size_;
+  std::string type_, format_;
+  bool symmetric_ = false;
+  bool float16_scales_ = false;
+  bool float_math_ = false;
+};
+
 class recipe_options {
  public:
-  void add_to(CLI::App& command, bool is_static) {
-    is_static_ = is_static;
+  /// `usual` is the command's recipe without options.
+  explicit recipe_options(onnxq::recipe usual) : usual_(std::move(usual)), is_static_(usual_.is_static()) {}
+
+  void add_to(CLI::App& command) {
     add_selection(*command.add_option_group("Nodes"));
-    add_types(*command.add_option_group("Numbers"));
-    add_effort(*command.add_option_group("Accuracy"));
+    if (usual_.is_weight_only()) {
+      blocks_.add_to(command);
+      command.add_option("--effort", effort_, "fast only rounds; default searches for each block's parameters")
+          ->transform(CLI::IsMember({"fast", "default"}, CLI::ignore_case));
+    } else {
+      add_types(*command.add_option_group("Numbers"));
+      add_effort(*command.add_option_group("Accuracy"));
+    }
     command.add_option("--target", target_, "The runtime that the result is for; cpu by default")
         ->transform(one_of(onnxq::target_names));
     command.add_option("--recipe", file, "Start from this recipe")->type_name("FILE");
-    if (!is_static) {
+    if (usual_.is_weight_only()) return;
+    if (!is_static_) {
       command.add_flag("--integer-conv", given_.integer_conv, "Use ConvInteger, which is slower than float Conv");
       return;
     }
@@ -75,11 +124,10 @@ class recipe_options {
 
   /// A bad file throws onnxq::error; a bad combination of options, CLI::ValidationError.
   [[nodiscard]] onnxq::recipe make() const {
-    onnxq::recipe chosen = is_static_ ? onnxq::static_recipe() : onnxq::dynamic_recipe();
+    onnxq::recipe chosen = usual_;
     if (!file.empty()) chosen = onnxq::load_recipe(file);
     try {
-      if (chosen.is_static() != is_static_)
-        throw onnxq::error(is_static_ ? "the recipe is a dynamic one" : "the recipe is a static one");
+      if (chosen.kind() != usual_.kind()) throw onnxq::error("the recipe is a " + std::string(chosen.kind()) + " one");
       apply(chosen);
       validate(chosen);
     } catch (const onnxq::error& cause) {
@@ -101,6 +149,7 @@ class recipe_options {
     add_patterns(group, "--include", given_.included, "Quantize only these nodes");
     add_patterns(group, "--exclude", given_.excluded, "Leave these nodes in float");
     add_patterns(group, "--quantize", given_.forced, "Quantize these nodes even where the defaults would not");
+    if (usual_.is_weight_only()) return;
     group.add_flag("--activation-products", given_.activation_products,
                    "Also quantize MatMul and Gemm of two activations");
   }
@@ -170,11 +219,14 @@ class recipe_options {
     }
     for (const std::string& pattern : float_outputs_) chosen.nodes(pattern).float_output();
     ranges_.apply(chosen.calibration);
+    blocks_.apply(chosen);
   }
 
-  bool is_static_ = false;
+  onnxq::recipe usual_;
+  bool is_static_;
   onnxq::recipe given_;  // only its flags, lists and floor
   calibration_options ranges_;
+  block_options blocks_;
   scheme_options activations_, weights_;
   std::string target_, format_, effort_;
   std::vector<std::string> float_outputs_;

@@ -49,6 +49,7 @@ namespace detail {
 inline graph prepare(model source, const recipe& wanted) {
   graph prepared = normalize(std::move(source));
   check_patterns(wanted, prepared);
+  if (wanted.is_weight_only()) return prepared;  // a factor folded into a weight would make its blocks uneven
   if (wanted.is_static()) return prepare_static(std::move(prepared));
   return fold(std::move(prepared), [&](const proto::NodeProto& node) {
     // A node that folds into an included one need not be included itself.
@@ -110,8 +111,7 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
 
 }  // namespace detail
 
-/// Dynamic quantization without samples. It decides and rewrites the graph, which is quick; the weights are encoded as
-/// the result is saved.
+/// Dynamic or weight-only quantization without samples. It decides and rewrites the graph, which is quick; the weights are encoded as the result is saved.
 inline quantized_model quantize(model source, const recipe& wanted) {
   if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
   detail::check_needs_no_samples(wanted);
@@ -125,7 +125,7 @@ inline quantized_model quantize(model source, const recipe& wanted) {
 /// scales, on `threads` threads or on every core, and they are encoded as the result is saved. Nothing is checked.
 inline quantized_model quantize(model source, const recipe& wanted, const statistics& gathered,
                                 std::size_t threads = 0) {
-  if (!wanted.is_static()) detail::fail("dynamic quantization takes no statistics");
+  if (!wanted.is_static()) detail::fail(wanted.kind(), " quantization takes no statistics");
   detail::check_needs_no_samples(wanted);
   if (!gathered.model.empty() && gathered.model != detail::fingerprint(source)) {
     detail::fail("the statistics are of another model than ", source.origin,
@@ -140,6 +140,7 @@ inline quantized_model quantize(model source, const recipe& wanted, const statis
 /// layers at fault more precision. Throws if the recipe's floor cannot be met.
 inline quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
                                 const sample_set& samples, const quantize_options& options = {}) {
+  if (wanted.is_weight_only()) detail::fail("weight-only quantization takes no samples");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
   if (wanted.effort == effort::max && options.rounding == nullptr)
     detail::fail("effort::max needs a rounding method; pass onnxq::gptq, from <onnxq/gptq.hpp>");
@@ -159,7 +160,7 @@ inline quantized_model quantize(const model& source, const recipe& wanted, const
 /// Runs the model on `samples` and gathers statistics of its activations. A recipe that cannot apply is refused first.
 inline statistics calibrate(const model& source, const recipe& wanted, const runner& engine, const sample_set& samples,
                             const calibrate_options& options = {}) {
-  if (!wanted.is_static()) detail::fail("dynamic quantization needs no calibration");
+  if (!wanted.is_static()) detail::fail(wanted.kind(), " quantization needs no calibration");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
   statistics result = detail::on_model(source, wanted, [&](const detail::graph& prepared) {
     return detail::gather(prepared, wanted, engine, samples, options.for_any_recipe, options.progress);

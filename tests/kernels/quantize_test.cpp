@@ -1,4 +1,6 @@
 #include <limits>
+#include <numeric>
+#include <onnxq/kernels/block_stream.hpp>
 
 #include "support/numbers.hpp"
 
@@ -149,4 +151,96 @@ TEST_CASE("a parallel loop rethrows the failure with the lowest index") {
     if (index >= 10) detail::fail("at ", index, ".");
   };
   CHECK_FAILS(detail::parallel_for(1000, 4, body), "at 10.");
+}
+
+namespace {
+
+struct stored_blocks {
+  std::vector<std::uint8_t> codes;
+  std::vector<float> scales;
+  std::vector<std::uint8_t> zero_points;
+
+  friend bool operator==(const stored_blocks&, const stored_blocks&) = default;
+};
+
+stored_blocks in_blocks(const std::vector<float>& values, const detail::block_matrix& matrix,
+                        const detail::block_rule& rule, detail::block_layout layout, std::size_t threads = 1,
+                        std::size_t strip_codes = 1U << 20U) {
+  const std::size_t blocks = matrix.outputs * detail::divide_up(matrix.inputs, rule.format.size);
+  stored_blocks result{std::vector<std::uint8_t>(blocks * rule.format.size), std::vector<float>(blocks),
+                       std::vector<std::uint8_t>(blocks)};
+  const detail::float_reader read = [&](std::size_t first, std::size_t, float*) { return &values[first]; };
+  const detail::quantized_sinks sinks{
+      detail::memory_sink(result.codes.data()), detail::memory_sink(result.scales.data()),
+      has_zero_points(rule.format.type) ? detail::memory_sink(result.zero_points.data()) : nullptr};
+  detail::block_stream(read, matrix, rule, layout, sinks).run(threads, strip_codes);
+  return result;
+}
+
+constexpr std::size_t block_inputs = 75;
+constexpr std::size_t block_outputs = 37;
+
+/// As [inputs, outputs]. The first outputs are zero, denormal, huge, positive, and have an outlier.
+std::vector<float> awkward_matrix() {
+  std::vector<float> values = test::gaussian(block_inputs * block_outputs, 5);
+  for (std::size_t at = 0; at < values.size(); at += block_outputs) {
+    values[at] *= 0;
+    values[at + 1] *= 1e-41F;
+    values[at + 2] *= 1e37F;
+    values[at + 3] += 10;
+  }
+  values[4] = 300;
+  return values;
+}
+
+/// Checks that each code is the reference's for its block's parameters. Returns the squared error of each output.
+template <class Q>
+std::vector<double> block_errors(bool search) {
+  const std::vector<float> values = awkward_matrix();
+  const stored_blocks stored = in_blocks(values, {block_outputs, block_inputs, true},
+                                         {{*block_type_of<Q>, 32}, search}, detail::block_layout::columns);
+  const auto code_at = [](const std::vector<std::uint8_t>& bytes, std::size_t at) {
+    return test::code_at<Q>({reinterpret_cast<const typename Q::storage*>(bytes.data()), bytes.size()}, at);
+  };
+  const grouping groups = grouping::per_block({block_inputs, block_outputs}, 0, 32);
+  std::vector<double> errors(block_outputs);
+  for (std::size_t at = 0; at < values.size(); ++at) {
+    const quant_params params{stored.scales[groups.group_of(at)], code_at(stored.zero_points, groups.group_of(at))};
+    if (!(params.scale > 0) || code_at(stored.codes, at) != reference::encode<Q>(values[at], params)) FAIL("at ", at);
+    errors[at % block_outputs] += std::pow(double{reference::decode<Q>(code_at(stored.codes, at), params)} - values[at], 2);
+  }
+  return errors;
+}
+
+}  // namespace
+
+TEST_CASE_TEMPLATE("blocks hold the reference's codes, and the search loses nowhere", Q, int4, uint4, int8, uint8,
+                   float8_e4m3fn) {
+  test::on_every_target([] {
+    const std::vector<double> nearest = block_errors<Q>(false);
+    const std::vector<double> searched = block_errors<Q>(true);
+    for (std::size_t output = 0; output < block_outputs; ++output) CHECK(searched[output] <= nearest[output] * 1.01);
+    CHECK(std::accumulate(searched.begin() + 5, searched.end(), 0.0) <
+          0.92 * std::accumulate(nearest.begin() + 5, nearest.end(), 0.0));
+  });
+}
+
+TEST_CASE("blocks depend on no target, thread count, strip or order of the source") {
+  const std::vector<float> by_input = awkward_matrix();
+  std::vector<float> by_output(by_input.size());
+  for (std::size_t at = 0; at < by_input.size(); ++at)
+    by_output[(at % block_outputs * block_inputs) + (at / block_outputs)] = by_input[at];
+  using enum detail::block_layout;
+  for (const auto& entry : {std::pair{block_type::uint2, rows}, {block_type::int4, rows}, {block_type::uint8, rows},
+                            {block_type::uint4, columns}, {block_type::float8_e4m3fn, columns},
+                            {block_type::nf4, flat}, {block_type::fp4, flat}}) {
+    const detail::block_layout layout = entry.second;
+    const detail::block_rule rule{{entry.first, 16}, true, false, layout == rows};
+    const stored_blocks expected = in_blocks(by_output, {block_outputs, block_inputs, false}, rule, layout);
+    test::on_every_target([&] {
+      CHECK((in_blocks(by_output, {block_outputs, block_inputs, false}, rule, layout, 3, 1) == expected));
+      if (layout != flat)
+        CHECK((in_blocks(by_input, {block_outputs, block_inputs, true}, rule, layout, 2, 1) == expected));
+    });
+  }
 }

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "onnxq/emit/block_nodes.hpp"
 #include "onnxq/emit/dynamic_nodes.hpp"
 #include "onnxq/emit/static_nodes.hpp"
 
@@ -21,6 +22,7 @@ inline std::int64_t least_opset(const plan& chosen) {
   std::int64_t least = 0;
   for (const encoding& each : chosen.encodings) least = std::max(least, visit<qdq>(each.format.type(), of));
   for (const planned_node& node : chosen.nodes) {
+    if (node.blocks) least = std::max(least, least_block_opset(chosen.format, node.how.blocks));
     if (node.how.integer && !node.how.integer->activations.empty())
       least = std::max(least, visit<integer_ops>(chosen.activations, of));
     for (const weight_use& use : node.uses) {
@@ -60,7 +62,9 @@ inline model emit(graph input, const plan& chosen) {
   for (const planned_weight& weight : chosen.weights) shared.weights.emplace_back(weight, edit, input.model().origin);
   if (chosen.format == model_format::qdq) write_static_nodes<qdq>(input, chosen, edit, shared.weights);
   if (chosen.format == model_format::qoperator) write_static_nodes<qoperator>(input, chosen, edit, shared.weights);
+  write_block_nodes(input, chosen, edit);
   for (const planned_node& planned : chosen.nodes) {
+    if (planned.blocks) continue;
     if (planned.how.integer) {
       integer_node(planned, *planned.how.integer, input, edit, shared).write();
     } else if (!planned.calibrated) {

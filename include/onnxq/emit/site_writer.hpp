@@ -39,8 +39,8 @@ class site_writer {
     return edit_->constant(fresh(role), values);
   }
 
-  [[nodiscard]] std::string scalar(std::string_view role, float value) const {
-    return constant(role, float_tensor(element_type::float32, {}, {value}));
+  [[nodiscard]] std::string scalar(std::string_view role, float value, element_type type = element_type::float32) const {
+    return constant(role, float_tensor(type, {}, {value}));
   }
 
   std::string cast(const std::string& input, element_type from, element_type to) {
@@ -55,8 +55,8 @@ class site_writer {
     return op("Reshape", {input, constant("shape", tensor::of_ints(dims))}, "reshaped");
   }
 
-  std::string multiply(const std::string& input, float factor) {
-    return factor == 1 ? input : op("Mul", {input, scalar("factor", factor)}, "scaled");
+  std::string multiply(const std::string& input, float factor, element_type type = element_type::float32) {
+    return factor == 1 ? input : op("Mul", {input, scalar("factor", factor, type)}, "scaled");
   }
 
   /// A Sum of one input, which changes no value and which ONNX Runtime's rewrites of pairs do not see through.

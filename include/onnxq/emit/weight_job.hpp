@@ -38,9 +38,13 @@ class weight_job final : public job {
 
   [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
 
-  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
+  static quantized_sinks sinks_of(std::span<const byte_sink> outputs) {
     const auto output = [&](std::size_t index) { return index < outputs.size() ? outputs[index] : nullptr; };
-    const quantized_sinks sinks{output(codes), output(scales), output(zero_points)};
+    return {output(codes), output(scales), output(zero_points)};
+  }
+
+  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
+    const quantized_sinks sinks = sinks_of(outputs);
     on_weight(origin_, weight_.name, [&] {
       const auto params = weight_.per_tensor ? std::optional(solve_whole(sinks, threads)) : std::nullopt;
       if (weight_.flipped) return write_flipped(params, sinks, threads);

@@ -17,8 +17,15 @@ namespace onnxq {
 template <class T, std::size_t Count>
 using name_list = std::array<std::pair<std::string_view, T>, Count>;
 
-inline constexpr name_list<model_format, 3> format_names{
-    {{"dynamic", model_format::integer_ops}, {"qdq", model_format::qdq}, {"qoperator", model_format::qoperator}}};
+inline constexpr name_list<model_format, 5> format_names{
+    {{"dynamic", model_format::integer_ops}, {"qdq", model_format::qdq}, {"qoperator", model_format::qoperator}, {"weights", model_format::block_ops}, {"weights-qdq", model_format::block_qdq}}};
+
+inline constexpr auto block_type_names = [] {
+  name_list<block_type, static_cast<std::size_t>(block_type::fp4) + 1> names;
+  for (std::size_t at = 0; at < names.size(); ++at)
+    names[at] = {name_of(static_cast<block_type>(at)), static_cast<block_type>(at)};
+  return names;
+}();
 
 inline constexpr name_list<const target*, 6> target_names{{{"cpu", &targets::cpu},
                                                            {"x86-vnni", &targets::x86_vnni},

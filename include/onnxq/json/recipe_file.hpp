@@ -25,9 +25,7 @@ inline constexpr std::uint64_t format_version = 1;
 
 // The keys of each object, for reading and writing alike. A third argument makes a key required.
 
-void fields(auto& field, recipe& value) {
-  field("mode", value.format, true);
-  field("target", value.target);
+void activation_mode_fields(auto& field, recipe& value) {
   field("activations", value.activations);
   field("weights", value.weights);
   field("granularity", value.weight_granularity);
@@ -44,6 +42,18 @@ void fields(auto& field, recipe& value) {
   field("dedicated_pairs", value.dedicated_pairs);
   field("float_weights", value.float_weights);
   field("float_bias", value.float_bias);
+}
+
+void fields(auto& field, recipe& value) {
+  field("mode", value.format, true);
+  field("target", value.target);
+  if (value.is_weight_only()) {
+    field("blocks", value.blocks);
+    field("float16_scales", value.float16_scales);
+    field("effort", value.effort);
+  } else {
+    activation_mode_fields(field, value);
+  }
   field("include", value.included);
   field("exclude", value.excluded);
   field("quantize", value.forced);
@@ -57,6 +67,11 @@ void fields(auto& field, scheme_description& value) {
   field("reduced_range", value.reduced_range);
   field("pair_safe", value.pair_safe);
   field("minimum_range", value.minimum_range);
+}
+
+void fields(auto& field, block_format& value) {
+  field("type", value.type);
+  field("size", value.size);
 }
 
 void fields(auto& field, calibration& value) {
@@ -73,6 +88,7 @@ void fields(auto& field, node_override& value) {
   field("granularity", value.weight_granularity);
   field("float_output", value.float_output);
   field("float_math", value.float_math);
+  field("blocks", value.blocks);
 }
 
 void fields(auto& field, tensor_override& value) {
@@ -94,6 +110,7 @@ void fields(auto& field, quant_params& value) {
 }
 
 inline const auto& names_of(model_format) { return format_names; }
+inline const auto& names_of(block_type) { return block_type_names; }
 inline const auto& names_of(effort) { return effort_names; }
 inline const auto& names_of(granularity) { return granularity_names; }
 inline const auto& names_of(calibration_method) { return method_names; }
@@ -141,6 +158,9 @@ void read(const json& given, T& value);
 template <class T>
 void read_object(const json& given, T& value) {
   if (!given.is_object()) fail("it is not an object");
+  if constexpr (std::same_as<T, recipe>) {  // the mode decides which keys there are
+    if (given.contains("mode")) with_context([] { return std::string("\"mode\""); }, [&] { read(given["mode"], value.format); });
+  }
   std::set<std::string> keys;
   auto list = [&](const char* key, auto&, bool = false) { keys.insert(key); };
   fields(list, value);
@@ -195,7 +215,9 @@ void read(const json& given, T& value) {
     } else if constexpr (std::same_as<T, std::string>) {
       expect(given.is_string(), "text");
     } else {
-      expect(given.is_number() && std::abs(given.get<double>()) <= std::numeric_limits<T>::max(), "a number in range");
+      // Every whole number of a recipe fits 32 bits.
+      using bounds = std::numeric_limits<std::conditional_t<std::floating_point<T>, T, std::int32_t>>;
+      expect(given.is_number() && std::abs(given.get<double>()) <= bounds::max() && (std::is_signed_v<T> || given.get<double>() >= 0), "a number in range");
       expect(std::floating_point<T> || given.get<double>() == std::trunc(given.get<double>()), "a whole number");
     }
     value = given.get<T>();

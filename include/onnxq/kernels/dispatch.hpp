@@ -8,15 +8,18 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <string_view>
 #include <vector>
 
+#include "onnxq/math/block_types.hpp"
 #include "onnxq/math/policies.hpp"
 #include "onnxq/math/reference.hpp"
 

@@ -124,9 +124,10 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
+#include "onnxq/kernels/blocks.inc"
 #include "onnxq/kernels/observe.inc"
 
-struct kernels : observing_kernels {
+struct kernels : observing_kernels, block_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.

@@ -27,6 +27,8 @@ inline constexpr std::size_t default_tile = std::size_t{1} << 17U;
 /// Thrown for values that have no range. Whoever knows the tensor's name adds it.
 struct non_finite_error : error {
   explicit non_finite_error(std::span<const float> values) : error(has_nan(values) ? "holds NaN" : "holds infinity") {}
+  /// For values whose scale would be infinite.
+  explicit non_finite_error(const char* fault) : error(fault) {}
 };
 
 /// Uninitialized memory that only grows.

@@ -10,7 +10,7 @@
 #include "onnxq/kernels/scheme.hpp"
 #include "onnxq/model/graph.hpp"
 #include "onnxq/plan/report.hpp"
-#include "onnxq/rules/formats.hpp"
+#include "onnxq/rules/block_formats.hpp"
 #include "onnxq/rules/static_form.hpp"
 
 namespace onnxq::detail {
@@ -81,6 +81,26 @@ struct static_node {
   std::optional<planned_bias> bias = {};
 };
 
+/// One stored copy of a weight in blocks.
+struct planned_blocks {
+  std::string name;
+  /// As [outputs, inputs].
+  tensor values;
+  block_rule rule = {};
+  block_layout layout = block_layout::rows;
+  /// The float type that its nodes compute in.
+  element_type math = element_type::float32;
+  /// Why its type is not the recipe's.
+  std::string reason = {};
+};
+
+struct block_use {
+  /// An index into `plan::block_weights`.
+  std::size_t weight;
+  /// The runtime may round the other input to 8 bits, block by block.
+  bool integer_math;
+};
+
 struct planned_node {
   node_id node;
   lowering how;
@@ -89,6 +109,8 @@ struct planned_node {
   std::optional<static_node> calibrated = {};
   /// The nanoseconds that a sample is expected to lose if this node alone is float: at least 1, or 0 if not known.
   double saving = 0;
+  /// In a weight-only plan, in place of `uses`.
+  std::optional<block_use> blocks = {};
 };
 
 struct plan {
@@ -100,6 +122,7 @@ struct plan {
   bool names_nodes = false;
   std::vector<encoding> encodings = {};
   std::vector<planned_weight> weights = {};
+  std::vector<planned_blocks> block_weights = {};
   /// In the order of the graph.
   std::vector<planned_node> nodes = {};
   onnxq::report report = {};

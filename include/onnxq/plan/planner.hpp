@@ -9,12 +9,14 @@
 #include <utility>
 #include <vector>
 
+#include "onnxq/plan/block_weights.hpp"
 #include "onnxq/plan/static_planner.hpp"
 
 namespace onnxq::detail {
 
 /// Every node with weights is a candidate for dynamic quantization. In static quantization, the nodes that get
-/// calibrated activations leave that list, and the rest store their weights in 8 bits.
+/// calibrated activations leave that list, and the rest store their weights in 8 bits. In a weight-only plan,
+/// the candidates that have a form for it store their weights in blocks.
 class planner {
  public:
   /// Without statistics, a static plan only shows what calibration must watch.
@@ -35,6 +37,7 @@ class planner {
     std::vector<candidate> candidates = find_candidates();
     apply_safeguards(candidates, graph_, known_, wanted.target.placement == placement_style::units);
     if (wanted.is_static() && mode_.opset_obstacle.empty()) place_static_nodes(candidates, gathered);
+    if (wanted.is_weight_only()) place_block_nodes(candidates);
     for (candidate& each : candidates) add_candidate(each);
     if (!mode_.trial) check_choices();
     std::ranges::sort(result_.nodes, {}, &planned_node::node);
@@ -83,8 +86,8 @@ class planner {
       auto how = with_context([&] { return describe(*node.proto); },
                               [&] { return lower({graph_, node, known_, types_, options_}); });
       if (!how) continue;
-      restrict(*how);
-      if (how->applies() && settings_for(recipe_, *node.proto).float_math) {
+      recipe_.is_weight_only() ? restrict_to_blocks(*how) : restrict(*how);
+      if (!recipe_.is_weight_only() && how->applies() && settings_for(recipe_, *node.proto).float_math) {
         how->integer.reset();
         how->reason = float_math_reason;
       }
@@ -92,6 +95,7 @@ class planner {
       for (const weight_input& weight : found.how.weights) found.elements += values_of(id, weight).size();
       found.kept_because = reason_to_pass_over(recipe_, *node.proto);
       if (found.kept_because.empty() && !found.how.applies()) found.kept_because = found.how.reason;
+      if (found.kept_because.empty() && recipe_.is_weight_only()) found.kept_because = found.how.reason;
       candidates.push_back(std::move(found));
     }
     return candidates;
@@ -106,6 +110,25 @@ class planner {
     if (recipe_.is_static() ? fits_static || !how.applies() : !encodes || mode_.opset_obstacle.empty()) return;
     how.integer.reset();
     how.reason = mode_.opset_obstacle.empty() ? "it has no static integer form" : mode_.opset_obstacle;
+  }
+
+  /// Leaves a reason only if the node cannot have blocks. A lookup keeps its integer form for the safeguards to see.
+  void restrict_to_blocks(lowering& how) const {
+    if (!how.applies()) return;
+    if (!how.blocks.is_lookup) how.integer.reset();
+    how.reason = how.blocks.objection;
+    if (how.reason.empty() && least_block_opset(recipe_.format, how.blocks) > 0) how.reason = mode_.opset_obstacle;
+  }
+
+  void place_block_nodes(const std::vector<candidate>& candidates) {
+    block_planner(graph_, known_, recipe_).assign(candidates, result_);
+    for (const planned_node& each : result_.nodes) {
+      if (!each.blocks) continue;
+      const planned_blocks& weight = result_.block_weights[each.blocks->weight];
+      const bool direct = each.blocks->integer_math || each.how.blocks.is_lookup;
+      note(each.node, direct ? outcome::integer : outcome::stored, weight.reason, each.how);
+      lines_[each.node].blocks = weight.rule.format;
+    }
   }
 
   void place_static_nodes(std::vector<candidate>& candidates, const statistics* gathered) {
@@ -166,6 +189,7 @@ class planner {
     for (std::size_t at = 0; at < patterns.size(); ++at) {
       const std::string& pattern = patterns[at];
       std::string why = join("they have no ", recipe_.is_static() ? "static form that pays" : "dynamic form");
+      if (recipe_.is_weight_only()) why = "they have no weight-only form";
       const auto is_served = [&](const auto& entry) {
         const proto::NodeProto& node = *graph_.nodes()[entry.first].proto;
         if (!selects(pattern, node)) return false;

@@ -2,14 +2,17 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "onnxq/calibrate/methods.hpp"
 #include "onnxq/kernels/scheme.hpp"
+#include "onnxq/rules/block_formats.hpp"
 #include "onnxq/rules/targets.hpp"
 
 namespace onnxq {
@@ -22,6 +25,7 @@ inline constexpr granularity per_tensor = granularity::per_tensor;
 enum class effort : std::uint8_t {
   fast,    ///< Round, and nothing more.
   normal,  ///< With samples or their statistics, also rescale channels and correct biases; with samples, also check.
+           ///< Weight-only: search for the parameters of each block.
   max,     ///< With samples, also round so that errors cancel.
 };
 
@@ -32,8 +36,10 @@ struct node_override {
   std::optional<scheme> weights = {};
   std::optional<granularity> weight_granularity = {};
   bool float_output = false;
-  /// Store the weights in 8 bits, and compute in float.
+  /// Store the weights in 8 bits, or in their blocks, and compute in float.
   bool float_math = false;
+  /// Weight-only.
+  std::optional<block_format> blocks = {};
 };
 
 /// Choices for the activations and weights whose name matches a pattern. They win over those for nodes.
@@ -85,6 +91,11 @@ struct recipe {
   /// QDQ only: keep biases as floats.
   bool float_bias = false;
 
+  /// Weight-only, in place of `activations`, `weights` and `weight_granularity`.
+  block_format blocks = {};
+  /// Weight-only: store scales as float16 even where the math is float32.
+  bool float16_scales = false;
+
   /// Patterns of the only nodes to quantize; with none, all may be.
   std::vector<std::string> included = {};
   /// Patterns of the nodes to leave in float. They win over the other two lists.
@@ -94,7 +105,14 @@ struct recipe {
   std::vector<node_override> node_overrides = {};
   std::vector<tensor_override> tensor_overrides = {};
 
-  [[nodiscard]] bool is_static() const { return format != model_format::integer_ops; }
+  [[nodiscard]] bool is_static() const { return format == model_format::qdq || format == model_format::qoperator; }
+  [[nodiscard]] bool is_weight_only() const { return format == model_format::block_ops || format == model_format::block_qdq; }
+
+  /// For messages.
+  [[nodiscard]] std::string_view kind() const {
+    if (is_weight_only()) return "weight-only";
+    return is_static() ? "static" : "dynamic";
+  }
 
   /// Sets the target, and its defaults for `activations` and `weights`.
   void aim_at(const onnxq::target& runtime) {
@@ -118,6 +136,7 @@ struct recipe {
     const node_selection& weights(granularity scales) const {
       return set({.pattern = pattern_, .weight_granularity = scales});
     }
+    const node_selection& weights(block_format chosen) const { return set({.pattern = pattern_, .blocks = chosen}); }
     const node_selection& float_output() const { return set({.pattern = pattern_, .float_output = true}); }
     const node_selection& float_math() const { return set({.pattern = pattern_, .float_math = true}); }
 
@@ -205,6 +224,17 @@ recipe static_recipe(const target& runtime) {
   recipe result = static_recipe<Format>();
   result.aim_at(runtime);
   return result;
+}
+
+/// Weights in blocks of `Q`, and activations in float. Signed integers are symmetric; unsigned ones have zero points.
+template <class Format = qoperator, class Q = uint4>
+recipe weight_only_recipe(std::size_t block_size = block_format{}.size) {
+  static_assert(std::same_as<Format, qdq> || std::same_as<Format, qoperator>,
+                "onnxq: the weight-only formats are qoperator and qdq");
+  constexpr model_format format = std::same_as<Format, qdq> ? model_format::block_qdq : model_format::block_ops;
+  static_assert(block_type_of<Q> && detail::objection_to(format, *block_type_of<Q>).empty(),
+                "onnxq: this format has no operator for blocks of this type");
+  return {.format = format, .blocks = {*block_type_of<Q>, block_size}};
 }
 
 }  // namespace onnxq

@@ -57,6 +57,8 @@ struct node_settings {
   granularity weight_granularity;
   bool float_output = false;
   bool float_math = false;
+  /// Only if an override gives them.
+  std::optional<block_format> blocks = {};
 };
 
 inline node_settings settings_for(const recipe& wanted, const proto::NodeProto& node) {
@@ -65,7 +67,7 @@ inline node_settings settings_for(const recipe& wanted, const proto::NodeProto& 
     if (!selects(choice.pattern, node)) continue;
     result = {choice.activations.value_or(result.activations), choice.weights.value_or(result.weights),
               choice.weight_granularity.value_or(result.weight_granularity), result.float_output || choice.float_output,
-              result.float_math || choice.float_math};
+              result.float_math || choice.float_math, choice.blocks ? choice.blocks : result.blocks};
   }
   return result;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <optional>
 #include <string_view>
@@ -50,6 +51,8 @@ inline void check_scheme(const target& runtime, const std::vector<element_type>&
 inline void check_target(const recipe& wanted) {
   const target& runtime = wanted.target;
   if (!allows(runtime.formats, wanted.format)) {
+    if (wanted.is_weight_only())
+      fail("the target ", runtime.name, " has no weight-only form; for standard operators, use the target cpu with the QDQ format");
     const std::string_view format = wanted.format == model_format::qdq ? "the QDQ format" : "the QOperator format";
     fail("the target ", runtime.name, " cannot run ", wanted.is_static() ? format : "dynamic quantization");
   }
@@ -65,6 +68,36 @@ inline void check_target(const recipe& wanted) {
   }
 }
 
+inline void check_blocks(model_format format, const block_format& blocks) {
+  if (!std::has_single_bit(blocks.size) || blocks.size < least_block || blocks.size > largest_block)
+    fail("a block holds 16, 32, 64, 128 or 256 weights, not ", blocks.size);
+  if (const auto objection = objection_to(format, blocks.type); !objection.empty())
+    fail("blocks cannot be ", name_of(blocks.type), " here: ", objection);
+}
+
+/// Throws if a recipe of either kind has choices of the other.
+inline void check_weight_only(const recipe& wanted) {
+  const auto any_node = [&](const auto& has) { return std::ranges::any_of(wanted.node_overrides, has); };
+  if (!wanted.is_weight_only()) {
+    if (wanted.blocks != block_format{} || wanted.float16_scales ||
+        any_node([](const node_override& choice) { return choice.blocks.has_value(); }))
+      fail("blocks and float16 scales need weight-only quantization");
+    return;
+  }
+  check_blocks(wanted.format, wanted.blocks);
+  for (const node_override& choice : wanted.node_overrides) {
+    if (choice.blocks) check_blocks(wanted.format, *choice.blocks);
+  }
+  const auto differs = [](const scheme& a, const scheme& b) { return a.description() != b.description(); };
+  if (differs(wanted.weights, wanted.target.weights) || wanted.weight_granularity != per_channel ||
+      any_node([](const node_override& choice) { return choice.weights || choice.weight_granularity; }))
+    fail("weight-only quantization takes blocks, in place of a scheme and a granularity");
+  if (differs(wanted.activations, recipe().activations) || wanted.activation_products || wanted.integer_conv)
+    fail("weight-only quantization leaves activations and Conv nodes in float");
+  if (wanted.effort == effort::max || wanted.min_sqnr)
+    fail("weight-only quantization takes no samples, so it has neither the effort max nor a floor");
+}
+
 }  // namespace detail
 
 /// Throws if the recipe's choices do not go together.
@@ -74,6 +107,7 @@ inline void validate(const recipe& wanted) {
   };
   const bool is_qdq = wanted.format == model_format::qdq;
   detail::check_target(wanted);
+  detail::check_weight_only(wanted);
   detail::check_types(wanted.format, wanted.activations.type(), wanted.weights.type());
   validate(wanted.calibration);
   needs(wanted.min_sqnr.has_value(), std::abs(wanted.min_sqnr.value_or(0)) <= 200,

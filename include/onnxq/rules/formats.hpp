@@ -9,7 +9,8 @@
 
 namespace onnxq {
 
-enum class model_format : std::uint8_t { integer_ops, qdq, qoperator };
+/// The last two are weight-only: ONNX Runtime's operators for blocks, and blocked DequantizeLinear.
+enum class model_format : std::uint8_t { integer_ops, qdq, qoperator, block_ops, block_qdq };
 
 /// Dynamic quantization: integer operators, with activations measured and encoded at run time.
 struct integer_ops {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "onnxq/prepare/channel_layout.hpp"
@@ -84,6 +85,20 @@ struct integer_form {
   bool is_static = false;
 };
 
+/// The node in a weight-only model: a product with a matrix in blocks, or a lookup of its rows.
+struct block_form {
+  /// Why the node has no such form; empty if it has.
+  std::string_view objection = "it has no weight-only form";
+  bool is_lookup = false;
+  /// The node reads its weight as [inputs, outputs].
+  bool inputs_first = false;
+  /// As in `integer_form`.
+  shape input_perm = {};
+  float gain = 1;
+  int bias = -1;
+  float bias_gain = 1;
+};
+
 struct lowering {
   /// The float type of the node's inputs and outputs.
   element_type type = element_type::undefined;
@@ -92,6 +107,7 @@ struct lowering {
   std::optional<integer_form> integer = {};
   /// Why there is no integer form or, if there are no weights either, why the node stays float.
   std::string reason = {};
+  block_form blocks = {};
 
   [[nodiscard]] bool applies() const { return integer || !weights.empty(); }
 };

@@ -65,6 +65,15 @@ inline std::size_t summed_axis(const site& at, int slot) {
   return at.weight(slot)->rank() - ((slot == 1) != is_transposed(at, slot) ? 2 : 1);
 }
 
+inline block_form block_product(const site& at, int slot) {
+  const tensor& values = *at.weight(slot);
+  if (slot == 0) return {.objection = "its weight is on the left"};
+  if (values.rank() != 2) return {.objection = "its weight is a stack of matrices"};
+  if (std::cmp_less(values.dims[summed_axis(at, slot)], least_block)) return {.objection = "its inputs fill no block"};
+  const integer_form product = matrix_product(at, {0});
+  return {"", false, !is_transposed(at, 1), product.input_perms[0], product.gain, product.bias, product.bias_gain};
+}
+
 /// MatMul and Gemm, with the weight on either side. Nothing, from any rule, means that the node is not worth a report.
 inline std::optional<lowering> matmul(const site& at) {
   if (!at.has_input(0) || !at.has_input(1)) return std::nullopt;
@@ -85,7 +94,7 @@ inline std::optional<lowering> matmul(const site& at) {
   if (slot == 0)
     weight.demand = at.options.signed_activations ? weight_demand::one_zero_point : weight_demand::one_unsigned_point;
 
-  lowering result{.type = values.type, .weights = {weight}};
+  lowering result{.type = values.type, .weights = {weight}, .blocks = block_product(at, slot)};
   if (outputs == 1) {
     result.reason = "a single output gains no speed";
   } else if (values.dims[summed] > at.options.longest_sum) {

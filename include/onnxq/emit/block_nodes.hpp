@@ -1,0 +1,162 @@
+// Writes the nodes of a weight-only plan.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "onnxq/emit/stored_blocks.hpp"
+
+namespace onnxq::detail {
+
+/// `product` multiplies an input by the weight, and `lookup` picks rows of it. Both give the type of its math.
+template <class Format, class Q>
+struct block_emitter {
+  static_assert(sizeof(Format) == 0, "onnxq: this format has no nodes for blocks of this type");
+};
+
+/// Adds an operator of ONNX Runtime's that reads blocks.
+inline std::string fused_block_op(site_writer& at, std::string_view op_type, std::string_view first,
+                                  std::string_view second, const stored_blocks& weight) {
+  proto::NodeProto node;
+  retarget(node, "com.microsoft", std::string(op_type), {});
+  for (const std::string_view input : {first, second, std::string_view(weight.parts.scale)})
+    node.add_input(std::string(input));
+  if (!weight.parts.zero_point.empty()) node.add_input(weight.parts.zero_point);
+  node.add_output(at.fresh("real"));
+  set_attribute(node, "block_size", weight.block);
+  return at.add(std::move(node)).output(0);
+}
+
+inline std::string fused_block_product(site_writer& at, std::string_view op_type, const std::string& input,
+                                       const stored_blocks& weight) {
+  std::string result = fused_block_op(at, op_type, input, weight.parts.codes, weight);
+  set_attribute(at.last(), "K", weight.inputs);
+  set_attribute(at.last(), "N", weight.outputs);
+  return result;
+}
+
+template <class Q>
+  requires(layout_for(model_format::block_ops, *block_type_of<Q>) == block_layout::rows)
+struct block_emitter<qoperator, Q> {
+  static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
+                             bool integer_math) {
+    constexpr int int8_accuracy = 4;
+    std::string result = fused_block_product(at, "MatMulNBits", input, weight);
+    set_attribute(at.last(), "bits", weight.bits);
+    if (integer_math) set_attribute(at.last(), "accuracy_level", int8_accuracy);
+    return result;
+  }
+
+  static std::string lookup(site_writer& at, const std::string& indices, stored_blocks& weight) {
+    const std::int64_t width = weight.blocks * weight.block;
+    if (!weight.table)
+      weight.table = {weight.views.reshape(weight.parts.codes, {weight.outputs, width * weight.bits / 8}), "", ""};
+    const std::string rows = fused_block_op(at, "GatherBlockQuantized", weight.table->codes, indices, weight);
+    set_attribute(at.last(), "bits", weight.bits);
+    set_attribute(at.last(), "gather_axis", 0);
+    set_attribute(at.last(), "quantize_axis", 1);
+    const auto list = [&](std::string_view role, std::int64_t value) {
+      return at.constant(role, tensor::of_ints({value}));
+    };
+    if (width == weight.inputs) return rows;
+    return at.op("Slice", {rows, list("start", 0), list("end", weight.inputs), list("axis", -1)}, "cut");
+  }
+};
+
+template <class Q>
+  requires(layout_for(model_format::block_ops, *block_type_of<Q>) == block_layout::flat)
+struct block_emitter<qoperator, Q> {
+  static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
+                             bool /*integer_math*/) {
+    std::string result = fused_block_product(at, "MatMulBnb4", input, weight);
+    set_attribute(at.last(), "quant_type", std::same_as<Q, nf4> ? 1 : 0);
+    return result;
+  }
+};
+
+template <quant_type Q>
+struct block_emitter<qdq, Q> {
+  /// Each product has its own DequantizeLinear, right before it, which is the form that runtimes fuse.
+  static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
+                             bool /*integer_math*/) {
+    return at.op("MatMul", {input, decode(at, weight.parts, 0, weight)}, "real");
+  }
+
+  /// Gather takes no 4-bit type, so the table is widened to bytes. Only the rows that it picks are decoded.
+  static std::string lookup(site_writer& at, const std::string& indices, stored_blocks& weight)
+    requires integer_type<Q>
+  {
+    const auto by_row = [&](const std::string& part) {
+      constexpr element_type byte = Q::is_signed ? element_type::int8 : element_type::uint8;
+      return part.empty() ? part : weight.views.transpose(weight.views.cast(part, Q::type, byte), {1, 0});
+    };
+    if (!weight.table) {
+      weight.table = {by_row(weight.parts.codes), weight.views.transpose(weight.parts.scale, {1, 0}),
+                      by_row(weight.parts.zero_point)};
+    }
+    const auto pick = [&](const std::string& part, std::string_view role) {
+      return part.empty() ? part : at.op("Gather", {part, indices}, role);
+    };
+    const auto& [codes, scale, zero_point] = *weight.table;
+    return decode(at, {pick(codes, "codes"), pick(scale, "scale"), pick(zero_point, "zero_point")}, -1, weight);
+  }
+
+ private:
+  static std::string decode(site_writer& at, const quantized_names& parts, std::int64_t axis,
+                            const stored_blocks& weight) {
+    std::string values = emitter<qdq, Q>::dequantize(at, parts, axis);
+    set_attribute(at.last(), "block_size", weight.block);
+    return values;
+  }
+};
+
+/// Writes the product or the lookup with the emitter, among those for `Q...`, of the weight's type.
+template <class Format, class... Q>
+std::string read_blocks(site_writer& at, const std::string& input, stored_blocks& weight, bool is_lookup,
+                        bool integer_math) {
+  std::string result;
+  const auto write = [&]<class Emitter>(Emitter) {
+    if (!is_lookup) result = Emitter::product(at, input, weight, integer_math);
+    if constexpr (requires { Emitter::lookup(at, input, weight); }) {
+      if (is_lookup) result = Emitter::lookup(at, input, weight);
+    }
+  };
+  const block_type type = weight.planned->rule.format.type;
+  ((block_type_of<Q> == type ? write(block_emitter<Format, Q>{}) : void()), ...);
+  if (result.empty()) fail("this format has no nodes for blocks of ", name_of(type));
+  return result;
+}
+
+inline void write_block_node(const planned_node& planned, const block_use& use, model_format format,
+                             const proto::NodeProto& node, builder& edit, stored_blocks& weight) {
+  const block_form& form = planned.how.blocks;
+  const element_type math = weight.planned->math;
+  site_writer at(edit, edit.remove(planned.node), node.output(0));
+  const auto real = [&](const std::string& name) { return at.cast(name, planned.how.type, math); };
+  const std::string input = form.is_lookup ? node.input(1) : real(at.transpose(node.input(0), form.input_perm));
+  const auto read = format == model_format::block_qdq
+                        ? read_blocks<qdq, int4, uint4, int8, uint8, float8_e4m3fn>
+                        : read_blocks<qoperator, int2, uint2, int4, uint4, int8, uint8, nf4, fp4>;
+  std::string result = read(at, input, weight, form.is_lookup, use.integer_math);
+  if (node.has_name()) at.last().set_name(node.name());
+  result = at.multiply(result, form.gain, math);
+  if (form.bias >= 0)
+    result = at.op("Add", {result, at.multiply(real(node.input(form.bias)), form.bias_gain, math)}, "biased");
+  at.cast(result, math, planned.how.type);
+  at.last().set_output(0, node.output(0));
+}
+
+inline void write_block_nodes(const graph& input, const plan& chosen, builder& edit) {
+  std::vector<stored_blocks> weights;
+  weights.reserve(chosen.block_weights.size());
+  for (const planned_blocks& weight : chosen.block_weights) weights.emplace_back(weight, edit, input.model().origin);
+  for (const planned_node& planned : chosen.nodes) {
+    if (!planned.blocks) continue;
+    write_block_node(planned, *planned.blocks, chosen.format, *input.nodes()[planned.node].proto, edit,
+                     weights[planned.blocks->weight]);
+  }
+}
+
+}  // namespace onnxq::detail

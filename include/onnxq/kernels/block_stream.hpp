@@ -1,0 +1,216 @@
+// Streams a matrix into blocks of codes, in the layouts that the operators of weight-only models read.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "onnxq/kernels/quantize.hpp"
+
+namespace onnxq::detail {
+
+/// For a weight of N outputs that each sum K inputs, in B blocks. The first code of a byte is in its low bits, except
+/// in `flat`.
+enum class block_layout : std::uint8_t {
+  rows,     ///< Codes [N, K], scales and zero points [N, B]. Rows are padded: to whole blocks, and to whole bytes.
+  columns,  ///< Codes [K, N], scales and zero points [B, N], packed as ONNX packs any tensor.
+  flat,     ///< The [N, K] codes as one run, whose blocks cross the ends of rows. The first of a byte is its high half.
+};
+
+struct block_matrix {
+  std::size_t outputs;
+  std::size_t inputs;
+  /// It is read as [inputs, outputs]. A `flat` one whose blocks cross rows must not be.
+  bool by_input;
+};
+
+/// A strip is some outputs with all their inputs. Each thread encodes one at a time, and then writes it.
+class block_stream {
+ public:
+  block_stream(const float_reader& read, const block_matrix& matrix, const block_rule& rule, block_layout layout,
+               const quantized_sinks& sinks)
+      : read_(read),
+        matrix_(matrix),
+        rule_(rule),
+        layout_(layout),
+        sinks_(sinks),
+        size_(matrix.outputs * matrix.inputs),
+        block_(rule.format.size),
+        bits_(bits_of(rule.format.type)) {
+    if (layout == block_layout::flat && matrix.inputs % block_ != 0)
+      matrix_ = {divide_up(size_, block_), block_, false};
+    blocks_ = divide_up(matrix_.inputs, block_);
+  }
+
+  /// `strip_codes` bounds a strip, and so the memory of a thread. It does not change the result.
+  void run(std::size_t threads, std::size_t strip_codes = std::size_t{4} << 20U) const {
+    const std::size_t widest = std::clamp<std::size_t>(strip_codes / (blocks_ * block_), group, 2048);
+    const std::size_t width = padded(divide_up(matrix_.outputs, divide_up(matrix_.outputs, widest)));
+    const element_type element = facts_of(rule_.format.type).element;
+    code_writer codes(sinks_.codes, element, size_);
+    code_writer zero_points(sinks_.zero_points, element, blocks_ * matrix_.outputs);
+    std::vector<workspace> spaces(threads);
+    parallel_for(divide_up(matrix_.outputs, width), threads, [&](std::size_t index, std::size_t worker) {
+      workspace& space = spaces[worker];
+      const std::size_t count = std::min(width, matrix_.outputs - (index * width));
+      const std::size_t stride = padded(count);
+      const strip part{index * width,
+                       count,
+                       stride,
+                       space.codes.reserve(blocks_ * block_ * stride),
+                       space.scales.reserve(blocks_ * stride),
+                       space.zero_points.reserve(blocks_ * stride)};
+      matrix_.by_input ? encode_by_input(part, space) : encode_by_output(part, space);
+      layout_ == block_layout::columns ? write_columns(part, codes, zero_points, space) : write_rows(part, space);
+    });
+  }
+
+ private:
+  /// The kernel takes outputs in multiples of this.
+  static constexpr std::size_t group = 16;
+
+  struct workspace {
+    buffer<float> values, tile;
+    buffer<std::uint8_t> codes, zero_points, bytes;
+    buffer<std::uint32_t> scales;
+  };
+
+  /// The outputs from `first` on, each a column of three tables whose rows are `stride` long.
+  struct strip {
+    std::size_t first, count, stride;
+    std::uint8_t* codes;
+    std::uint32_t* scales;
+    std::uint8_t* zero_points;
+  };
+
+  static std::size_t padded(std::size_t outputs) { return divide_up(outputs, group) * group; }
+
+  /// Fills `room` values at `to`: `count` from `first` on, and then zeros, which change no block's parameters.
+  void read(std::size_t first, std::size_t count, float* to, std::size_t room) const {
+    const float* from = count > 0 ? read_(first, count, to) : to;
+    if (from != to) std::copy_n(from, count, to);
+    std::fill(to + count, to + room, 0.0F);
+  }
+
+  void encode(const float* tile, std::size_t columns, std::size_t block, std::size_t left, const strip& part) const {
+    const std::size_t at = (block * part.stride) + left;
+    std::uint8_t* codes = part.codes + (block * block_ * part.stride) + left;
+    const bool finite = dispatch([&](auto kernels) {
+      return kernels.encode_blocks(tile, columns, rule_, codes, part.stride, part.scales + at, part.zero_points + at);
+    });
+    if (!finite) throw non_finite_error(std::span(tile, block_ * columns));
+    const auto saturates = [](std::uint32_t bits) { return (bits & 0x7FFFU) == float16::format.largest; };
+    if (rule_.half_scales && std::any_of(part.scales + at, part.scales + at + columns, saturates))
+      throw non_finite_error("is too large for float16 scales");
+  }
+
+  void encode_by_input(const strip& part, workspace& space) const {
+    float* tile = space.tile.reserve(block_ * part.stride);
+    for (std::size_t block = 0; block < blocks_; ++block) {
+      const std::size_t rows = std::min(block_, matrix_.inputs - (block * block_));
+      const std::size_t start = (block * block_ * matrix_.outputs) + part.first;
+      if (part.count == matrix_.outputs && part.count == part.stride) {
+        read(start, rows * part.count, tile, block_ * part.stride);
+      } else {
+        for (std::size_t row = 0; row < block_; ++row)
+          read(start + (row * matrix_.outputs), row < rows ? part.count : 0, tile + (row * part.stride), part.stride);
+      }
+      encode(tile, part.stride, block, 0, part);
+    }
+  }
+
+  void encode_by_output(const strip& part, workspace& space) const {
+    const std::size_t inputs = matrix_.inputs;
+    float* values = space.values.reserve(group * inputs);
+    float* tile = space.tile.reserve(block_ * group);
+    for (std::size_t left = 0; left < part.count; left += group) {
+      const std::size_t start = (part.first + left) * inputs;
+      read(start, std::min(group * inputs, size_ - start), values, group * inputs);
+      for (std::size_t block = 0; block < blocks_; ++block) {
+        const std::size_t rows = std::min(block_, inputs - (block * block_));
+        for (std::size_t column = 0; column < group; ++column) {
+          const float* from = values + (column * inputs) + (block * block_);
+          for (std::size_t row = 0; row < rows; ++row) tile[(row * group) + column] = from[row];
+        }
+        std::fill(tile + (rows * group), tile + (block_ * group), 0.0F);
+        encode(tile, group, block, left, part);
+      }
+    }
+  }
+
+  /// Writes `count` scales from the index `first` on. `scale_at` gives their bits.
+  template <class ScaleAt>
+  void write_scales(std::size_t first, std::size_t count, workspace& space, const ScaleAt& scale_at) const {
+    const std::size_t size = rule_.half_scales ? 2 : 4;
+    std::uint8_t* bytes = space.bytes.reserve((count * size) + 2);
+    for (std::size_t at = 0; at < count; ++at) std::memcpy(bytes + (at * size), scale_at(at), 4);
+    sinks_.scales(first * size, std::as_bytes(std::span(bytes, count * size)));
+  }
+
+  void write_columns(const strip& part, code_writer& codes, code_writer& zero_points, workspace& space) const {
+    const auto write = [&](code_writer& to, std::uint8_t* table, std::size_t row) {
+      to.write((row * matrix_.outputs) + part.first, part.count,
+               reinterpret_cast<std::byte*>(table + (row * part.stride)));
+    };
+    for (std::size_t row = 0; row < matrix_.inputs; ++row) write(codes, part.codes, row);
+    for (std::size_t block = 0; block < blocks_; ++block) {
+      write_scales((block * matrix_.outputs) + part.first, part.count, space,
+                   [&](std::size_t at) { return part.scales + (block * part.stride) + at; });
+      if (sinks_.zero_points) write(zero_points, part.zero_points, block);
+    }
+  }
+
+  /// Packs codes in place, and writes them as those from the index `first` on.
+  void write_packed(const byte_sink& sink, std::size_t first, std::uint8_t* codes, std::size_t count) const {
+    const std::size_t size = divide_up(count * bits_, 8);
+    if (bits_ == 4) pack_nibbles(codes, count, codes);
+    for (std::size_t at = 0; bits_ == 2 && at < size; ++at) {
+      const std::uint8_t* four = codes + (4 * at);
+      codes[at] = static_cast<std::uint8_t>(four[0] | (four[1] << 2) | (four[2] << 4) | (four[3] << 6));
+    }
+    for (std::size_t at = 0; layout_ == block_layout::flat && at < size; ++at) codes[at] = std::rotl(codes[at], 4);
+    sink(first * bits_ / 8, std::as_bytes(std::span(codes, size)));
+  }
+
+  void write_rows(const strip& part, workspace& space) const {
+    const std::size_t length = blocks_ * block_;
+    const std::size_t total = layout_ == block_layout::flat ? size_ : matrix_.outputs * length;
+    const std::size_t step = std::max<std::size_t>(2 * default_tile / length / 64, 1) * 64;
+    for (std::size_t left = 0; left < part.count; left += step) {
+      const std::size_t columns = std::min(step, part.count - left);
+      const std::size_t first = (part.first + left) * length;
+      std::uint8_t* turned = space.bytes.reserve(columns * length);
+      dispatch([&](auto kernels) { kernels.transpose(part.codes + left, length, columns, part.stride, turned); });
+      write_packed(sinks_.codes, first, turned, std::min(columns * length, total - first));
+    }
+    std::size_t block = 0;
+    std::size_t column = 0;
+    write_scales(part.first * blocks_, part.count * blocks_, space, [&](std::size_t) {
+      const std::uint32_t* scale = part.scales + (block * part.stride) + column;
+      if (++block == blocks_) ++column;
+      if (block == blocks_) block = 0;
+      return scale;
+    });
+    if (!sinks_.zero_points) return;
+    const std::size_t row = divide_up(blocks_ * bits_, 8) * 8 / bits_;
+    std::uint8_t* points = space.bytes.reserve(part.count * row);
+    for (std::size_t output = 0; output < part.count; ++output) {
+      for (std::size_t at = 0; at < row; ++at)
+        points[(output * row) + at] = at < blocks_ ? part.zero_points[(at * part.stride) + output] : 0;
+    }
+    write_packed(sinks_.zero_points, part.first * row, points, part.count * row);
+  }
+
+  const float_reader& read_;
+  block_matrix matrix_;
+  block_rule rule_;
+  block_layout layout_;
+  const quantized_sinks& sinks_;
+  std::size_t size_, block_, bits_, blocks_ = 0;
+};
+
+}  // namespace onnxq::detail

@@ -1,0 +1,109 @@
+// Decides the blocks of each weight in a weight-only plan. All uses of a weight along one axis share one copy.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "onnxq/plan/safeguards.hpp"
+#include "onnxq/plan/selection.hpp"
+
+namespace onnxq::detail {
+
+class block_planner {
+ public:
+  block_planner(const graph& input, const constants& known, const recipe& wanted)
+      : graph_(input), known_(known), recipe_(wanted) {}
+
+  /// Adds the candidates that are not kept to `result`.
+  void assign(std::span<const candidate> candidates, plan& result) const {
+    std::map<std::tuple<const source*, shape, bool>, std::size_t> index;
+    std::vector<std::vector<const candidate*>> tied;
+    for (const candidate& each : candidates) {
+      if (!each.kept_because.empty()) continue;
+      const tensor values = matrix_of(each);
+      const auto [entry, is_new] =
+          index.try_emplace({values.data->identity(), values.dims, values.flipped}, tied.size());
+      if (is_new) tied.emplace_back();
+      tied[entry->second].push_back(&each);
+    }
+    for (const auto& uses : tied) {
+      const planned_blocks& copy = result.block_weights.emplace_back(copy_for(uses));
+      for (const candidate* each : uses) {
+        const bool integer_math = recipe_.format == model_format::block_ops &&
+                                  has_fast_kernels(copy.rule.format.type) && !settings_of(*each).float_math;
+        result.nodes.push_back({.node = each->node,
+                                .how = each->how,
+                                .blocks = block_use{result.block_weights.size() - 1, integer_math}});
+      }
+    }
+  }
+
+ private:
+  static bool looks_up(const candidate* each) { return each->how.blocks.is_lookup; }
+
+  [[nodiscard]] value_id weight_of(const candidate& each) const {
+    return graph_.nodes()[each.node].input(each.how.weights.front().slot);
+  }
+
+  [[nodiscard]] tensor matrix_of(const candidate& each) const {
+    const tensor& values = *known_.parameter(weight_of(each));
+    return each.how.blocks.inputs_first ? values.flip() : values;
+  }
+
+  [[nodiscard]] node_settings settings_of(const candidate& each) const {
+    return settings_for(recipe_, *graph_.nodes()[each.node].proto);
+  }
+
+  /// The finest of the formats that the recipe gives the uses one by one, or else its general one. That has 8 bits for
+  /// a table that also scores the outputs, whose errors no later layer averages out, and for one that is small.
+  [[nodiscard]] block_format format_for(std::span<const candidate* const> uses, std::string& reason) const {
+    std::vector<block_format> own;
+    for (const candidate* each : uses) {
+      if (const auto given = settings_of(*each).blocks) own.push_back(*given);
+    }
+    const auto fineness = [](const block_format& each) {
+      return std::pair(bits_of(each.type), largest_block - each.size);
+    };
+    block_format chosen = own.empty() ? recipe_.blocks : std::ranges::max(own, {}, fineness);
+    if (std::ranges::none_of(uses, looks_up)) return chosen;
+    const bool tied = !std::ranges::all_of(uses, looks_up);
+    const bool small = !uses.front()->is_lookup();  // as `decode_small_tables` found
+    if ((tied || small) && bits_of(chosen.type) < 8 && own.empty() && std::ranges::none_of(uses, &candidate::demanded)) {
+      reason = tied ? "a tied table needs 8 bits" : "a small table costs little in 8 bits";
+      chosen.type = block_type::int8;
+    } else if (type_for_tables(chosen.type) != chosen.type) {
+      reason = join("a table cannot be ", name_of(chosen.type));
+      chosen.type = type_for_tables(chosen.type);
+    }
+    return chosen;
+  }
+
+  [[nodiscard]] planned_blocks copy_for(std::span<const candidate* const> uses) const {
+    planned_blocks copy{.name = std::string(known_.origin(weight_of(*uses.front()))),
+                        .values = matrix_of(*uses.front())};
+    block_format format = format_for(uses, copy.reason);
+    format.size = std::min(format.size, std::bit_ceil(static_cast<std::size_t>(copy.values.dims.back())));
+    const auto is_half = [](const candidate* each) { return each->how.type == element_type::float16; };
+    const bool half =
+        std::ranges::all_of(uses, is_half) && (recipe_.format == model_format::block_qdq || has_fast_kernels(format.type));
+    copy.math = half ? element_type::float16 : element_type::float32;
+    copy.layout = layout_for(recipe_.format, format.type);
+    copy.rule = {.format = format,
+                 .search = recipe_.effort != effort::fast,
+                 .half_scales = half || recipe_.float16_scales,
+                 .offset_codes = copy.layout == block_layout::rows};
+    return copy;
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const recipe& recipe_;
+};
+
+}  // namespace onnxq::detail
