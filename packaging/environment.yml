@@ -30,6 +30,7 @@ dependencies:
   # Benchmarks and tooling.
   - python=3.11
   - onnxruntime=1.26.0=*cpu
+  - onnx-ir=0.1  # its weight-only quantizer imports this
   - sympy=1
   - huggingface_hub=1
   - tokenizers=0.23

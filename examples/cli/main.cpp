@@ -35,7 +35,8 @@ class quantize_command {
     if (usual.is_static())
       command.add_option("--stats", stats_, "Statistics, in place of --data")->type_name("FILE")->excludes(data);
     recipe_.add_to(command);
-    if (data != nullptr) command.add_flag("--time-layers", time_layers_, "Choose the integer layers by timing them here")->needs(data);
+    if (data != nullptr)
+      command.add_flag("--time-layers", time_layers_, "Choose the integer layers by timing them here")->needs(data);
     command.add_option("--save-recipe", saved_recipe_, "Also write the recipe that the options make")
         ->type_name("FILE");
     command.add_flag("--external-data", saving_.external_data, "Put weights in OUT.data even if they fit in OUT");
@@ -232,10 +233,14 @@ int main(int argc, char** argv) try {
   });
   app.require_subcommand(0, 1);
   quantize_command dynamic(
-      *app.add_subcommand("dynamic", "Quantize weights now and activations at run time; needs no data"), onnxq::dynamic_recipe());
+      *app.add_subcommand("dynamic", "Quantize weights now and activations at run time; needs no data"),
+      onnxq::dynamic_recipe());
   quantize_command calibrated(
-      *app.add_subcommand("static", "Quantize weights and activations, with ranges from samples"), onnxq::static_recipe());
-  quantize_command weights(*app.add_subcommand("weights", "Store weights in blocks of 2, 4 or 8 bits, for language models; needs no data"), onnxq::weight_only_recipe());
+      *app.add_subcommand("static", "Quantize weights and activations, with ranges from samples"),
+      onnxq::static_recipe());
+  quantize_command weights(
+      *app.add_subcommand("weights", "Store weights in blocks of 2, 4 or 8 bits, for language models; needs no data"),
+      onnxq::weight_only_recipe());
   calibrate_command calibrate(*app.add_subcommand("calibrate", "Gather statistics for `static`, to reuse or to merge"));
   merge_command merge(*app.add_subcommand("merge", "Join the statistics of several calibrations"));
   tables_command tables(*app.add_subcommand("tensorrt-tables", "Write ranges for ONNX Runtime's TensorRT provider"));

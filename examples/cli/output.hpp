@@ -53,14 +53,14 @@ inline std::string outcome_text(const onnxq::node_report& node) {
 inline void print_plan(std::ostream& out, const onnxq::report& nodes) {
   table rows{{"operator", "weights", "result", "node", "reason"}};
   for (const auto& node : nodes)
-    rows.push_back(
-        {node.op_type, onnxq::text::size(node.weight_bytes), outcome_text(node), node.name, node.reason});
+    rows.push_back({node.op_type, onnxq::text::size(node.weight_bytes), outcome_text(node), node.name, node.reason});
   print_table(out, rows, "lrlll");
 }
 
 /// One line for each kind of result.
 inline void print_summary(std::ostream& out, const onnxq::report& nodes) {
-  std::map<std::tuple<onnxq::outcome, std::string, std::string, std::string>, std::pair<std::size_t, std::size_t>> totals;
+  std::map<std::tuple<onnxq::outcome, std::string, std::string, std::string>, std::pair<std::size_t, std::size_t>>
+      totals;
   for (const auto& node : nodes) {
     auto& [count, bytes] = totals[{node.result, node.op_type, outcome_text(node), node.reason}];
     ++count;

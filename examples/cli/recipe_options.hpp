@@ -71,7 +71,8 @@ class block_options {
     onnxq::block_type& type = chosen.blocks.type;
     if (!format_.empty()) chosen.format = format_ == "qdq" ? model_format::block_qdq : model_format::block_ops;
     if (!type_.empty()) type = value_named(onnxq::block_type_names, type_);
-    if (bits_ || symmetric_) type = onnxq::integer_blocks(bits_.value_or(bits_of(type)), !symmetric_ && has_zero_points(type));
+    if (bits_ || symmetric_)
+      type = onnxq::integer_blocks(bits_.value_or(bits_of(type)), !symmetric_ && has_zero_points(type));
     chosen.blocks.size = size_.value_or(chosen.blocks.size);
     chosen.float16_scales |= float16_scales_;
     if (float_math_ && chosen.format == model_format::block_qdq)

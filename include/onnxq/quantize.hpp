@@ -111,7 +111,8 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
 
 }  // namespace detail
 
-/// Dynamic or weight-only quantization without samples. It decides and rewrites the graph, which is quick; the weights are encoded as the result is saved.
+/// Dynamic or weight-only quantization without samples. It decides and rewrites the graph, which is quick; the weights
+/// are encoded as the result is saved.
 inline quantized_model quantize(model source, const recipe& wanted) {
   if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
   detail::check_needs_no_samples(wanted);

@@ -18,13 +18,14 @@ import models
 import numpy as np
 import onnx
 import onnxruntime
-from timing import Job, Timing, race
+import weights
+from timing import Job, Timing, evict, race
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 OUTPUT = "out.onnx"
 ONNXQ, LIBRARY, CP, PEER, PEER_DEFAULTS = "onnxq", "onnxq library", "cp", "peer", "peer defaults"
-INFERENCE = "inference alone"
+INFERENCE, FAST, HQQ = "inference alone", "onnxq --effort fast", "peer HQQ"
 
 WORKLOADS: dict[str, Callable[[Path], object]] = {
     "bert": models.bert,
@@ -36,8 +37,12 @@ WORKLOADS: dict[str, Callable[[Path], object]] = {
     "minilm": minilm.download,
     "minmax": models.small_encoder,
     "percentile": models.small_encoder,
+    "weights-bert": models.bert,
+    "weights-large": models.large,
+    "weights-huge": models.huge,
 }
-STATIC = ("minmax", "percentile")  # Named after their calibration methods. The other workloads are dynamic.
+ON_REQUEST = "weights-huge"  # It needs 35 GB of disk.
+STATIC = ("minmax", "percentile")  # Named after their calibration methods. Those not of weights are dynamic.
 MANY_SAMPLES = "onnxq, 320 samples"
 
 # Each target's statement, and the test of its measured value.
@@ -51,6 +56,13 @@ TARGETS: dict[str, tuple[str, Callable[[float], bool]]] = {
     "minilm latency": ("minilm: latency on the sentences, onnxq / peer, is at most 1", lambda ratio: ratio <= 1),
     "minmax speed-up": ("minmax: peer / onnxq is at least 3", lambda ratio: ratio >= 3),
     "percentile speed-up": ("percentile: peer / onnxq is at least 5", lambda ratio: ratio >= 5),
+    "weights-bert speed-up": ("weights-bert: peer / onnxq is at least 2", lambda ratio: ratio >= 2),
+    "weights-bert fast": ("weights-bert: peer / onnxq --effort fast is at least 6", lambda ratio: ratio >= 6),
+    "weights-bert peer": ("weights-bert: weight error, onnxq / peer, is under 1", lambda ratio: ratio < 1),
+    "weights-bert peer HQQ": ("weights-bert: weight error, onnxq / HQQ, is under 1", lambda ratio: ratio < 1),
+    "weights-large memory": ("weights-large: peak memory is under 128 MiB", lambda mebibytes: mebibytes < 128),
+    "weights-huge memory": ("weights-huge: peak memory is under 256 MiB", lambda mebibytes: mebibytes < 256),
+    "weights-huge pace": ("weights-huge: time per byte / weights-large's is at most 1.1", lambda ratio: ratio <= 1.1),
     **{
         f"{name} {key}": (f"{name}: peak memory with {count} samples is under 400 MiB", lambda peak: peak < 400)
         for name in STATIC
@@ -62,13 +74,14 @@ TARGETS: dict[str, tuple[str, Callable[[float], bool]]] = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)} (default: all)")
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)} (default: all but the last)")
     add("--runs", type=int, default=9, metavar="N", help="timed runs of all but the peer (default: 9)")
     add("--peer-runs", type=int, default=3, metavar="N", help="timed runs of the peer; 0 leaves it out (default: 3)")
     add("--latency-runs", type=int, default=600, metavar="N", help="inferences per MiniLM input (default: 600)")
     add("--keep", type=Path, metavar="DIR", help="keep the generated models in DIR, and reuse those already there")
     add("--onnxq", type=Path, default=ROOT / "build/onnxq", metavar="PATH", help="the command")
     add("--library", type=Path, default=ROOT / "build/examples/quantize", metavar="PATH", help="the library program")
+    add("--hqq", type=Path, default=ROOT / "build/corpus-env/bin/python", metavar="PATH", help="a Python with torch")
     args = parser.parse_args()
     if unknown := [name for name in args.workloads if name not in WORKLOADS]:
         parser.error(f"no workload is named {unknown[0]}; choose from {', '.join(WORKLOADS)}")
@@ -118,6 +131,20 @@ def static_jobs_for(model: Path, args: argparse.Namespace) -> list[Job]:
     ]
 
 
+def weights_jobs_for(model: Path, args: argparse.Namespace) -> list[Job]:
+    ours = [args.onnxq.absolute(), "weights", model, "-o", OUTPUT, "--quiet"]
+    data = list(model.parent.glob("*.data"))
+    peer = [str(HERE / "weights.py"), str(model), OUTPUT, *(["--external-data"] if data else [])]
+    with_hqq = args.hqq.exists() and not data
+    return [
+        Job(ONNXQ, ours, args.runs),
+        Job(FAST, [*ours, "--effort", "fast"], args.runs),
+        Job(CP, [shutil.which("cp") or "/bin/cp", model, *data, "."], args.runs),
+        Job(PEER, [sys.executable, *peer], args.peer_runs, warm_up=False),
+        Job(HQQ, [args.hqq.absolute(), *peer, "--hqq"], min(args.peer_runs, 1) if with_hqq else 0, warm_up=False),
+    ]
+
+
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     lines = [f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]]
     print(f"\n## {title}\n", *lines, sep="\n", flush=True)
@@ -132,6 +159,7 @@ def print_setting() -> None:
 - ONNX Runtime {onnxruntime.__version__}, onnx {onnx.__version__}, Python {platform.python_version()}
 - The peer is `quantize_dynamic(per_channel=True)`; "peer defaults" is `quantize_dynamic()`.
 - For minmax and percentile it is `quantize_static` with uint8 activations, per channel, as QDQ, on 32 samples.
+- For weights it is `MatMulNBitsQuantizer`, with onnxq's 4 bits, blocks of 32 and zero points. It leaves tables float.
 - "inference alone" runs those samples in ONNX Runtime, and includes starting Python and loading the model.
 - Times are medians of whole processes that take turns, with a warm page cache and no earlier output to replace.
 - cp is no yardstick on a file system that clones files, such as Btrfs, XFS or APFS.""")
@@ -164,7 +192,34 @@ def report_timings(name: str, model: Path, timings: dict[str, Timing]) -> dict[s
         measured[f"{name} memory with many samples"] = timings[MANY_SAMPLES].peak_bytes / 2**20
     if PEER in timings:
         measured[f"{name} speed-up"] = timings[PEER].seconds / ours.seconds
+    if PEER in timings and FAST in timings:
+        measured[f"{name} fast"] = timings[PEER].seconds / timings[FAST].seconds
     return measured
+
+
+def report_weight_errors(model: Path, outputs: Path) -> dict[str, float]:
+    """Prints how far the products' weights in `outputs` are from the float ones."""
+    made = [name for name in (ONNXQ, FAST, PEER, HQQ) if (outputs / name).exists()]
+    errors = {name: weights.relative_error(model, outputs / name / OUTPUT) for name in made}
+    print_table(
+        f"{model.stem}: the weights of the products against float",
+        ["Model", "Squared error / squared weights"],
+        ([name, f"{error:.5f}"] for name, error in errors.items()),
+    )
+    return {f"{model.stem} {name}": errors[ONNXQ] / errors[name] for name in made}
+
+
+def report_growth(huge: Path, large: Path, onnxq: Path, scratch: Path) -> dict[str, float]:
+    """Runs once on each. The huge model may not fit the page cache, so both are read from the disk."""
+    rows, paces = [], []
+    for model in (large, huge):
+        size = sum(evict(file) for file in model.parent.iterdir())
+        job = Job(ONNXQ, [onnxq.absolute(), "weights", model, "-o", OUTPUT, "--quiet"], 1, warm_up=False)
+        timing = race([job], scratch)[ONNXQ]
+        paces.append(timing.seconds / size)
+        rows.append([f"{size / 1e6:,.1f}", f"{timing.seconds:.2f}", f"{timing.peak_bytes / 2**20:,.1f}"])
+    print_table(f"{huge.stem}: one run each, with a cold page cache", ["Size (MB)", "Time (s)", "Peak (MiB)"], rows)
+    return {f"{huge.stem} memory": timing.peak_bytes / 2**20, f"{huge.stem} pace": paces[1] / paces[0]}
 
 
 def report_minilm(model: Path, outputs: Path, rounds: int) -> dict[str, float]:
@@ -217,14 +272,22 @@ def main() -> int:
         args.keep.mkdir(parents=True, exist_ok=True)
     print_setting()
     measured: dict[str, float] = {}
-    for name in dict.fromkeys(args.workloads or WORKLOADS):
+    for name in dict.fromkeys(args.workloads or [name for name in WORKLOADS if name != ON_REQUEST]):
         # Outputs go to the file system that holds the models.
         with tempfile.TemporaryDirectory(prefix="onnxq-bench-", dir=args.keep) as temporary:
             scratch = Path(temporary).resolve()
-            model = obtain(name, args.keep.resolve() if args.keep else scratch, scratch)
-            jobs = static_jobs_for(model, args) if name in STATIC else jobs_for(model, args)
-            timings = race(jobs, scratch, keep=scratch if name == "minilm" else None)
+            store = args.keep.resolve() if args.keep else scratch
+            if name == ON_REQUEST:  # never kept
+                large = obtain("weights-large", store, scratch)
+                measured |= report_growth(obtain(name, scratch, scratch), large, args.onnxq, scratch)
+                continue
+            model = obtain(name, store, scratch)
+            make_jobs = weights_jobs_for if name.startswith("weights-") else jobs_for
+            jobs = static_jobs_for(model, args) if name in STATIC else make_jobs(model, args)
+            timings = race(jobs, scratch, keep=scratch if name in ("minilm", "weights-bert") else None)
             measured |= report_timings(name, model, timings)
+            if name == "weights-bert":
+                measured |= report_weight_errors(model, scratch)
             if name == "minilm":
                 measured |= report_minilm(model, scratch, args.latency_runs)
     return 0 if report_targets(measured) else 1

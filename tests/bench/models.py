@@ -113,6 +113,11 @@ def large(path: Path) -> None:
     encoder(Builder(path, external=True), hidden=2048)
 
 
+def huge(path: Path) -> None:
+    """The same with ten times the bytes: 27 GB."""
+    encoder(Builder(path, external=True), hidden=2048, layers=131)
+
+
 def small_encoder(path: Path) -> None:
     """MiniLM's shape: 89 MB. Beside it go folders of 32 and of 320 samples, each of 128 tokens."""
     encoder(Builder(path), hidden=384, layers=6)

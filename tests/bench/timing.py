@@ -32,6 +32,14 @@ class Timing:
         return statistics.median(self.samples)
 
 
+def evict(file: Path) -> int:
+    """Drops a file from the page cache, and returns its size."""
+    with file.open("rb") as opened:
+        os.fsync(opened.fileno())
+        os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return file.stat().st_size
+
+
 def run_once(job: Job, folder: Path, keep: Path | None) -> tuple[float, int, int]:
     """Returns seconds, peak bytes and output bytes.
 

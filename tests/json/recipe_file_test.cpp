@@ -100,5 +100,6 @@ TEST_CASE("a weight-only recipe has keys of its own") {
   CHECK_FAILS(from_text(R"({"version": 1, "mode": "weights", "smooth": true})"), "'smooth' is not one of the keys");
   CHECK_FAILS(from_text(R"({"version": 1, "mode": "qdq", "blocks": {}})"), "'blocks' is not one of the keys");
   CHECK_FAILS(from_text(R"({"version": 1, "mode": "weights", "blocks": {"size": -32}})"), "a number in range");
-  CHECK_FAILS(from_text(R"({"version": 1, "mode": "weights-qdq", "blocks": {"type": "int2"}})"), "the QOperator format");
+  CHECK_FAILS(from_text(R"({"version": 1, "mode": "weights-qdq", "blocks": {"type": "int2"}})"),
+              "the QOperator format");
 }

@@ -197,8 +197,8 @@ std::vector<float> awkward_matrix() {
 template <class Q>
 std::vector<double> block_errors(bool search) {
   const std::vector<float> values = awkward_matrix();
-  const stored_blocks stored = in_blocks(values, {block_outputs, block_inputs, true},
-                                         {{*block_type_of<Q>, 32}, search}, detail::block_layout::columns);
+  const stored_blocks stored = in_blocks(values, {block_outputs, block_inputs, true}, {{*block_type_of<Q>, 32}, search},
+                                         detail::block_layout::columns);
   const auto code_at = [](const std::vector<std::uint8_t>& bytes, std::size_t at) {
     return test::code_at<Q>({reinterpret_cast<const typename Q::storage*>(bytes.data()), bytes.size()}, at);
   };
@@ -207,7 +207,8 @@ std::vector<double> block_errors(bool search) {
   for (std::size_t at = 0; at < values.size(); ++at) {
     const quant_params params{stored.scales[groups.group_of(at)], code_at(stored.zero_points, groups.group_of(at))};
     if (!(params.scale > 0) || code_at(stored.codes, at) != reference::encode<Q>(values[at], params)) FAIL("at ", at);
-    errors[at % block_outputs] += std::pow(double{reference::decode<Q>(code_at(stored.codes, at), params)} - values[at], 2);
+    errors[at % block_outputs] +=
+        std::pow(double{reference::decode<Q>(code_at(stored.codes, at), params)} - values[at], 2);
   }
   return errors;
 }
@@ -231,9 +232,13 @@ TEST_CASE("blocks depend on no target, thread count, strip or order of the sourc
   for (std::size_t at = 0; at < by_input.size(); ++at)
     by_output[(at % block_outputs * block_inputs) + (at / block_outputs)] = by_input[at];
   using enum detail::block_layout;
-  for (const auto& entry : {std::pair{block_type::uint2, rows}, {block_type::int4, rows}, {block_type::uint8, rows},
-                            {block_type::uint4, columns}, {block_type::float8_e4m3fn, columns},
-                            {block_type::nf4, flat}, {block_type::fp4, flat}}) {
+  for (const auto& entry : {std::pair{block_type::uint2, rows},
+                            {block_type::int4, rows},
+                            {block_type::uint8, rows},
+                            {block_type::uint4, columns},
+                            {block_type::float8_e4m3fn, columns},
+                            {block_type::nf4, flat},
+                            {block_type::fp4, flat}}) {
     const detail::block_layout layout = entry.second;
     const detail::block_rule rule{{entry.first, 16}, true, false, layout == rows};
     const stored_blocks expected = in_blocks(by_output, {block_outputs, block_inputs, false}, rule, layout);

@@ -41,11 +41,11 @@ template <class Q>
   requires(layout_for(model_format::block_ops, *block_type_of<Q>) == block_layout::rows)
 struct block_emitter<qoperator, Q> {
   static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
-                             bool integer_math) {
+                             const block_use& use) {
     constexpr int int8_accuracy = 4;
     std::string result = fused_block_product(at, "MatMulNBits", input, weight);
     set_attribute(at.last(), "bits", weight.bits);
-    if (integer_math) set_attribute(at.last(), "accuracy_level", int8_accuracy);
+    if (use.integer_math) set_attribute(at.last(), "accuracy_level", int8_accuracy);
     return result;
   }
 
@@ -69,7 +69,7 @@ template <class Q>
   requires(layout_for(model_format::block_ops, *block_type_of<Q>) == block_layout::flat)
 struct block_emitter<qoperator, Q> {
   static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
-                             bool /*integer_math*/) {
+                             const block_use& /*use*/) {
     std::string result = fused_block_product(at, "MatMulBnb4", input, weight);
     set_attribute(at.last(), "quant_type", std::same_as<Q, nf4> ? 1 : 0);
     return result;
@@ -80,8 +80,9 @@ template <quant_type Q>
 struct block_emitter<qdq, Q> {
   /// Each product has its own DequantizeLinear, right before it, which is the form that runtimes fuse.
   static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
-                             bool /*integer_math*/) {
-    return at.op("MatMul", {input, decode(at, weight.parts, 0, weight)}, "real");
+                             const block_use& use) {
+    const std::string values = decode(at, weight.parts, 0, weight);
+    return at.op("MatMul", {input, use.shielded ? at.shield(values) : values}, "real");
   }
 
   /// Gather takes no 4-bit type, so the table is widened to bytes. Only the rows that it picks are decoded.
@@ -115,10 +116,10 @@ struct block_emitter<qdq, Q> {
 /// Writes the product or the lookup with the emitter, among those for `Q...`, of the weight's type.
 template <class Format, class... Q>
 std::string read_blocks(site_writer& at, const std::string& input, stored_blocks& weight, bool is_lookup,
-                        bool integer_math) {
+                        const block_use& use) {
   std::string result;
   const auto write = [&]<class Emitter>(Emitter) {
-    if (!is_lookup) result = Emitter::product(at, input, weight, integer_math);
+    if (!is_lookup) result = Emitter::product(at, input, weight, use);
     if constexpr (requires { Emitter::lookup(at, input, weight); }) {
       if (is_lookup) result = Emitter::lookup(at, input, weight);
     }
@@ -134,17 +135,21 @@ inline void write_block_node(const planned_node& planned, const block_use& use, 
   const block_form& form = planned.how.blocks;
   const element_type math = weight.planned->math;
   site_writer at(edit, edit.remove(planned.node), node.output(0));
-  const auto real = [&](const std::string& name) { return at.cast(name, planned.how.type, math); };
-  const std::string input = form.is_lookup ? node.input(1) : real(at.transpose(node.input(0), form.input_perm));
+  const element_type type = planned.how.type;
+  const std::string input =
+      form.is_lookup ? node.input(1) : at.cast(at.transpose(node.input(0), form.input_perm), type, math);
   const auto read = format == model_format::block_qdq
                         ? read_blocks<qdq, int4, uint4, int8, uint8, float8_e4m3fn>
                         : read_blocks<qoperator, int2, uint2, int4, uint4, int8, uint8, nf4, fp4>;
-  std::string result = read(at, input, weight, form.is_lookup, use.integer_math);
+  std::string result = read(at, input, weight, form.is_lookup, use);
   if (node.has_name()) at.last().set_name(node.name());
-  result = at.multiply(result, form.gain, math);
-  if (form.bias >= 0)
-    result = at.op("Add", {result, at.multiply(real(node.input(form.bias)), form.bias_gain, math)}, "biased");
-  at.cast(result, math, planned.how.type);
+  const element_type sums = type == element_type::float16 ? math : element_type::float32;
+  result = at.multiply(at.cast(result, math, sums), form.gain, sums);
+  if (form.bias >= 0) {
+    const std::string bias = at.multiply(at.cast(node.input(form.bias), type, sums), form.bias_gain, sums);
+    result = at.op("Add", {result, bias}, "biased");
+  }
+  at.cast(result, sums, type);
   at.last().set_output(0, node.output(0));
 }
 

@@ -39,7 +39,8 @@ class site_writer {
     return edit_->constant(fresh(role), values);
   }
 
-  [[nodiscard]] std::string scalar(std::string_view role, float value, element_type type = element_type::float32) const {
+  [[nodiscard]] std::string scalar(std::string_view role, float value,
+                                   element_type type = element_type::float32) const {
     return constant(role, float_tensor(type, {}, {value}));
   }
 

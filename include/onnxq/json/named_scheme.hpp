@@ -17,8 +17,11 @@ namespace onnxq {
 template <class T, std::size_t Count>
 using name_list = std::array<std::pair<std::string_view, T>, Count>;
 
-inline constexpr name_list<model_format, 5> format_names{
-    {{"dynamic", model_format::integer_ops}, {"qdq", model_format::qdq}, {"qoperator", model_format::qoperator}, {"weights", model_format::block_ops}, {"weights-qdq", model_format::block_qdq}}};
+inline constexpr name_list<model_format, 5> format_names{{{"dynamic", model_format::integer_ops},
+                                                          {"qdq", model_format::qdq},
+                                                          {"qoperator", model_format::qoperator},
+                                                          {"weights", model_format::block_ops},
+                                                          {"weights-qdq", model_format::block_qdq}}};
 
 inline constexpr auto block_type_names = [] {
   name_list<block_type, static_cast<std::size_t>(block_type::fp4) + 1> names;

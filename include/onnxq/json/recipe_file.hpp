@@ -159,7 +159,8 @@ template <class T>
 void read_object(const json& given, T& value) {
   if (!given.is_object()) fail("it is not an object");
   if constexpr (std::same_as<T, recipe>) {  // the mode decides which keys there are
-    if (given.contains("mode")) with_context([] { return std::string("\"mode\""); }, [&] { read(given["mode"], value.format); });
+    if (given.contains("mode"))
+      with_context([] { return std::string("\"mode\""); }, [&] { read(given["mode"], value.format); });
   }
   std::set<std::string> keys;
   auto list = [&](const char* key, auto&, bool = false) { keys.insert(key); };
@@ -217,7 +218,9 @@ void read(const json& given, T& value) {
     } else {
       // Every whole number of a recipe fits 32 bits.
       using bounds = std::numeric_limits<std::conditional_t<std::floating_point<T>, T, std::int32_t>>;
-      expect(given.is_number() && std::abs(given.get<double>()) <= bounds::max() && (std::is_signed_v<T> || given.get<double>() >= 0), "a number in range");
+      expect(given.is_number() && std::abs(given.get<double>()) <= bounds::max() &&
+                 (std::is_signed_v<T> || given.get<double>() >= 0),
+             "a number in range");
       expect(std::floating_point<T> || given.get<double>() == std::trunc(given.get<double>()), "a whole number");
     }
     value = given.get<T>();

@@ -7,7 +7,9 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "onnxq/plan/safeguards.hpp"
@@ -39,7 +41,8 @@ class block_planner {
                                   has_fast_kernels(copy.rule.format.type) && !settings_of(*each).float_math;
         result.nodes.push_back({.node = each->node,
                                 .how = each->how,
-                                .blocks = block_use{result.block_weights.size() - 1, integer_math}});
+                                .blocks = block_use{result.block_weights.size() - 1, integer_math,
+                                                    graph_.nodes()[each->node].scope != 0}});
       }
     }
   }
@@ -74,7 +77,8 @@ class block_planner {
     if (std::ranges::none_of(uses, looks_up)) return chosen;
     const bool tied = !std::ranges::all_of(uses, looks_up);
     const bool small = !uses.front()->is_lookup();  // as `decode_small_tables` found
-    if ((tied || small) && bits_of(chosen.type) < 8 && own.empty() && std::ranges::none_of(uses, &candidate::demanded)) {
+    if ((tied || small) && bits_of(chosen.type) < 8 && own.empty() &&
+        std::ranges::none_of(uses, &candidate::demanded)) {
       reason = tied ? "a tied table needs 8 bits" : "a small table costs little in 8 bits";
       chosen.type = block_type::int8;
     } else if (type_for_tables(chosen.type) != chosen.type) {
@@ -84,14 +88,44 @@ class block_planner {
     return chosen;
   }
 
+  /// Why ONNX Runtime would silently misread the zero points of its operators; empty if it would not. Its integer
+  /// kernels pass over those of an outer scope, and up to 1.24 its lookup does not skip the padding of their rows.
+  [[nodiscard]] std::string_view objection_to_zero_points(std::span<const candidate* const> uses, block_format format,
+                                                          std::size_t inputs) const {
+    if (recipe_.format != model_format::block_ops || !has_zero_points(format.type) || !has_fast_kernels(format.type))
+      return "";
+    for (const candidate* each : uses) {
+      if (looks_up(each) && divide_up(inputs, format.size) * bits_of(format.type) % 8 != 0)
+        return "a table with an odd number of blocks can have no zero points";
+      if (!looks_up(each) && graph_.nodes()[each->node].scope != 0 && !settings_of(*each).float_math)
+        return "integer math in a subgraph can have no zero points";
+    }
+    return "";
+  }
+
+  /// MatMulNBits gives wrong results if its scales are no initializer, as behind a Cast that is not folded. So float16
+  /// scales make its input and output float16.
+  [[nodiscard]] bool computes_in_half(std::span<const candidate* const> uses, block_type type) const {
+    const bool half_model =
+        std::ranges::all_of(uses, [](const candidate* each) { return each->how.type == element_type::float16; });
+    if (recipe_.format == model_format::block_qdq) return half_model;
+    return has_fast_kernels(type) && (half_model || recipe_.float16_scales);
+  }
+
   [[nodiscard]] planned_blocks copy_for(std::span<const candidate* const> uses) const {
     planned_blocks copy{.name = std::string(known_.origin(weight_of(*uses.front()))),
                         .values = matrix_of(*uses.front())};
     block_format format = format_for(uses, copy.reason);
-    format.size = std::min(format.size, std::bit_ceil(static_cast<std::size_t>(copy.values.dims.back())));
-    const auto is_half = [](const candidate* each) { return each->how.type == element_type::float16; };
-    const bool half =
-        std::ranges::all_of(uses, is_half) && (recipe_.format == model_format::block_qdq || has_fast_kernels(format.type));
+    const auto inputs = static_cast<std::size_t>(copy.values.dims.back());
+    if (std::bit_ceil(inputs) < format.size) {
+      format.size = std::bit_ceil(inputs);
+      if (copy.reason.empty()) copy.reason = "a larger block would be mostly padding";
+    }
+    if (const auto objection = objection_to_zero_points(uses, format, inputs); !objection.empty()) {
+      format.type = integer_blocks(bits_of(format.type), false);
+      copy.reason = objection;
+    }
+    const bool half = computes_in_half(uses, format.type);
     copy.math = half ? element_type::float16 : element_type::float32;
     copy.layout = layout_for(recipe_.format, format.type);
     copy.rule = {.format = format,

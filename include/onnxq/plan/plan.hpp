@@ -90,7 +90,7 @@ struct planned_blocks {
   block_layout layout = block_layout::rows;
   /// The float type that its nodes compute in.
   element_type math = element_type::float32;
-  /// Why its type is not the recipe's.
+  /// Why its format is not the recipe's.
   std::string reason = {};
 };
 
@@ -99,6 +99,9 @@ struct block_use {
   std::size_t weight;
   /// The runtime may round the other input to 8 bits, block by block.
   bool integer_math;
+  /// ONNX Runtime must not fuse a DequantizeLinear with this node: in a subgraph it would not find the weight, and
+  /// fail.
+  bool shielded;
 };
 
 struct planned_node {

@@ -93,7 +93,7 @@ struct recipe {
 
   /// Weight-only, in place of `activations`, `weights` and `weight_granularity`.
   block_format blocks = {};
-  /// Weight-only: store scales as float16 even where the math is float32.
+  /// Weight-only: store scales as float16 in any model. MatMulNBits then takes and gives float16 too.
   bool float16_scales = false;
 
   /// Patterns of the only nodes to quantize; with none, all may be.
@@ -106,7 +106,9 @@ struct recipe {
   std::vector<tensor_override> tensor_overrides = {};
 
   [[nodiscard]] bool is_static() const { return format == model_format::qdq || format == model_format::qoperator; }
-  [[nodiscard]] bool is_weight_only() const { return format == model_format::block_ops || format == model_format::block_qdq; }
+  [[nodiscard]] bool is_weight_only() const {
+    return format == model_format::block_ops || format == model_format::block_qdq;
+  }
 
   /// For messages.
   [[nodiscard]] std::string_view kind() const {

@@ -65,9 +65,12 @@ inline node_settings settings_for(const recipe& wanted, const proto::NodeProto& 
   node_settings result{wanted.activations, wanted.weights, wanted.weight_granularity};
   for (const node_override& choice : wanted.node_overrides) {
     if (!selects(choice.pattern, node)) continue;
-    result = {choice.activations.value_or(result.activations), choice.weights.value_or(result.weights),
-              choice.weight_granularity.value_or(result.weight_granularity), result.float_output || choice.float_output,
-              result.float_math || choice.float_math, choice.blocks ? choice.blocks : result.blocks};
+    result = {choice.activations.value_or(result.activations),
+              choice.weights.value_or(result.weights),
+              choice.weight_granularity.value_or(result.weight_granularity),
+              result.float_output || choice.float_output,
+              result.float_math || choice.float_math,
+              choice.blocks ? choice.blocks : result.blocks};
   }
   return result;
 }

@@ -52,7 +52,8 @@ inline void check_target(const recipe& wanted) {
   const target& runtime = wanted.target;
   if (!allows(runtime.formats, wanted.format)) {
     if (wanted.is_weight_only())
-      fail("the target ", runtime.name, " has no weight-only form; for standard operators, use the target cpu with the QDQ format");
+      fail("the target ", runtime.name,
+           " has no weight-only form; for standard operators, use the target cpu with the QDQ format");
     const std::string_view format = wanted.format == model_format::qdq ? "the QDQ format" : "the QOperator format";
     fail("the target ", runtime.name, " cannot run ", wanted.is_static() ? format : "dynamic quantization");
   }

@@ -26,7 +26,8 @@ inline std::optional<lowering> gather(const site& at) {
                                           .output = integer_form::result::codes,
                                           .attributes = {"axis"},
                                           .is_static = true},
-                  .blocks = {.objection = axis == 0 && table->rank() == 2 ? "" : "it picks no rows of a matrix", .is_lookup = true}};
+                  .blocks = {.objection = axis == 0 && table->rank() == 2 ? "" : "it picks no rows of a matrix",
+                             .is_lookup = true}};
 }
 
 inline std::optional<lowering> attention(const site& at) {
