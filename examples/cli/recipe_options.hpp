@@ -2,6 +2,8 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstddef>
 #include <onnxq/json/recipe_file.hpp>
 #include <optional>
 #include <string>
@@ -61,7 +63,7 @@ class block_options {
     group.add_option("--block-size", size_, "The weights that share a scale; 32 by default")
         ->check(CLI::IsMember({16, 32, 64, 128, 256}));
     group.add_flag("--float16-scales", float16_scales_, "Store scales as float16 in a float32 model too");
-    group.add_option("--format", format_, "qoperator by default")
+    group.add_option("--format", format_, "qoperator by default, if the target runs it")
         ->transform(CLI::IsMember({"qdq", "qoperator"}, CLI::ignore_case));
     group.add_flag("--float-math", float_math_, "Do not let MatMulNBits round its input to 8 bits; slower");
   }
@@ -69,6 +71,9 @@ class block_options {
   void apply(onnxq::recipe& chosen) const {
     using onnxq::model_format;
     onnxq::block_type& type = chosen.blocks.type;
+    const std::vector<model_format>& runs = chosen.target.formats;
+    if (std::ranges::count(runs, model_format::block_ops) < std::ranges::count(runs, model_format::block_qdq))
+      chosen.format = model_format::block_qdq;
     if (!format_.empty()) chosen.format = format_ == "qdq" ? model_format::block_qdq : model_format::block_ops;
     if (!type_.empty()) type = value_named(onnxq::block_type_names, type_);
     if (bits_ || symmetric_)

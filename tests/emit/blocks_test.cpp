@@ -103,7 +103,26 @@ TEST_CASE("ONNX Runtime multiplies blocks in integers, unless float math is aske
   CHECK((exact.report.at(0).result == outcome::stored));
   CHECK(detail::int_attribute(test::producer(fast.model, "y"), "accuracy_level", 0) == 4);
   CHECK(test::sqnr(model, exact.model) > test::sqnr(model, fast.model) + 1);
-  CHECK(count(test::optimized(test::quantized(make_model(gemm), weight_only_recipe<qdq>()).model), "MatMulNBits") == 1);
+}
+
+TEST_CASE("ONNX Runtime fuses blocked QDQ, even before an Add") {
+  const proto::ModelProto model = make_model(
+      R"(g (float[8, 64] x, float[64, 64] w1, float[32, 64] w2, float[64] wa, float[32] wb) => (float[8, 32] y) {
+    p = MatMul(x, w1)
+    h = Add(p, wa)
+    y = Gemm<transB = 1>(h, w2, wb)
+  })");
+  CHECK(count(test::optimized(check_close(model, weight_only_recipe<qdq>(), 17)), "MatMulNBits") == 2);
+}
+
+TEST_CASE("OpenVINO gets whole blocks, and no shields") {
+  recipe chosen = weight_only_recipe<qdq>(64);
+  chosen.aim_at(targets::openvino);
+  const test::result made = test::quantized(make_model(gemm), chosen);
+  CHECK((made.report.at(0).blocks == block_format{block_type::uint4, 16}));
+  CHECK(count(made.model, "Sum") == 0);
+  CHECK(test::sqnr(make_model(gemm), made.model) > 19);
+  CHECK((test::quantized(make_model(product_of(77, 35)), chosen).report.at(0).result == outcome::kept));
 }
 
 TEST_CASE("half floats serve as sources and as scales") {
@@ -210,6 +229,7 @@ TEST_CASE("weight-only choices that cannot apply are errors") {
   CHECK_FAILS(with([](recipe& r) { r.activation_products = true; }), "leaves activations");
   CHECK_FAILS(with([](recipe& r) { r.effort = effort::max; }), "takes no samples");
   CHECK_FAILS(with([](recipe& r) { r.aim_at(targets::qnn); }), "qnn has no weight-only form");
+  CHECK_FAILS(with([](recipe& r) { r.aim_at(targets::openvino); }), "cannot run the QOperator format");
   CHECK_FAILS(with([](recipe& r) { r.nodes("Relu").include(); }), "no weight-only form");
   CHECK_FAILS(with([](recipe& r) { (r = dynamic_recipe()).float16_scales = true; }), "need weight-only");
 

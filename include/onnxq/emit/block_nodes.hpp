@@ -82,7 +82,7 @@ struct block_emitter<qdq, Q> {
   static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
                              const block_use& use) {
     const std::string values = decode(at, weight.parts, 0, weight);
-    return at.op("MatMul", {input, use.shielded ? at.shield(values) : values}, "real");
+    return at.op("MatMul", {input, use.shields_weight ? at.shield(values) : values}, "real");
   }
 
   /// Gather takes no 4-bit type, so the table is widened to bytes. Only the rows that it picks are decoded.
@@ -143,6 +143,7 @@ inline void write_block_node(const planned_node& planned, const block_use& use, 
                         : read_blocks<qoperator, int2, uint2, int4, uint4, int8, uint8, nf4, fp4>;
   std::string result = read(at, input, weight, form.is_lookup, use);
   if (node.has_name()) at.last().set_name(node.name());
+  if (use.shields_output && !form.is_lookup) result = at.shield(result);
   const element_type sums = type == element_type::float16 ? math : element_type::float32;
   result = at.multiply(at.cast(result, math, sums), form.gain, sums);
   if (form.bias >= 0) {

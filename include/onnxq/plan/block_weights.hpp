@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <map>
+#include <numeric>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,31 +24,33 @@ class block_planner {
       : graph_(input), known_(known), recipe_(wanted) {}
 
   /// Adds the candidates that are not kept to `result`.
-  void assign(std::span<const candidate> candidates, plan& result) const {
+  void assign(std::span<candidate> candidates, plan& result) const {
     std::map<std::tuple<const source*, shape, bool>, std::size_t> index;
     std::vector<std::vector<const candidate*>> tied;
-    for (const candidate& each : candidates) {
+    for (candidate& each : candidates) {
       if (!each.kept_because.empty()) continue;
       const tensor values = matrix_of(each);
+      if (recipe_.target.whole_blocks_only && static_cast<std::size_t>(values.dims.back()) % least_block != 0) {
+        each.kept_because = needs_whole_blocks;
+        continue;
+      }
       const auto [entry, is_new] =
           index.try_emplace({values.data->identity(), values.dims, values.flipped}, tied.size());
       if (is_new) tied.emplace_back();
       tied[entry->second].push_back(&each);
     }
     for (const auto& uses : tied) {
-      const planned_blocks& copy = result.block_weights.emplace_back(copy_for(uses));
+      const block_type type = result.block_weights.emplace_back(copy_for(uses)).rule.format.type;
       for (const candidate* each : uses) {
-        const bool integer_math = recipe_.format == model_format::block_ops &&
-                                  has_fast_kernels(copy.rule.format.type) && !settings_of(*each).float_math;
-        result.nodes.push_back({.node = each->node,
-                                .how = each->how,
-                                .blocks = block_use{result.block_weights.size() - 1, integer_math,
-                                                    graph_.nodes()[each->node].scope != 0}});
+        result.nodes.push_back(
+            {.node = each->node, .how = each->how, .blocks = use_of(*each, type, result.block_weights.size() - 1)});
       }
     }
   }
 
  private:
+  static constexpr std::string_view needs_whole_blocks = "the target takes only whole blocks";
+
   static bool looks_up(const candidate* each) { return each->how.blocks.is_lookup; }
 
   [[nodiscard]] value_id weight_of(const candidate& each) const {
@@ -61,6 +64,16 @@ class block_planner {
 
   [[nodiscard]] node_settings settings_of(const candidate& each) const {
     return settings_for(recipe_, *graph_.nodes()[each.node].proto);
+  }
+
+  [[nodiscard]] block_use use_of(const candidate& each, block_type type, std::size_t weight) const {
+    const graph::node& node = graph_.nodes()[each.node];
+    const bool fast = has_fast_kernels(type);
+    if (recipe_.format == model_format::block_ops) return {weight, fast && !settings_of(each).float_math};
+    if (!fast || !recipe_.target.shields) return {weight};
+    const node_id next = graph_.sole_consumer(node.output(0));
+    const bool added = each.how.blocks.bias >= 0 || (next != none && is_op(*graph_.nodes()[next].proto, "Add"));
+    return {.weight = weight, .shields_weight = node.scope != 0, .shields_output = node.scope == 0 && added};
   }
 
   /// The finest of the formats that the recipe gives the uses one by one, or else its general one. That has 8 bits for
@@ -117,9 +130,10 @@ class block_planner {
                         .values = matrix_of(*uses.front())};
     block_format format = format_for(uses, copy.reason);
     const auto inputs = static_cast<std::size_t>(copy.values.dims.back());
-    if (std::bit_ceil(inputs) < format.size) {
-      format.size = std::bit_ceil(inputs);
-      if (copy.reason.empty()) copy.reason = "a larger block would be mostly padding";
+    const bool whole = recipe_.target.whole_blocks_only;
+    if (const std::size_t most = whole ? std::gcd(inputs, largest_block) : std::bit_ceil(inputs); most < format.size) {
+      format.size = most;
+      if (copy.reason.empty()) copy.reason = whole ? needs_whole_blocks : "a larger block would be mostly padding";
     }
     if (const auto objection = objection_to_zero_points(uses, format, inputs); !objection.empty()) {
       format.type = integer_blocks(bits_of(format.type), false);

@@ -98,10 +98,11 @@ struct block_use {
   /// An index into `plan::block_weights`.
   std::size_t weight;
   /// The runtime may round the other input to 8 bits, block by block.
-  bool integer_math;
-  /// ONNX Runtime must not fuse a DequantizeLinear with this node: in a subgraph it would not find the weight, and
-  /// fail.
-  bool shielded;
+  bool integer_math = false;
+  /// In a subgraph, ONNX Runtime would try to fuse the DequantizeLinear with the product, and fail to load the model.
+  bool shields_weight = false;
+  /// It would join the product and the Add after it in a Gemm, and then decode the whole weight at each inference.
+  bool shields_output = false;
 };
 
 struct planned_node {

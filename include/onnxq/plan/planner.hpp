@@ -120,7 +120,7 @@ class planner {
     if (how.reason.empty() && least_block_opset(recipe_.format, how.blocks) > 0) how.reason = mode_.opset_obstacle;
   }
 
-  void place_block_nodes(const std::vector<candidate>& candidates) {
+  void place_block_nodes(std::vector<candidate>& candidates) {
     block_planner(graph_, known_, recipe_).assign(candidates, result_);
     for (const planned_node& each : result_.nodes) {
       if (!each.blocks) continue;

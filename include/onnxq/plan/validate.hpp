@@ -51,11 +51,11 @@ inline void check_scheme(const target& runtime, const std::vector<element_type>&
 inline void check_target(const recipe& wanted) {
   const target& runtime = wanted.target;
   if (!allows(runtime.formats, wanted.format)) {
-    if (wanted.is_weight_only())
-      fail("the target ", runtime.name,
-           " has no weight-only form; for standard operators, use the target cpu with the QDQ format");
+    if (wanted.is_weight_only() && !allows(runtime.formats, model_format::block_qdq))
+      fail("the target ", runtime.name, " has no weight-only form");
     const std::string_view format = wanted.format == model_format::qdq ? "the QDQ format" : "the QOperator format";
-    fail("the target ", runtime.name, " cannot run ", wanted.is_static() ? format : "dynamic quantization");
+    fail("the target ", runtime.name, " cannot run ",
+         wanted.format == model_format::integer_ops ? "dynamic quantization" : format);
   }
   check_scheme(runtime, runtime.activation_types, "activations", wanted.activations);
   check_scheme(runtime, runtime.weight_types, "weights", wanted.weights);

@@ -69,7 +69,7 @@ struct target {
   /// For nodes that lose too much with the default activations, if the runtime still runs them as integers then.
   std::optional<scheme> wider_activations = {};
 
-  /// What it can run; an empty list allows all. Only QDQ is free of com.microsoft operators.
+  /// What it can run; an empty list allows all. Only the two QDQ formats are free of com.microsoft operators.
   std::vector<model_format> formats = {};
   std::vector<element_type> activation_types = {};
   std::vector<element_type> weight_types = {};
@@ -77,6 +77,8 @@ struct target {
   bool symmetric_only = false;
   /// Models with open input dimensions or with subgraphs are refused.
   bool static_graphs_only = false;
+  /// Weight-only: the last block of an output may not be shorter than the others.
+  bool whole_blocks_only = false;
 
   placement_style placement = placement_style::regions;
   cost_model costs = {};
@@ -119,9 +121,10 @@ inline const target arm{
 
 /// OpenVINO on a CPU. Its kernels saturate as ONNX Runtime's do, so the weights are pair-safe.
 inline const target openvino{.name = "openvino",
-                             .formats = {model_format::qdq},
+                             .formats = {model_format::qdq, model_format::block_qdq},
                              .activation_types = {element_type::uint8, element_type::int8},
                              .weight_types = {element_type::int8},
+                             .whole_blocks_only = true,
                              .placement = placement_style::inputs,
                              .operators = {"ConvTranspose"},
                              .float_bias = true,
