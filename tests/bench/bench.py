@@ -26,6 +26,7 @@ ROOT = HERE.parents[1]
 OUTPUT = "out.onnx"
 ONNXQ, LIBRARY, CP, PEER, PEER_DEFAULTS = "onnxq", "onnxq library", "cp", "peer", "peer defaults"
 INFERENCE, FAST, HQQ = "inference alone", "onnxq --effort fast", "peer HQQ"
+FINE = "onnxq --block-size 16 --float16-scales"  # 5.25 bits a weight, where the default has 5.125 and HQQ 6.
 
 WORKLOADS: dict[str, Callable[[Path], object]] = {
     "bert": models.bert,
@@ -139,6 +140,7 @@ def weights_jobs_for(model: Path, args: argparse.Namespace) -> list[Job]:
     return [
         Job(ONNXQ, ours, args.runs),
         Job(FAST, [*ours, "--effort", "fast"], args.runs),
+        Job(FINE, [*ours, *FINE.split()[1:]], 0 if data else args.runs),
         Job(CP, [shutil.which("cp") or "/bin/cp", model, *data, "."], args.runs),
         Job(PEER, [sys.executable, *peer], args.peer_runs, warm_up=False),
         Job(HQQ, [args.hqq.absolute(), *peer, "--hqq"], min(args.peer_runs, 1) if with_hqq else 0, warm_up=False),
@@ -199,7 +201,7 @@ def report_timings(name: str, model: Path, timings: dict[str, Timing]) -> dict[s
 
 def report_weight_errors(model: Path, outputs: Path) -> dict[str, float]:
     """Prints how far the products' weights in `outputs` are from the float ones."""
-    made = [name for name in (ONNXQ, FAST, PEER, HQQ) if (outputs / name).exists()]
+    made = [name for name in (ONNXQ, FAST, FINE, PEER, HQQ) if (outputs / name).exists()]
     errors = {name: weights.relative_error(model, outputs / name / OUTPUT) for name in made}
     print_table(
         f"{model.stem}: the weights of the products against float",

@@ -26,11 +26,11 @@ def decoded(codes: NDArray[Any], scales: NDArray[Any], zero_points: NDArray[Any]
     return np.asarray(steps * scales.reshape(outputs, blocks, 1)).reshape(outputs, -1).T
 
 
-def weights_by_output(path: Path, operator: str) -> dict[str, list[NDArray[Any]]]:
+def weights_by_node(path: Path, operator: str) -> dict[str, list[NDArray[Any]]]:
     graph = onnx.load(path).graph
     stored = {tensor.name: tensor for tensor in graph.initializer}
     return {
-        node.output[0]: [numpy_helper.to_array(stored[name]) for name in node.input[1:]]
+        node.name.removesuffix("_Q4"): [numpy_helper.to_array(stored[name]) for name in node.input[1:]]
         for node in graph.node
         if node.op_type == operator and node.input[1] in stored
     }
@@ -38,10 +38,10 @@ def weights_by_output(path: Path, operator: str) -> dict[str, list[NDArray[Any]]
 
 def relative_error(source: Path, quantized: Path) -> float:
     """The squared error of all MatMul weights, over their squares."""
-    blocks = weights_by_output(quantized, "MatMulNBits")
+    blocks = weights_by_node(quantized, "MatMulNBits")
     error = energy = 0.0
-    for output, (weight,) in weights_by_output(source, "MatMul").items():
-        error += float(np.square(decoded(*blocks[output]) - weight).sum(dtype=np.float64))
+    for name, (weight,) in weights_by_node(source, "MatMul").items():
+        error += float(np.square(decoded(*blocks[name]) - weight).sum(dtype=np.float64))
         energy += float(np.square(weight).sum(dtype=np.float64))
     return error / energy
 
