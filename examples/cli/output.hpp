@@ -68,9 +68,9 @@ inline void print_summary(std::ostream& out, const onnxq::report& nodes) {
   }
   table rows;
   for (const auto& [kind, total] : totals) {
-    const auto& [result, op_type, text, reason] = kind;
+    const auto& [result, op_type, outcome, reason] = kind;
     rows.push_back({std::to_string(total.first), op_type, total.second > 0 ? onnxq::text::size(total.second) : "",
-                    text + (reason.empty() ? "" : ": " + reason)});
+                    std::string(outcome).append(reason.empty() ? "" : ": ").append(reason)});
   }
   print_table(out, rows, "rlrl");
   if (std::ranges::all_of(nodes, [](const auto& node) { return node.result == onnxq::outcome::kept; })) {

@@ -197,8 +197,9 @@ std::vector<float> awkward_matrix() {
 template <class Q>
 std::vector<double> block_errors(bool search) {
   const std::vector<float> values = awkward_matrix();
-  const stored_blocks stored = in_blocks(values, {block_outputs, block_inputs, true}, {{*block_type_of<Q>, 32}, search},
-                                         detail::block_layout::columns);
+  const stored_blocks stored =
+      in_blocks(values, {block_outputs, block_inputs, true}, {{block_type_of<Q>.value_or(block_type{}), 32}, search},
+                detail::block_layout::columns);
   const auto code_at = [](const std::vector<std::uint8_t>& bytes, std::size_t at) {
     return test::code_at<Q>({reinterpret_cast<const typename Q::storage*>(bytes.data()), bytes.size()}, at);
   };

@@ -53,7 +53,7 @@ struct block_emitter<qoperator, Q> {
     const std::int64_t width = weight.blocks * weight.block;
     if (!weight.table)
       weight.table = {weight.views.reshape(weight.parts.codes, {weight.outputs, width * weight.bits / 8}), "", ""};
-    const std::string rows = fused_block_op(at, "GatherBlockQuantized", weight.table->codes, indices, weight);
+    std::string rows = fused_block_op(at, "GatherBlockQuantized", weight.table->codes, indices, weight);
     set_attribute(at.last(), "bits", weight.bits);
     set_attribute(at.last(), "gather_axis", 0);
     set_attribute(at.last(), "quantize_axis", 1);

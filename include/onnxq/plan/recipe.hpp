@@ -234,9 +234,10 @@ recipe weight_only_recipe(std::size_t block_size = block_format{}.size) {
   static_assert(std::same_as<Format, qdq> || std::same_as<Format, qoperator>,
                 "onnxq: the weight-only formats are qoperator and qdq");
   constexpr model_format format = std::same_as<Format, qdq> ? model_format::block_qdq : model_format::block_ops;
-  static_assert(block_type_of<Q> && detail::objection_to(format, *block_type_of<Q>).empty(),
+  constexpr block_type type = block_type_of<Q>.value_or(block_type{});
+  static_assert(block_type_of<Q> && detail::objection_to(format, type).empty(),
                 "onnxq: this format has no operator for blocks of this type");
-  return {.format = format, .blocks = {*block_type_of<Q>, block_size}};
+  return {.format = format, .blocks = {type, block_size}};
 }
 
 }  // namespace onnxq
