@@ -24,7 +24,7 @@ kernel_tests = executable(
   'math/policies_test.cpp',
   include_directories: includes,
   dependencies: [common, kernel_deps],
-  override_options: ['optimization=2'],  # unoptimized SIMD is hundreds of times slower
+  override_options: ['optimization=2', 'unity=off'],  # unoptimized SIMD is hundreds of times slower
 )
 test('kernels', kernel_tests, suite: 'unit', timeout: 300)
 
@@ -57,6 +57,9 @@ model_tests = executable(
   'support/models.cpp',
   'support/runtime.cpp',
   cpp_args: [
+    # Line numbers, which doctest names tests by under clang 22, repeat in a unity build.
+    '-DDOCTEST_COUNTER=__COUNTER__',
+    meson.get_compiler('cpp').get_supported_arguments('-Wno-c2y-extensions'),
     '-DONNX_NODE_TESTS="@0@"'.format(onnx_folder / 'backend/test/data/node'),
     '-DONNXQ_COMMAND="@0@"'.format(command.full_path()),
     '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
@@ -70,6 +73,7 @@ header_tests = executable(
   'headers/single_header_test.cpp',
   'headers/user_kernel.cpp',
   include_directories: '../single_include',
+  override_options: ['unity=off'],  # it tests the header in two source files
   dependencies: [common, kernel_deps, model_deps, cli_deps],
 )
 test('single header', header_tests, suite: 'headers')

@@ -141,23 +141,24 @@ auto with_context(const Context& context, const Work& work) {
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <string_view>
 #include <vector>
 
-// ---- onnxq/math/policies.hpp
-// Policies turn a range of values into a scale and a zero point. The type picks the formula; members hold the numbers.
+// ---- onnxq/math/block_types.hpp
+// The types that weight-only quantization stores blocks of weights in.
 
-#include <algorithm>
-#include <cmath>
-#include <concepts>
+#include <array>
+#include <cstddef>
 #include <cstdint>
-#include <limits>
+#include <optional>
 #include <string_view>
 
 // ---- onnxq/math/quant_types.hpp
@@ -472,6 +473,127 @@ struct quant_params {
 };
 
 }  // namespace onnxq
+
+namespace onnxq {
+
+/// Signed integers are symmetric. Unsigned ones have a zero point for each block.
+enum class block_type : std::uint8_t { int2, uint2, int4, uint4, int8, uint8, float8_e4m3fn, nf4, fp4 };
+
+// Tags for the types that exist in blocks only.
+struct int2 {};
+struct uint2 {};
+/// The 4-bit types of bitsandbytes: the quantiles of a normal distribution, and a float.
+struct nf4 {};
+struct fp4 {};
+
+/// The block type of a tag, if it has one.
+template <class Q>
+inline constexpr std::optional<block_type> block_type_of = {};
+// clang-format off
+template <> inline constexpr std::optional<block_type> block_type_of<int2> = block_type::int2;
+template <> inline constexpr std::optional<block_type> block_type_of<uint2> = block_type::uint2;
+template <> inline constexpr std::optional<block_type> block_type_of<int4> = block_type::int4;
+template <> inline constexpr std::optional<block_type> block_type_of<uint4> = block_type::uint4;
+template <> inline constexpr std::optional<block_type> block_type_of<int8> = block_type::int8;
+template <> inline constexpr std::optional<block_type> block_type_of<uint8> = block_type::uint8;
+template <> inline constexpr std::optional<block_type> block_type_of<float8_e4m3fn> = block_type::float8_e4m3fn;
+template <> inline constexpr std::optional<block_type> block_type_of<nf4> = block_type::nf4;
+template <> inline constexpr std::optional<block_type> block_type_of<fp4> = block_type::fp4;
+// clang-format on
+
+inline constexpr std::size_t least_block = 16;
+inline constexpr std::size_t largest_block = 256;
+
+/// `size` consecutive weights of one output share a scale. It is a power of two from 16 to 256.
+struct block_format {
+  block_type type = block_type::uint4;
+  std::size_t size = 32;
+
+  friend bool operator==(const block_format&, const block_format&) = default;
+};
+
+namespace detail {
+
+/// value = level * scale, with the levels in ascending order.
+struct codebook {
+  std::array<float, 16> levels;
+  std::array<float, 16> codes;
+};
+
+inline constexpr codebook nf4_codebook{
+    {-1, -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.091050036F, 0, 0.0795803F, 0.1609302F,
+     0.2461123F, 0.33791524F, 0.44070983F, 0.562617F, 0.72295684F, 1},
+    {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}};
+
+inline constexpr codebook fp4_codebook{{-1, -8 / 12.F, -6 / 12.F, -4 / 12.F, -3 / 12.F, -2 / 12.F, -1 / 192.F, 0, 0,
+                                        1 / 192.F, 2 / 12.F, 3 / 12.F, 4 / 12.F, 6 / 12.F, 8 / 12.F, 1},
+                                       {11, 10, 13, 12, 15, 14, 9, 0, 0, 1, 6, 7, 4, 5, 2, 3}};
+
+/// The values that the codes of a block stand for, before its scale.
+enum class block_grid : std::uint8_t { symmetric, asymmetric, float8, codebook };
+
+struct block_facts {
+  std::string_view name;
+  std::size_t bits;
+  block_grid grid;
+  /// The ONNX type of its codes, if DequantizeLinear takes them.
+  element_type element = element_type::undefined;
+  const codebook* book = nullptr;
+};
+
+constexpr block_facts facts_of(block_type type) {
+  constexpr auto table = std::to_array<block_facts>({
+      {"int2", 2, block_grid::symmetric},
+      {"uint2", 2, block_grid::asymmetric},
+      {"int4", 4, block_grid::symmetric, int4::type},
+      {"uint4", 4, block_grid::asymmetric, uint4::type},
+      {"int8", 8, block_grid::symmetric, int8::type},
+      {"uint8", 8, block_grid::asymmetric, uint8::type},
+      {"float8_e4m3fn", 8, block_grid::float8, float8_e4m3fn::type},
+      {"nf4", 4, block_grid::codebook, element_type::undefined, &nf4_codebook},
+      {"fp4", 4, block_grid::codebook, element_type::undefined, &fp4_codebook},
+  });
+  return table.at(static_cast<std::size_t>(type));
+}
+
+/// How the kernel encodes a block.
+struct block_rule {
+  block_format format;
+  /// Search for the parameters with the least squared error, in place of spanning the block's range.
+  bool search = false;
+  /// Scales are float16.
+  bool half_scales = false;
+  /// For symmetric integers: codes count from the lowest level, and a scale may be negative, so that the value of
+  /// greatest magnitude gets the longer side of the grid. Otherwise they are two's complement, with positive scales.
+  bool offset_codes = false;
+};
+
+}  // namespace detail
+
+constexpr std::string_view name_of(block_type type) { return detail::facts_of(type).name; }
+constexpr std::size_t bits_of(block_type type) { return detail::facts_of(type).bits; }
+constexpr bool has_zero_points(block_type type) {
+  return detail::facts_of(type).grid == detail::block_grid::asymmetric;
+}
+
+/// The integer type of 2, 4 or 8 bits.
+constexpr block_type integer_blocks(std::size_t bits, bool zero_points) {
+  if (bits == 2) return zero_points ? block_type::uint2 : block_type::int2;
+  if (bits == 4) return zero_points ? block_type::uint4 : block_type::int4;
+  return zero_points ? block_type::uint8 : block_type::int8;
+}
+
+}  // namespace onnxq
+// ---- onnxq/math/policies.hpp
+// Policies turn a range of values into a scale and a zero point. The type picks the formula; members hold the numbers.
+
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <string_view>
+
 
 namespace onnxq {
 
@@ -825,6 +947,186 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
+// ---- onnxq/kernels/blocks.inc
+// The kernel of weight-only quantization. kernels.inc includes this for every target.
+//
+// Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
+// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+//
+// Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
+// added to something has two factors of 12 bits, and is exact.
+
+/// Rounds to 12 significant bits.
+inline f32_vec shortened(f32_vec values) {
+  return hn::BitCast(f32_tag{}, hn::And(hn::Add(hn::BitCast(i32_tag{}, values), ints(0x800)), ints(~0xFFF)));
+}
+
+inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
+
+/// The entry of `table` for the nearest level.
+inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  f32_vec found = floats(table[0]);
+  for (std::size_t at = 1; at < table.size(); ++at) {
+    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
+    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+  }
+  return found;
+}
+
+/// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.
+/// Symmetric integers are asymmetric ones whose zero point stays in the middle.
+template <block_grid Grid>
+class block_encoder {
+ public:
+  explicit block_encoder(const block_rule& rule)
+      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+
+  bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
+              std::uint32_t* scales, std::uint8_t* zero_points) {
+    const std::size_t size = rule_.format.size;
+    extremes seen;
+    seen.min = seen.max = floats(0);
+    for (std::size_t row = 0; row < size; ++row) {
+      const f32_vec value = load(values + (row * stride));
+      hn::StoreU(value, f32_tag{}, &values_[row * lanes]);  // rows a power of two apart would evict each other
+      seen.add(value, value);
+    }
+    if (!is_clean(seen.poison)) return false;
+    const f32_vec magnitude = hn::Max(hn::Max(hn::Neg(seen.min), seen.max), floats(std::numeric_limits<float>::min()));
+    const f32_vec low = hn::Div(seen.min, magnitude);
+    const f32_vec high = hn::Div(seen.max, magnitude);
+    const f32_vec middle = hn::Mul(hn::Add(low, high), floats(0.5F));
+    f32_vec scale = spanning_scale(low, high);
+    f32_vec zero_point = zero_point_for(middle, scale);
+    if (rule_.search) search(magnitude, middle, scale, zero_point);
+    scale = store_scale(hn::Mul(scale, magnitude), scales);
+    store_codes(hn::NearestInt(zero_point), zero_points);
+    for (std::size_t row = 0; row < size; ++row)
+      store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
+    return true;
+  }
+
+ private:
+  static constexpr bool is_integer = Grid == block_grid::asymmetric;
+  static constexpr int trials = 24;
+
+  [[nodiscard]] f32_vec spanning_scale(f32_vec low, f32_vec high) const {
+    if constexpr (Grid == block_grid::float8) return floats(1 / narrowing<float8_e4m3fn::format>::largest);
+    if constexpr (Grid == block_grid::codebook) return floats(1);
+    const f32_vec least = floats(0x1p-20F);  // for a block of zeros
+    if (facts_.grid == block_grid::asymmetric) return hn::Max(hn::Div(hn::Sub(high, low), floats(span_)), least);
+    const float half = (span_ + 1) / 2;
+    if (rule_.offset_codes) return hn::IfThenElse(hn::Gt(high, hn::Neg(low)), floats(-1 / half), floats(1 / half));
+    return hn::Max(hn::Max(hn::Div(high, floats(half - 1)), hn::Div(low, floats(-half))), least);
+  }
+
+  /// The one that centres the grid on the block's range.
+  [[nodiscard]] f32_vec zero_point_for(f32_vec middle, f32_vec scale) const {
+    if (facts_.grid != block_grid::asymmetric) return floats((span_ + 1) / 2);
+    return whole(hn::Clamp(hn::Sub(floats(span_ / 2), hn::Div(middle, scale)), floats(0), floats(span_)));
+  }
+
+  [[nodiscard]] f32_vec level_of(f32_vec steps, f32_vec zero_point) const {
+    if constexpr (is_integer) {
+      return whole(hn::Clamp(steps, hn::Neg(zero_point), hn::Sub(floats(span_), zero_point)));
+    } else if constexpr (Grid == block_grid::float8) {
+      return from_minifloat<float8_e4m3fn::format>(to_minifloat<float8_e4m3fn::format>(steps));
+    } else {
+      return shortened(look_up(steps, *facts_.book, facts_.book->levels));
+    }
+  }
+
+  [[nodiscard]] i32_vec code_of(f32_vec steps, f32_vec zero_point) const {
+    if constexpr (is_integer) {
+      const bool offset = rule_.offset_codes || facts_.grid == block_grid::asymmetric;
+      return hn::NearestInt(hn::Add(level_of(steps, zero_point), offset ? zero_point : floats(0)));
+    } else if constexpr (Grid == block_grid::float8) {
+      return to_minifloat<float8_e4m3fn::format>(steps);
+    } else {
+      return hn::NearestInt(look_up(steps, *facts_.book, facts_.book->codes));
+    }
+  }
+
+  /// The spanning scale is divided by this. Trials run from 1.5 steps of slack to 4.25 steps of clipping, in quarters;
+  /// a float grid repeats itself, so there they cover one step of its mantissa.
+  [[nodiscard]] float stretch(int trial) const {
+    if constexpr (Grid == block_grid::float8) return static_cast<float>((8 * trials) - trial) / (8 * trials);
+    return (span_ + (static_cast<float>(trial - 6) / 4)) / span_;
+  }
+
+  /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
+  /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
+    const f32_vec inverse = hn::Div(floats(1), scale);
+    f32_vec products = floats(0);
+    f32_vec squares = floats(0);
+    for (std::size_t row = 0; row < rule_.format.size; ++row) {
+      const f32_vec value = load(&normalized_[row * lanes]);
+      const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
+      products = hn::MulAdd(value, level, products);
+      squares = hn::MulAdd(level, level, squares);
+    }
+    scale = hn::Div(products, squares);
+    return hn::Mul(scale, products);
+  }
+
+  void search(f32_vec magnitude, f32_vec middle, f32_vec& scale, f32_vec& zero_point) {
+    for (std::size_t at = 0; at < rule_.format.size * lanes; at += lanes)
+      hn::StoreU(shortened(hn::Div(load(&values_[at]), magnitude)), f32_tag{}, &normalized_[at]);
+    const f32_vec spanning = scale;
+    f32_vec best = floats(0);
+    for (int trial = 0; trial < trials; ++trial) {
+      f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
+      const f32_vec point = zero_point_for(middle, tried);
+      const f32_vec explained = fit(tried, point);
+      const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
+      best = hn::IfThenElse(wins, explained, best);
+      scale = hn::IfThenElse(wins, tried, scale);
+      zero_point = hn::IfThenElse(wins, point, zero_point);
+    }
+  }
+
+  /// Writes the bits of the nearest scale that can be stored and is not 0, and returns its value.
+  f32_vec store_scale(f32_vec scale, std::uint32_t* to) const {
+    const float least = rule_.half_scales ? 0x1p-24F : std::numeric_limits<float>::min();
+    scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
+    const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
+    hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+  }
+
+  block_rule rule_;
+  block_facts facts_;
+  /// The steps from the lowest code to the highest.
+  float span_;
+  std::array<float, largest_block * lanes> values_;
+  std::array<float, largest_block * lanes> normalized_;
+};
+
+struct block_kernels {
+  /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
+  /// finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+    const block_grid grid = facts_of(rule.format.type).grid;
+    auto* run = &encode_on<block_grid::asymmetric>;
+    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
+    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
+    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+  }
+
+ private:
+  template <block_grid Grid>
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule);
+    for (std::size_t at = 0; at < columns; at += lanes) {
+      if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
+    }
+    return true;
+  }
+};
 // ---- onnxq/kernels/observe.inc
 // The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
@@ -1010,7 +1312,7 @@ struct observing_kernels {
   }
 };
 
-struct kernels : observing_kernels {
+struct kernels : observing_kernels, block_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -1390,6 +1692,186 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
+// ---- onnxq/kernels/blocks.inc
+// The kernel of weight-only quantization. kernels.inc includes this for every target.
+//
+// Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
+// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+//
+// Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
+// added to something has two factors of 12 bits, and is exact.
+
+/// Rounds to 12 significant bits.
+inline f32_vec shortened(f32_vec values) {
+  return hn::BitCast(f32_tag{}, hn::And(hn::Add(hn::BitCast(i32_tag{}, values), ints(0x800)), ints(~0xFFF)));
+}
+
+inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
+
+/// The entry of `table` for the nearest level.
+inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  f32_vec found = floats(table[0]);
+  for (std::size_t at = 1; at < table.size(); ++at) {
+    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
+    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+  }
+  return found;
+}
+
+/// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.
+/// Symmetric integers are asymmetric ones whose zero point stays in the middle.
+template <block_grid Grid>
+class block_encoder {
+ public:
+  explicit block_encoder(const block_rule& rule)
+      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+
+  bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
+              std::uint32_t* scales, std::uint8_t* zero_points) {
+    const std::size_t size = rule_.format.size;
+    extremes seen;
+    seen.min = seen.max = floats(0);
+    for (std::size_t row = 0; row < size; ++row) {
+      const f32_vec value = load(values + (row * stride));
+      hn::StoreU(value, f32_tag{}, &values_[row * lanes]);  // rows a power of two apart would evict each other
+      seen.add(value, value);
+    }
+    if (!is_clean(seen.poison)) return false;
+    const f32_vec magnitude = hn::Max(hn::Max(hn::Neg(seen.min), seen.max), floats(std::numeric_limits<float>::min()));
+    const f32_vec low = hn::Div(seen.min, magnitude);
+    const f32_vec high = hn::Div(seen.max, magnitude);
+    const f32_vec middle = hn::Mul(hn::Add(low, high), floats(0.5F));
+    f32_vec scale = spanning_scale(low, high);
+    f32_vec zero_point = zero_point_for(middle, scale);
+    if (rule_.search) search(magnitude, middle, scale, zero_point);
+    scale = store_scale(hn::Mul(scale, magnitude), scales);
+    store_codes(hn::NearestInt(zero_point), zero_points);
+    for (std::size_t row = 0; row < size; ++row)
+      store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
+    return true;
+  }
+
+ private:
+  static constexpr bool is_integer = Grid == block_grid::asymmetric;
+  static constexpr int trials = 24;
+
+  [[nodiscard]] f32_vec spanning_scale(f32_vec low, f32_vec high) const {
+    if constexpr (Grid == block_grid::float8) return floats(1 / narrowing<float8_e4m3fn::format>::largest);
+    if constexpr (Grid == block_grid::codebook) return floats(1);
+    const f32_vec least = floats(0x1p-20F);  // for a block of zeros
+    if (facts_.grid == block_grid::asymmetric) return hn::Max(hn::Div(hn::Sub(high, low), floats(span_)), least);
+    const float half = (span_ + 1) / 2;
+    if (rule_.offset_codes) return hn::IfThenElse(hn::Gt(high, hn::Neg(low)), floats(-1 / half), floats(1 / half));
+    return hn::Max(hn::Max(hn::Div(high, floats(half - 1)), hn::Div(low, floats(-half))), least);
+  }
+
+  /// The one that centres the grid on the block's range.
+  [[nodiscard]] f32_vec zero_point_for(f32_vec middle, f32_vec scale) const {
+    if (facts_.grid != block_grid::asymmetric) return floats((span_ + 1) / 2);
+    return whole(hn::Clamp(hn::Sub(floats(span_ / 2), hn::Div(middle, scale)), floats(0), floats(span_)));
+  }
+
+  [[nodiscard]] f32_vec level_of(f32_vec steps, f32_vec zero_point) const {
+    if constexpr (is_integer) {
+      return whole(hn::Clamp(steps, hn::Neg(zero_point), hn::Sub(floats(span_), zero_point)));
+    } else if constexpr (Grid == block_grid::float8) {
+      return from_minifloat<float8_e4m3fn::format>(to_minifloat<float8_e4m3fn::format>(steps));
+    } else {
+      return shortened(look_up(steps, *facts_.book, facts_.book->levels));
+    }
+  }
+
+  [[nodiscard]] i32_vec code_of(f32_vec steps, f32_vec zero_point) const {
+    if constexpr (is_integer) {
+      const bool offset = rule_.offset_codes || facts_.grid == block_grid::asymmetric;
+      return hn::NearestInt(hn::Add(level_of(steps, zero_point), offset ? zero_point : floats(0)));
+    } else if constexpr (Grid == block_grid::float8) {
+      return to_minifloat<float8_e4m3fn::format>(steps);
+    } else {
+      return hn::NearestInt(look_up(steps, *facts_.book, facts_.book->codes));
+    }
+  }
+
+  /// The spanning scale is divided by this. Trials run from 1.5 steps of slack to 4.25 steps of clipping, in quarters;
+  /// a float grid repeats itself, so there they cover one step of its mantissa.
+  [[nodiscard]] float stretch(int trial) const {
+    if constexpr (Grid == block_grid::float8) return static_cast<float>((8 * trials) - trial) / (8 * trials);
+    return (span_ + (static_cast<float>(trial - 6) / 4)) / span_;
+  }
+
+  /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
+  /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
+    const f32_vec inverse = hn::Div(floats(1), scale);
+    f32_vec products = floats(0);
+    f32_vec squares = floats(0);
+    for (std::size_t row = 0; row < rule_.format.size; ++row) {
+      const f32_vec value = load(&normalized_[row * lanes]);
+      const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
+      products = hn::MulAdd(value, level, products);
+      squares = hn::MulAdd(level, level, squares);
+    }
+    scale = hn::Div(products, squares);
+    return hn::Mul(scale, products);
+  }
+
+  void search(f32_vec magnitude, f32_vec middle, f32_vec& scale, f32_vec& zero_point) {
+    for (std::size_t at = 0; at < rule_.format.size * lanes; at += lanes)
+      hn::StoreU(shortened(hn::Div(load(&values_[at]), magnitude)), f32_tag{}, &normalized_[at]);
+    const f32_vec spanning = scale;
+    f32_vec best = floats(0);
+    for (int trial = 0; trial < trials; ++trial) {
+      f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
+      const f32_vec point = zero_point_for(middle, tried);
+      const f32_vec explained = fit(tried, point);
+      const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
+      best = hn::IfThenElse(wins, explained, best);
+      scale = hn::IfThenElse(wins, tried, scale);
+      zero_point = hn::IfThenElse(wins, point, zero_point);
+    }
+  }
+
+  /// Writes the bits of the nearest scale that can be stored and is not 0, and returns its value.
+  f32_vec store_scale(f32_vec scale, std::uint32_t* to) const {
+    const float least = rule_.half_scales ? 0x1p-24F : std::numeric_limits<float>::min();
+    scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
+    const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
+    hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+  }
+
+  block_rule rule_;
+  block_facts facts_;
+  /// The steps from the lowest code to the highest.
+  float span_;
+  std::array<float, largest_block * lanes> values_;
+  std::array<float, largest_block * lanes> normalized_;
+};
+
+struct block_kernels {
+  /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
+  /// finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+    const block_grid grid = facts_of(rule.format.type).grid;
+    auto* run = &encode_on<block_grid::asymmetric>;
+    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
+    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
+    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+  }
+
+ private:
+  template <block_grid Grid>
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule);
+    for (std::size_t at = 0; at < columns; at += lanes) {
+      if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
+    }
+    return true;
+  }
+};
 // ---- onnxq/kernels/observe.inc
 // The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
@@ -1575,7 +2057,7 @@ struct observing_kernels {
   }
 };
 
-struct kernels : observing_kernels {
+struct kernels : observing_kernels, block_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -1955,6 +2437,186 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
+// ---- onnxq/kernels/blocks.inc
+// The kernel of weight-only quantization. kernels.inc includes this for every target.
+//
+// Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
+// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+//
+// Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
+// added to something has two factors of 12 bits, and is exact.
+
+/// Rounds to 12 significant bits.
+inline f32_vec shortened(f32_vec values) {
+  return hn::BitCast(f32_tag{}, hn::And(hn::Add(hn::BitCast(i32_tag{}, values), ints(0x800)), ints(~0xFFF)));
+}
+
+inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
+
+/// The entry of `table` for the nearest level.
+inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  f32_vec found = floats(table[0]);
+  for (std::size_t at = 1; at < table.size(); ++at) {
+    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
+    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+  }
+  return found;
+}
+
+/// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.
+/// Symmetric integers are asymmetric ones whose zero point stays in the middle.
+template <block_grid Grid>
+class block_encoder {
+ public:
+  explicit block_encoder(const block_rule& rule)
+      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+
+  bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
+              std::uint32_t* scales, std::uint8_t* zero_points) {
+    const std::size_t size = rule_.format.size;
+    extremes seen;
+    seen.min = seen.max = floats(0);
+    for (std::size_t row = 0; row < size; ++row) {
+      const f32_vec value = load(values + (row * stride));
+      hn::StoreU(value, f32_tag{}, &values_[row * lanes]);  // rows a power of two apart would evict each other
+      seen.add(value, value);
+    }
+    if (!is_clean(seen.poison)) return false;
+    const f32_vec magnitude = hn::Max(hn::Max(hn::Neg(seen.min), seen.max), floats(std::numeric_limits<float>::min()));
+    const f32_vec low = hn::Div(seen.min, magnitude);
+    const f32_vec high = hn::Div(seen.max, magnitude);
+    const f32_vec middle = hn::Mul(hn::Add(low, high), floats(0.5F));
+    f32_vec scale = spanning_scale(low, high);
+    f32_vec zero_point = zero_point_for(middle, scale);
+    if (rule_.search) search(magnitude, middle, scale, zero_point);
+    scale = store_scale(hn::Mul(scale, magnitude), scales);
+    store_codes(hn::NearestInt(zero_point), zero_points);
+    for (std::size_t row = 0; row < size; ++row)
+      store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
+    return true;
+  }
+
+ private:
+  static constexpr bool is_integer = Grid == block_grid::asymmetric;
+  static constexpr int trials = 24;
+
+  [[nodiscard]] f32_vec spanning_scale(f32_vec low, f32_vec high) const {
+    if constexpr (Grid == block_grid::float8) return floats(1 / narrowing<float8_e4m3fn::format>::largest);
+    if constexpr (Grid == block_grid::codebook) return floats(1);
+    const f32_vec least = floats(0x1p-20F);  // for a block of zeros
+    if (facts_.grid == block_grid::asymmetric) return hn::Max(hn::Div(hn::Sub(high, low), floats(span_)), least);
+    const float half = (span_ + 1) / 2;
+    if (rule_.offset_codes) return hn::IfThenElse(hn::Gt(high, hn::Neg(low)), floats(-1 / half), floats(1 / half));
+    return hn::Max(hn::Max(hn::Div(high, floats(half - 1)), hn::Div(low, floats(-half))), least);
+  }
+
+  /// The one that centres the grid on the block's range.
+  [[nodiscard]] f32_vec zero_point_for(f32_vec middle, f32_vec scale) const {
+    if (facts_.grid != block_grid::asymmetric) return floats((span_ + 1) / 2);
+    return whole(hn::Clamp(hn::Sub(floats(span_ / 2), hn::Div(middle, scale)), floats(0), floats(span_)));
+  }
+
+  [[nodiscard]] f32_vec level_of(f32_vec steps, f32_vec zero_point) const {
+    if constexpr (is_integer) {
+      return whole(hn::Clamp(steps, hn::Neg(zero_point), hn::Sub(floats(span_), zero_point)));
+    } else if constexpr (Grid == block_grid::float8) {
+      return from_minifloat<float8_e4m3fn::format>(to_minifloat<float8_e4m3fn::format>(steps));
+    } else {
+      return shortened(look_up(steps, *facts_.book, facts_.book->levels));
+    }
+  }
+
+  [[nodiscard]] i32_vec code_of(f32_vec steps, f32_vec zero_point) const {
+    if constexpr (is_integer) {
+      const bool offset = rule_.offset_codes || facts_.grid == block_grid::asymmetric;
+      return hn::NearestInt(hn::Add(level_of(steps, zero_point), offset ? zero_point : floats(0)));
+    } else if constexpr (Grid == block_grid::float8) {
+      return to_minifloat<float8_e4m3fn::format>(steps);
+    } else {
+      return hn::NearestInt(look_up(steps, *facts_.book, facts_.book->codes));
+    }
+  }
+
+  /// The spanning scale is divided by this. Trials run from 1.5 steps of slack to 4.25 steps of clipping, in quarters;
+  /// a float grid repeats itself, so there they cover one step of its mantissa.
+  [[nodiscard]] float stretch(int trial) const {
+    if constexpr (Grid == block_grid::float8) return static_cast<float>((8 * trials) - trial) / (8 * trials);
+    return (span_ + (static_cast<float>(trial - 6) / 4)) / span_;
+  }
+
+  /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
+  /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
+    const f32_vec inverse = hn::Div(floats(1), scale);
+    f32_vec products = floats(0);
+    f32_vec squares = floats(0);
+    for (std::size_t row = 0; row < rule_.format.size; ++row) {
+      const f32_vec value = load(&normalized_[row * lanes]);
+      const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
+      products = hn::MulAdd(value, level, products);
+      squares = hn::MulAdd(level, level, squares);
+    }
+    scale = hn::Div(products, squares);
+    return hn::Mul(scale, products);
+  }
+
+  void search(f32_vec magnitude, f32_vec middle, f32_vec& scale, f32_vec& zero_point) {
+    for (std::size_t at = 0; at < rule_.format.size * lanes; at += lanes)
+      hn::StoreU(shortened(hn::Div(load(&values_[at]), magnitude)), f32_tag{}, &normalized_[at]);
+    const f32_vec spanning = scale;
+    f32_vec best = floats(0);
+    for (int trial = 0; trial < trials; ++trial) {
+      f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
+      const f32_vec point = zero_point_for(middle, tried);
+      const f32_vec explained = fit(tried, point);
+      const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
+      best = hn::IfThenElse(wins, explained, best);
+      scale = hn::IfThenElse(wins, tried, scale);
+      zero_point = hn::IfThenElse(wins, point, zero_point);
+    }
+  }
+
+  /// Writes the bits of the nearest scale that can be stored and is not 0, and returns its value.
+  f32_vec store_scale(f32_vec scale, std::uint32_t* to) const {
+    const float least = rule_.half_scales ? 0x1p-24F : std::numeric_limits<float>::min();
+    scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
+    const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
+    hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+  }
+
+  block_rule rule_;
+  block_facts facts_;
+  /// The steps from the lowest code to the highest.
+  float span_;
+  std::array<float, largest_block * lanes> values_;
+  std::array<float, largest_block * lanes> normalized_;
+};
+
+struct block_kernels {
+  /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
+  /// finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+    const block_grid grid = facts_of(rule.format.type).grid;
+    auto* run = &encode_on<block_grid::asymmetric>;
+    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
+    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
+    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+  }
+
+ private:
+  template <block_grid Grid>
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule);
+    for (std::size_t at = 0; at < columns; at += lanes) {
+      if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
+    }
+    return true;
+  }
+};
 // ---- onnxq/kernels/observe.inc
 // The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
@@ -2140,7 +2802,7 @@ struct observing_kernels {
   }
 };
 
-struct kernels : observing_kernels {
+struct kernels : observing_kernels, block_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -2520,6 +3182,186 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
+// ---- onnxq/kernels/blocks.inc
+// The kernel of weight-only quantization. kernels.inc includes this for every target.
+//
+// Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
+// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+//
+// Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
+// added to something has two factors of 12 bits, and is exact.
+
+/// Rounds to 12 significant bits.
+inline f32_vec shortened(f32_vec values) {
+  return hn::BitCast(f32_tag{}, hn::And(hn::Add(hn::BitCast(i32_tag{}, values), ints(0x800)), ints(~0xFFF)));
+}
+
+inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
+
+/// The entry of `table` for the nearest level.
+inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  f32_vec found = floats(table[0]);
+  for (std::size_t at = 1; at < table.size(); ++at) {
+    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
+    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+  }
+  return found;
+}
+
+/// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.
+/// Symmetric integers are asymmetric ones whose zero point stays in the middle.
+template <block_grid Grid>
+class block_encoder {
+ public:
+  explicit block_encoder(const block_rule& rule)
+      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+
+  bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
+              std::uint32_t* scales, std::uint8_t* zero_points) {
+    const std::size_t size = rule_.format.size;
+    extremes seen;
+    seen.min = seen.max = floats(0);
+    for (std::size_t row = 0; row < size; ++row) {
+      const f32_vec value = load(values + (row * stride));
+      hn::StoreU(value, f32_tag{}, &values_[row * lanes]);  // rows a power of two apart would evict each other
+      seen.add(value, value);
+    }
+    if (!is_clean(seen.poison)) return false;
+    const f32_vec magnitude = hn::Max(hn::Max(hn::Neg(seen.min), seen.max), floats(std::numeric_limits<float>::min()));
+    const f32_vec low = hn::Div(seen.min, magnitude);
+    const f32_vec high = hn::Div(seen.max, magnitude);
+    const f32_vec middle = hn::Mul(hn::Add(low, high), floats(0.5F));
+    f32_vec scale = spanning_scale(low, high);
+    f32_vec zero_point = zero_point_for(middle, scale);
+    if (rule_.search) search(magnitude, middle, scale, zero_point);
+    scale = store_scale(hn::Mul(scale, magnitude), scales);
+    store_codes(hn::NearestInt(zero_point), zero_points);
+    for (std::size_t row = 0; row < size; ++row)
+      store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
+    return true;
+  }
+
+ private:
+  static constexpr bool is_integer = Grid == block_grid::asymmetric;
+  static constexpr int trials = 24;
+
+  [[nodiscard]] f32_vec spanning_scale(f32_vec low, f32_vec high) const {
+    if constexpr (Grid == block_grid::float8) return floats(1 / narrowing<float8_e4m3fn::format>::largest);
+    if constexpr (Grid == block_grid::codebook) return floats(1);
+    const f32_vec least = floats(0x1p-20F);  // for a block of zeros
+    if (facts_.grid == block_grid::asymmetric) return hn::Max(hn::Div(hn::Sub(high, low), floats(span_)), least);
+    const float half = (span_ + 1) / 2;
+    if (rule_.offset_codes) return hn::IfThenElse(hn::Gt(high, hn::Neg(low)), floats(-1 / half), floats(1 / half));
+    return hn::Max(hn::Max(hn::Div(high, floats(half - 1)), hn::Div(low, floats(-half))), least);
+  }
+
+  /// The one that centres the grid on the block's range.
+  [[nodiscard]] f32_vec zero_point_for(f32_vec middle, f32_vec scale) const {
+    if (facts_.grid != block_grid::asymmetric) return floats((span_ + 1) / 2);
+    return whole(hn::Clamp(hn::Sub(floats(span_ / 2), hn::Div(middle, scale)), floats(0), floats(span_)));
+  }
+
+  [[nodiscard]] f32_vec level_of(f32_vec steps, f32_vec zero_point) const {
+    if constexpr (is_integer) {
+      return whole(hn::Clamp(steps, hn::Neg(zero_point), hn::Sub(floats(span_), zero_point)));
+    } else if constexpr (Grid == block_grid::float8) {
+      return from_minifloat<float8_e4m3fn::format>(to_minifloat<float8_e4m3fn::format>(steps));
+    } else {
+      return shortened(look_up(steps, *facts_.book, facts_.book->levels));
+    }
+  }
+
+  [[nodiscard]] i32_vec code_of(f32_vec steps, f32_vec zero_point) const {
+    if constexpr (is_integer) {
+      const bool offset = rule_.offset_codes || facts_.grid == block_grid::asymmetric;
+      return hn::NearestInt(hn::Add(level_of(steps, zero_point), offset ? zero_point : floats(0)));
+    } else if constexpr (Grid == block_grid::float8) {
+      return to_minifloat<float8_e4m3fn::format>(steps);
+    } else {
+      return hn::NearestInt(look_up(steps, *facts_.book, facts_.book->codes));
+    }
+  }
+
+  /// The spanning scale is divided by this. Trials run from 1.5 steps of slack to 4.25 steps of clipping, in quarters;
+  /// a float grid repeats itself, so there they cover one step of its mantissa.
+  [[nodiscard]] float stretch(int trial) const {
+    if constexpr (Grid == block_grid::float8) return static_cast<float>((8 * trials) - trial) / (8 * trials);
+    return (span_ + (static_cast<float>(trial - 6) / 4)) / span_;
+  }
+
+  /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
+  /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
+    const f32_vec inverse = hn::Div(floats(1), scale);
+    f32_vec products = floats(0);
+    f32_vec squares = floats(0);
+    for (std::size_t row = 0; row < rule_.format.size; ++row) {
+      const f32_vec value = load(&normalized_[row * lanes]);
+      const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
+      products = hn::MulAdd(value, level, products);
+      squares = hn::MulAdd(level, level, squares);
+    }
+    scale = hn::Div(products, squares);
+    return hn::Mul(scale, products);
+  }
+
+  void search(f32_vec magnitude, f32_vec middle, f32_vec& scale, f32_vec& zero_point) {
+    for (std::size_t at = 0; at < rule_.format.size * lanes; at += lanes)
+      hn::StoreU(shortened(hn::Div(load(&values_[at]), magnitude)), f32_tag{}, &normalized_[at]);
+    const f32_vec spanning = scale;
+    f32_vec best = floats(0);
+    for (int trial = 0; trial < trials; ++trial) {
+      f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
+      const f32_vec point = zero_point_for(middle, tried);
+      const f32_vec explained = fit(tried, point);
+      const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
+      best = hn::IfThenElse(wins, explained, best);
+      scale = hn::IfThenElse(wins, tried, scale);
+      zero_point = hn::IfThenElse(wins, point, zero_point);
+    }
+  }
+
+  /// Writes the bits of the nearest scale that can be stored and is not 0, and returns its value.
+  f32_vec store_scale(f32_vec scale, std::uint32_t* to) const {
+    const float least = rule_.half_scales ? 0x1p-24F : std::numeric_limits<float>::min();
+    scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
+    const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
+    hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+  }
+
+  block_rule rule_;
+  block_facts facts_;
+  /// The steps from the lowest code to the highest.
+  float span_;
+  std::array<float, largest_block * lanes> values_;
+  std::array<float, largest_block * lanes> normalized_;
+};
+
+struct block_kernels {
+  /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
+  /// finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+    const block_grid grid = facts_of(rule.format.type).grid;
+    auto* run = &encode_on<block_grid::asymmetric>;
+    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
+    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
+    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+  }
+
+ private:
+  template <block_grid Grid>
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule);
+    for (std::size_t at = 0; at < columns; at += lanes) {
+      if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
+    }
+    return true;
+  }
+};
 // ---- onnxq/kernels/observe.inc
 // The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
@@ -2705,7 +3547,7 @@ struct observing_kernels {
   }
 };
 
-struct kernels : observing_kernels {
+struct kernels : observing_kernels, block_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -3093,6 +3935,186 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
+// ---- onnxq/kernels/blocks.inc
+// The kernel of weight-only quantization. kernels.inc includes this for every target.
+//
+// Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
+// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+//
+// Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
+// added to something has two factors of 12 bits, and is exact.
+
+/// Rounds to 12 significant bits.
+inline f32_vec shortened(f32_vec values) {
+  return hn::BitCast(f32_tag{}, hn::And(hn::Add(hn::BitCast(i32_tag{}, values), ints(0x800)), ints(~0xFFF)));
+}
+
+inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
+
+/// The entry of `table` for the nearest level.
+inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  f32_vec found = floats(table[0]);
+  for (std::size_t at = 1; at < table.size(); ++at) {
+    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
+    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+  }
+  return found;
+}
+
+/// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.
+/// Symmetric integers are asymmetric ones whose zero point stays in the middle.
+template <block_grid Grid>
+class block_encoder {
+ public:
+  explicit block_encoder(const block_rule& rule)
+      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+
+  bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
+              std::uint32_t* scales, std::uint8_t* zero_points) {
+    const std::size_t size = rule_.format.size;
+    extremes seen;
+    seen.min = seen.max = floats(0);
+    for (std::size_t row = 0; row < size; ++row) {
+      const f32_vec value = load(values + (row * stride));
+      hn::StoreU(value, f32_tag{}, &values_[row * lanes]);  // rows a power of two apart would evict each other
+      seen.add(value, value);
+    }
+    if (!is_clean(seen.poison)) return false;
+    const f32_vec magnitude = hn::Max(hn::Max(hn::Neg(seen.min), seen.max), floats(std::numeric_limits<float>::min()));
+    const f32_vec low = hn::Div(seen.min, magnitude);
+    const f32_vec high = hn::Div(seen.max, magnitude);
+    const f32_vec middle = hn::Mul(hn::Add(low, high), floats(0.5F));
+    f32_vec scale = spanning_scale(low, high);
+    f32_vec zero_point = zero_point_for(middle, scale);
+    if (rule_.search) search(magnitude, middle, scale, zero_point);
+    scale = store_scale(hn::Mul(scale, magnitude), scales);
+    store_codes(hn::NearestInt(zero_point), zero_points);
+    for (std::size_t row = 0; row < size; ++row)
+      store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
+    return true;
+  }
+
+ private:
+  static constexpr bool is_integer = Grid == block_grid::asymmetric;
+  static constexpr int trials = 24;
+
+  [[nodiscard]] f32_vec spanning_scale(f32_vec low, f32_vec high) const {
+    if constexpr (Grid == block_grid::float8) return floats(1 / narrowing<float8_e4m3fn::format>::largest);
+    if constexpr (Grid == block_grid::codebook) return floats(1);
+    const f32_vec least = floats(0x1p-20F);  // for a block of zeros
+    if (facts_.grid == block_grid::asymmetric) return hn::Max(hn::Div(hn::Sub(high, low), floats(span_)), least);
+    const float half = (span_ + 1) / 2;
+    if (rule_.offset_codes) return hn::IfThenElse(hn::Gt(high, hn::Neg(low)), floats(-1 / half), floats(1 / half));
+    return hn::Max(hn::Max(hn::Div(high, floats(half - 1)), hn::Div(low, floats(-half))), least);
+  }
+
+  /// The one that centres the grid on the block's range.
+  [[nodiscard]] f32_vec zero_point_for(f32_vec middle, f32_vec scale) const {
+    if (facts_.grid != block_grid::asymmetric) return floats((span_ + 1) / 2);
+    return whole(hn::Clamp(hn::Sub(floats(span_ / 2), hn::Div(middle, scale)), floats(0), floats(span_)));
+  }
+
+  [[nodiscard]] f32_vec level_of(f32_vec steps, f32_vec zero_point) const {
+    if constexpr (is_integer) {
+      return whole(hn::Clamp(steps, hn::Neg(zero_point), hn::Sub(floats(span_), zero_point)));
+    } else if constexpr (Grid == block_grid::float8) {
+      return from_minifloat<float8_e4m3fn::format>(to_minifloat<float8_e4m3fn::format>(steps));
+    } else {
+      return shortened(look_up(steps, *facts_.book, facts_.book->levels));
+    }
+  }
+
+  [[nodiscard]] i32_vec code_of(f32_vec steps, f32_vec zero_point) const {
+    if constexpr (is_integer) {
+      const bool offset = rule_.offset_codes || facts_.grid == block_grid::asymmetric;
+      return hn::NearestInt(hn::Add(level_of(steps, zero_point), offset ? zero_point : floats(0)));
+    } else if constexpr (Grid == block_grid::float8) {
+      return to_minifloat<float8_e4m3fn::format>(steps);
+    } else {
+      return hn::NearestInt(look_up(steps, *facts_.book, facts_.book->codes));
+    }
+  }
+
+  /// The spanning scale is divided by this. Trials run from 1.5 steps of slack to 4.25 steps of clipping, in quarters;
+  /// a float grid repeats itself, so there they cover one step of its mantissa.
+  [[nodiscard]] float stretch(int trial) const {
+    if constexpr (Grid == block_grid::float8) return static_cast<float>((8 * trials) - trial) / (8 * trials);
+    return (span_ + (static_cast<float>(trial - 6) / 4)) / span_;
+  }
+
+  /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
+  /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
+    const f32_vec inverse = hn::Div(floats(1), scale);
+    f32_vec products = floats(0);
+    f32_vec squares = floats(0);
+    for (std::size_t row = 0; row < rule_.format.size; ++row) {
+      const f32_vec value = load(&normalized_[row * lanes]);
+      const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
+      products = hn::MulAdd(value, level, products);
+      squares = hn::MulAdd(level, level, squares);
+    }
+    scale = hn::Div(products, squares);
+    return hn::Mul(scale, products);
+  }
+
+  void search(f32_vec magnitude, f32_vec middle, f32_vec& scale, f32_vec& zero_point) {
+    for (std::size_t at = 0; at < rule_.format.size * lanes; at += lanes)
+      hn::StoreU(shortened(hn::Div(load(&values_[at]), magnitude)), f32_tag{}, &normalized_[at]);
+    const f32_vec spanning = scale;
+    f32_vec best = floats(0);
+    for (int trial = 0; trial < trials; ++trial) {
+      f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
+      const f32_vec point = zero_point_for(middle, tried);
+      const f32_vec explained = fit(tried, point);
+      const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
+      best = hn::IfThenElse(wins, explained, best);
+      scale = hn::IfThenElse(wins, tried, scale);
+      zero_point = hn::IfThenElse(wins, point, zero_point);
+    }
+  }
+
+  /// Writes the bits of the nearest scale that can be stored and is not 0, and returns its value.
+  f32_vec store_scale(f32_vec scale, std::uint32_t* to) const {
+    const float least = rule_.half_scales ? 0x1p-24F : std::numeric_limits<float>::min();
+    scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
+    const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
+    hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+  }
+
+  block_rule rule_;
+  block_facts facts_;
+  /// The steps from the lowest code to the highest.
+  float span_;
+  std::array<float, largest_block * lanes> values_;
+  std::array<float, largest_block * lanes> normalized_;
+};
+
+struct block_kernels {
+  /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
+  /// finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+    const block_grid grid = facts_of(rule.format.type).grid;
+    auto* run = &encode_on<block_grid::asymmetric>;
+    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
+    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
+    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+  }
+
+ private:
+  template <block_grid Grid>
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule);
+    for (std::size_t at = 0; at < columns; at += lanes) {
+      if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
+    }
+    return true;
+  }
+};
 // ---- onnxq/kernels/observe.inc
 // The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
@@ -3278,7 +4300,7 @@ struct observing_kernels {
   }
 };
 
-struct kernels : observing_kernels {
+struct kernels : observing_kernels, block_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -3665,6 +4687,186 @@ struct extremes {
 
 inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(poison)); }
 
+// ---- onnxq/kernels/blocks.inc
+// The kernel of weight-only quantization. kernels.inc includes this for every target.
+//
+// Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
+// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+//
+// Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
+// added to something has two factors of 12 bits, and is exact.
+
+/// Rounds to 12 significant bits.
+inline f32_vec shortened(f32_vec values) {
+  return hn::BitCast(f32_tag{}, hn::And(hn::Add(hn::BitCast(i32_tag{}, values), ints(0x800)), ints(~0xFFF)));
+}
+
+inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
+
+/// The entry of `table` for the nearest level.
+inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  f32_vec found = floats(table[0]);
+  for (std::size_t at = 1; at < table.size(); ++at) {
+    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
+    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+  }
+  return found;
+}
+
+/// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.
+/// Symmetric integers are asymmetric ones whose zero point stays in the middle.
+template <block_grid Grid>
+class block_encoder {
+ public:
+  explicit block_encoder(const block_rule& rule)
+      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+
+  bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
+              std::uint32_t* scales, std::uint8_t* zero_points) {
+    const std::size_t size = rule_.format.size;
+    extremes seen;
+    seen.min = seen.max = floats(0);
+    for (std::size_t row = 0; row < size; ++row) {
+      const f32_vec value = load(values + (row * stride));
+      hn::StoreU(value, f32_tag{}, &values_[row * lanes]);  // rows a power of two apart would evict each other
+      seen.add(value, value);
+    }
+    if (!is_clean(seen.poison)) return false;
+    const f32_vec magnitude = hn::Max(hn::Max(hn::Neg(seen.min), seen.max), floats(std::numeric_limits<float>::min()));
+    const f32_vec low = hn::Div(seen.min, magnitude);
+    const f32_vec high = hn::Div(seen.max, magnitude);
+    const f32_vec middle = hn::Mul(hn::Add(low, high), floats(0.5F));
+    f32_vec scale = spanning_scale(low, high);
+    f32_vec zero_point = zero_point_for(middle, scale);
+    if (rule_.search) search(magnitude, middle, scale, zero_point);
+    scale = store_scale(hn::Mul(scale, magnitude), scales);
+    store_codes(hn::NearestInt(zero_point), zero_points);
+    for (std::size_t row = 0; row < size; ++row)
+      store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
+    return true;
+  }
+
+ private:
+  static constexpr bool is_integer = Grid == block_grid::asymmetric;
+  static constexpr int trials = 24;
+
+  [[nodiscard]] f32_vec spanning_scale(f32_vec low, f32_vec high) const {
+    if constexpr (Grid == block_grid::float8) return floats(1 / narrowing<float8_e4m3fn::format>::largest);
+    if constexpr (Grid == block_grid::codebook) return floats(1);
+    const f32_vec least = floats(0x1p-20F);  // for a block of zeros
+    if (facts_.grid == block_grid::asymmetric) return hn::Max(hn::Div(hn::Sub(high, low), floats(span_)), least);
+    const float half = (span_ + 1) / 2;
+    if (rule_.offset_codes) return hn::IfThenElse(hn::Gt(high, hn::Neg(low)), floats(-1 / half), floats(1 / half));
+    return hn::Max(hn::Max(hn::Div(high, floats(half - 1)), hn::Div(low, floats(-half))), least);
+  }
+
+  /// The one that centres the grid on the block's range.
+  [[nodiscard]] f32_vec zero_point_for(f32_vec middle, f32_vec scale) const {
+    if (facts_.grid != block_grid::asymmetric) return floats((span_ + 1) / 2);
+    return whole(hn::Clamp(hn::Sub(floats(span_ / 2), hn::Div(middle, scale)), floats(0), floats(span_)));
+  }
+
+  [[nodiscard]] f32_vec level_of(f32_vec steps, f32_vec zero_point) const {
+    if constexpr (is_integer) {
+      return whole(hn::Clamp(steps, hn::Neg(zero_point), hn::Sub(floats(span_), zero_point)));
+    } else if constexpr (Grid == block_grid::float8) {
+      return from_minifloat<float8_e4m3fn::format>(to_minifloat<float8_e4m3fn::format>(steps));
+    } else {
+      return shortened(look_up(steps, *facts_.book, facts_.book->levels));
+    }
+  }
+
+  [[nodiscard]] i32_vec code_of(f32_vec steps, f32_vec zero_point) const {
+    if constexpr (is_integer) {
+      const bool offset = rule_.offset_codes || facts_.grid == block_grid::asymmetric;
+      return hn::NearestInt(hn::Add(level_of(steps, zero_point), offset ? zero_point : floats(0)));
+    } else if constexpr (Grid == block_grid::float8) {
+      return to_minifloat<float8_e4m3fn::format>(steps);
+    } else {
+      return hn::NearestInt(look_up(steps, *facts_.book, facts_.book->codes));
+    }
+  }
+
+  /// The spanning scale is divided by this. Trials run from 1.5 steps of slack to 4.25 steps of clipping, in quarters;
+  /// a float grid repeats itself, so there they cover one step of its mantissa.
+  [[nodiscard]] float stretch(int trial) const {
+    if constexpr (Grid == block_grid::float8) return static_cast<float>((8 * trials) - trial) / (8 * trials);
+    return (span_ + (static_cast<float>(trial - 6) / 4)) / span_;
+  }
+
+  /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
+  /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
+    const f32_vec inverse = hn::Div(floats(1), scale);
+    f32_vec products = floats(0);
+    f32_vec squares = floats(0);
+    for (std::size_t row = 0; row < rule_.format.size; ++row) {
+      const f32_vec value = load(&normalized_[row * lanes]);
+      const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
+      products = hn::MulAdd(value, level, products);
+      squares = hn::MulAdd(level, level, squares);
+    }
+    scale = hn::Div(products, squares);
+    return hn::Mul(scale, products);
+  }
+
+  void search(f32_vec magnitude, f32_vec middle, f32_vec& scale, f32_vec& zero_point) {
+    for (std::size_t at = 0; at < rule_.format.size * lanes; at += lanes)
+      hn::StoreU(shortened(hn::Div(load(&values_[at]), magnitude)), f32_tag{}, &normalized_[at]);
+    const f32_vec spanning = scale;
+    f32_vec best = floats(0);
+    for (int trial = 0; trial < trials; ++trial) {
+      f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
+      const f32_vec point = zero_point_for(middle, tried);
+      const f32_vec explained = fit(tried, point);
+      const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
+      best = hn::IfThenElse(wins, explained, best);
+      scale = hn::IfThenElse(wins, tried, scale);
+      zero_point = hn::IfThenElse(wins, point, zero_point);
+    }
+  }
+
+  /// Writes the bits of the nearest scale that can be stored and is not 0, and returns its value.
+  f32_vec store_scale(f32_vec scale, std::uint32_t* to) const {
+    const float least = rule_.half_scales ? 0x1p-24F : std::numeric_limits<float>::min();
+    scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
+    const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
+    hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+  }
+
+  block_rule rule_;
+  block_facts facts_;
+  /// The steps from the lowest code to the highest.
+  float span_;
+  std::array<float, largest_block * lanes> values_;
+  std::array<float, largest_block * lanes> normalized_;
+};
+
+struct block_kernels {
+  /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
+  /// finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+    const block_grid grid = facts_of(rule.format.type).grid;
+    auto* run = &encode_on<block_grid::asymmetric>;
+    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
+    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
+    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+  }
+
+ private:
+  template <block_grid Grid>
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule);
+    for (std::size_t at = 0; at < columns; at += lanes) {
+      if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
+    }
+    return true;
+  }
+};
 // ---- onnxq/kernels/observe.inc
 // The kernels of calibration: moments, histograms and weighted sums. kernels.inc includes this for every target.
 
@@ -3850,7 +5052,7 @@ struct observing_kernels {
   }
 };
 
-struct kernels : observing_kernels {
+struct kernels : observing_kernels, block_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -4644,6 +5846,8 @@ inline constexpr std::size_t default_tile = std::size_t{1} << 17U;
 /// Thrown for values that have no range. Whoever knows the tensor's name adds it.
 struct non_finite_error : error {
   explicit non_finite_error(std::span<const float> values) : error(has_nan(values) ? "holds NaN" : "holds infinity") {}
+  /// For values whose scale would be infinite.
+  explicit non_finite_error(const char* fault) : error(fault) {}
 };
 
 /// Uninitialized memory that only grows.
@@ -5305,6 +6509,7 @@ inline void write_whole_file(const std::filesystem::path& path, std::string_view
 #include <cstdint>
 #include <cstring>
 #include <exception>
+#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
@@ -5322,6 +6527,10 @@ inline bool is_standard(std::string_view domain) { return domain.empty() || doma
 /// True if `node` is the standard operator `op_type`.
 inline bool is_op(const proto::NodeProto& node, std::string_view op_type) {
   return node.op_type() == op_type && is_standard(node.domain());
+}
+
+inline bool is_one_of(const proto::NodeProto& node, std::initializer_list<std::string_view> op_types) {
+  return std::ranges::any_of(op_types, [&](std::string_view op_type) { return is_op(node, op_type); });
 }
 
 /// A node's name or, if it has none, that of its first output.
@@ -9575,9 +10784,11 @@ inline graph prepare_static(graph input) {
 // What a user asks for.
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -9877,14 +11088,227 @@ inline interval mse_bounds(const histogram& bins, value_range extremes, std::siz
 
 }  // namespace detail
 }  // namespace onnxq
-// ---- onnxq/rules/targets.hpp
-// What each runtime accepts and what it does quickly, as plain data.
+// ---- onnxq/rules/block_formats.hpp
+// What the operators of weight-only models accept.
 
 #include <cstdint>
-#include <optional>
-#include <string>
+#include <string_view>
+
+// ---- onnxq/kernels/block_stream.hpp
+// Streams a matrix into blocks of codes, in the layouts that the operators of weight-only models read.
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
 #include <vector>
 
+
+namespace onnxq::detail {
+
+/// For a weight of N outputs that each sum K inputs, in B blocks. The first code of a byte is in its low bits, except
+/// in `flat`.
+enum class block_layout : std::uint8_t {
+  rows,     ///< Codes [N, K], scales and zero points [N, B]. Rows are padded: to whole blocks, and to whole bytes.
+  columns,  ///< Codes [K, N], scales and zero points [B, N], packed as ONNX packs any tensor.
+  flat,     ///< The [N, K] codes as one run, whose blocks cross the ends of rows. The first of a byte is its high half.
+};
+
+struct block_matrix {
+  std::size_t outputs;
+  std::size_t inputs;
+  /// It is read as [inputs, outputs]. A `flat` one whose blocks cross rows must not be.
+  bool by_input;
+};
+
+/// A strip is some outputs with all their inputs. Each thread encodes one at a time, and then writes it.
+class block_stream {
+ public:
+  block_stream(const float_reader& read, const block_matrix& matrix, const block_rule& rule, block_layout layout,
+               const quantized_sinks& sinks)
+      : read_(read),
+        matrix_(matrix),
+        rule_(rule),
+        layout_(layout),
+        sinks_(sinks),
+        size_(matrix.outputs * matrix.inputs),
+        block_(rule.format.size),
+        bits_(bits_of(rule.format.type)) {
+    if (layout == block_layout::flat && matrix.inputs % block_ != 0)
+      matrix_ = {divide_up(size_, block_), block_, false};
+    blocks_ = divide_up(matrix_.inputs, block_);
+  }
+
+  /// `strip_codes` bounds a strip, and so the memory of a thread. It does not change the result.
+  void run(std::size_t threads, std::size_t strip_codes = std::size_t{4} << 20U) const {
+    const std::size_t widest = std::clamp<std::size_t>(strip_codes / (blocks_ * block_), group, 2048);
+    const std::size_t width = padded(divide_up(matrix_.outputs, divide_up(matrix_.outputs, widest)));
+    const element_type element = facts_of(rule_.format.type).element;
+    code_writer codes(sinks_.codes, element, size_);
+    code_writer zero_points(sinks_.zero_points, element, blocks_ * matrix_.outputs);
+    std::vector<workspace> spaces(threads);
+    parallel_for(divide_up(matrix_.outputs, width), threads, [&](std::size_t index, std::size_t worker) {
+      workspace& space = spaces[worker];
+      const std::size_t count = std::min(width, matrix_.outputs - (index * width));
+      const std::size_t stride = padded(count);
+      const strip part{index * width,
+                       count,
+                       stride,
+                       space.codes.reserve(blocks_ * block_ * stride),
+                       space.scales.reserve(blocks_ * stride),
+                       space.zero_points.reserve(blocks_ * stride)};
+      matrix_.by_input ? encode_by_input(part, space) : encode_by_output(part, space);
+      layout_ == block_layout::columns ? write_columns(part, codes, zero_points, space) : write_rows(part, space);
+    });
+  }
+
+ private:
+  /// The kernel takes outputs in multiples of this.
+  static constexpr std::size_t group = 16;
+
+  struct workspace {
+    buffer<float> values, tile;
+    buffer<std::uint8_t> codes, zero_points, bytes;
+    buffer<std::uint32_t> scales;
+  };
+
+  /// The outputs from `first` on, each a column of three tables whose rows are `stride` long.
+  struct strip {
+    std::size_t first, count, stride;
+    std::uint8_t* codes;
+    std::uint32_t* scales;
+    std::uint8_t* zero_points;
+  };
+
+  static std::size_t padded(std::size_t outputs) { return divide_up(outputs, group) * group; }
+
+  /// Fills `room` values at `to`: `count` from `first` on, and then zeros, which change no block's parameters.
+  void read(std::size_t first, std::size_t count, float* to, std::size_t room) const {
+    const float* from = count > 0 ? read_(first, count, to) : to;
+    if (from != to) std::copy_n(from, count, to);
+    std::fill(to + count, to + room, 0.0F);
+  }
+
+  void encode(const float* tile, std::size_t columns, std::size_t block, std::size_t left, const strip& part) const {
+    const std::size_t at = (block * part.stride) + left;
+    std::uint8_t* codes = part.codes + (block * block_ * part.stride) + left;
+    const bool finite = dispatch([&](auto kernels) {
+      return kernels.encode_blocks(tile, columns, rule_, codes, part.stride, part.scales + at, part.zero_points + at);
+    });
+    if (!finite) throw non_finite_error(std::span(tile, block_ * columns));
+    const auto saturates = [](std::uint32_t bits) { return (bits & 0x7FFFU) == float16::format.largest; };
+    if (rule_.half_scales && std::any_of(part.scales + at, part.scales + at + columns, saturates))
+      throw non_finite_error("is too large for float16 scales");
+  }
+
+  void encode_by_input(const strip& part, workspace& space) const {
+    float* tile = space.tile.reserve(block_ * part.stride);
+    for (std::size_t block = 0; block < blocks_; ++block) {
+      const std::size_t rows = std::min(block_, matrix_.inputs - (block * block_));
+      const std::size_t start = (block * block_ * matrix_.outputs) + part.first;
+      if (part.count == matrix_.outputs && part.count == part.stride) {
+        read(start, rows * part.count, tile, block_ * part.stride);
+      } else {
+        for (std::size_t row = 0; row < block_; ++row)
+          read(start + (row * matrix_.outputs), row < rows ? part.count : 0, tile + (row * part.stride), part.stride);
+      }
+      encode(tile, part.stride, block, 0, part);
+    }
+  }
+
+  void encode_by_output(const strip& part, workspace& space) const {
+    const std::size_t inputs = matrix_.inputs;
+    float* values = space.values.reserve(group * inputs);
+    float* tile = space.tile.reserve(block_ * group);
+    for (std::size_t left = 0; left < part.count; left += group) {
+      const std::size_t start = (part.first + left) * inputs;
+      read(start, std::min(group * inputs, size_ - start), values, group * inputs);
+      for (std::size_t block = 0; block < blocks_; ++block) {
+        const std::size_t rows = std::min(block_, inputs - (block * block_));
+        for (std::size_t column = 0; column < group; ++column) {
+          const float* from = values + (column * inputs) + (block * block_);
+          for (std::size_t row = 0; row < rows; ++row) tile[(row * group) + column] = from[row];
+        }
+        std::fill(tile + (rows * group), tile + (block_ * group), 0.0F);
+        encode(tile, group, block, left, part);
+      }
+    }
+  }
+
+  /// Writes `count` scales from the index `first` on. `scale_at` gives their bits.
+  template <class ScaleAt>
+  void write_scales(std::size_t first, std::size_t count, workspace& space, const ScaleAt& scale_at) const {
+    const std::size_t size = rule_.half_scales ? 2 : 4;
+    std::uint8_t* bytes = space.bytes.reserve((count * size) + 2);
+    for (std::size_t at = 0; at < count; ++at) std::memcpy(bytes + (at * size), scale_at(at), 4);
+    sinks_.scales(first * size, std::as_bytes(std::span(bytes, count * size)));
+  }
+
+  void write_columns(const strip& part, code_writer& codes, code_writer& zero_points, workspace& space) const {
+    const auto write = [&](code_writer& to, std::uint8_t* table, std::size_t row) {
+      to.write((row * matrix_.outputs) + part.first, part.count,
+               reinterpret_cast<std::byte*>(table + (row * part.stride)));
+    };
+    for (std::size_t row = 0; row < matrix_.inputs; ++row) write(codes, part.codes, row);
+    for (std::size_t block = 0; block < blocks_; ++block) {
+      write_scales((block * matrix_.outputs) + part.first, part.count, space,
+                   [&](std::size_t at) { return part.scales + (block * part.stride) + at; });
+      if (sinks_.zero_points) write(zero_points, part.zero_points, block);
+    }
+  }
+
+  /// Packs codes in place, and writes them as those from the index `first` on.
+  void write_packed(const byte_sink& sink, std::size_t first, std::uint8_t* codes, std::size_t count) const {
+    const std::size_t size = divide_up(count * bits_, 8);
+    if (bits_ == 4) pack_nibbles(codes, count, codes);
+    for (std::size_t at = 0; bits_ == 2 && at < size; ++at) {
+      const std::uint8_t* four = codes + (4 * at);
+      codes[at] = static_cast<std::uint8_t>(four[0] | (four[1] << 2) | (four[2] << 4) | (four[3] << 6));
+    }
+    for (std::size_t at = 0; layout_ == block_layout::flat && at < size; ++at) codes[at] = std::rotl(codes[at], 4);
+    sink(first * bits_ / 8, std::as_bytes(std::span(codes, size)));
+  }
+
+  void write_rows(const strip& part, workspace& space) const {
+    const std::size_t length = blocks_ * block_;
+    const std::size_t total = layout_ == block_layout::flat ? size_ : matrix_.outputs * length;
+    const std::size_t step = std::max<std::size_t>(2 * default_tile / length / 64, 1) * 64;
+    for (std::size_t left = 0; left < part.count; left += step) {
+      const std::size_t columns = std::min(step, part.count - left);
+      const std::size_t first = (part.first + left) * length;
+      std::uint8_t* turned = space.bytes.reserve(columns * length);
+      dispatch([&](auto kernels) { kernels.transpose(part.codes + left, length, columns, part.stride, turned); });
+      write_packed(sinks_.codes, first, turned, std::min(columns * length, total - first));
+    }
+    std::size_t block = 0;
+    std::size_t column = 0;
+    write_scales(part.first * blocks_, part.count * blocks_, space, [&](std::size_t) {
+      const std::uint32_t* scale = part.scales + (block * part.stride) + column;
+      if (++block == blocks_) ++column;
+      if (block == blocks_) block = 0;
+      return scale;
+    });
+    if (!sinks_.zero_points) return;
+    const std::size_t row = divide_up(blocks_ * bits_, 8) * 8 / bits_;
+    std::uint8_t* points = space.bytes.reserve(part.count * row);
+    for (std::size_t output = 0; output < part.count; ++output) {
+      for (std::size_t at = 0; at < row; ++at)
+        points[(output * row) + at] = at < blocks_ ? part.zero_points[(at * part.stride) + output] : 0;
+    }
+    write_packed(sinks_.zero_points, part.first * row, points, part.count * row);
+  }
+
+  const float_reader& read_;
+  block_matrix matrix_;
+  block_rule rule_;
+  block_layout layout_;
+  const quantized_sinks& sinks_;
+  std::size_t size_, block_, bits_, blocks_ = 0;
+};
+
+}  // namespace onnxq::detail
 // ---- onnxq/rules/formats.hpp
 // The formats of a quantized model, and the number types that each accepts.
 
@@ -9914,6 +11338,7 @@ inline interval mse_bounds(const histogram& bins, value_range extremes, std::siz
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 
@@ -9992,6 +11417,20 @@ struct integer_form {
   bool is_static = false;
 };
 
+/// The node in a weight-only model: a product with a matrix in blocks, or a lookup of its rows.
+struct block_form {
+  /// Why the node has no such form; empty if it has.
+  std::string_view objection = "it has no weight-only form";
+  bool is_lookup = false;
+  /// The node reads its weight as [inputs, outputs].
+  bool inputs_first = false;
+  /// As in `integer_form`.
+  shape input_perm = {};
+  float gain = 1;
+  int bias = -1;
+  float bias_gain = 1;
+};
+
 struct lowering {
   /// The float type of the node's inputs and outputs.
   element_type type = element_type::undefined;
@@ -10000,6 +11439,7 @@ struct lowering {
   std::optional<integer_form> integer = {};
   /// Why there is no integer form or, if there are no weights either, why the node stays float.
   std::string reason = {};
+  block_form blocks = {};
 
   [[nodiscard]] bool applies() const { return integer || !weights.empty(); }
 };
@@ -10129,6 +11569,15 @@ inline std::size_t summed_axis(const site& at, int slot) {
   return at.weight(slot)->rank() - ((slot == 1) != is_transposed(at, slot) ? 2 : 1);
 }
 
+inline block_form block_product(const site& at, int slot) {
+  const tensor& values = *at.weight(slot);
+  if (slot == 0) return {.objection = "its weight is on the left"};
+  if (values.rank() != 2) return {.objection = "its weight is a stack of matrices"};
+  if (std::cmp_less(values.dims[summed_axis(at, slot)], least_block)) return {.objection = "its inputs fill no block"};
+  const integer_form product = matrix_product(at, {0});
+  return {"", false, !is_transposed(at, 1), product.input_perms[0], product.gain, product.bias, product.bias_gain};
+}
+
 /// MatMul and Gemm, with the weight on either side. Nothing, from any rule, means that the node is not worth a report.
 inline std::optional<lowering> matmul(const site& at) {
   if (!at.has_input(0) || !at.has_input(1)) return std::nullopt;
@@ -10149,7 +11598,7 @@ inline std::optional<lowering> matmul(const site& at) {
   if (slot == 0)
     weight.demand = at.options.signed_activations ? weight_demand::one_zero_point : weight_demand::one_unsigned_point;
 
-  lowering result{.type = values.type, .weights = {weight}};
+  lowering result{.type = values.type, .weights = {weight}, .blocks = block_product(at, slot)};
   if (outputs == 1) {
     result.reason = "a single output gains no speed";
   } else if (values.dims[summed] > at.options.longest_sum) {
@@ -10199,7 +11648,8 @@ inline std::optional<lowering> conv(const site& at) {
 
 namespace onnxq {
 
-enum class model_format : std::uint8_t { integer_ops, qdq, qoperator };
+/// The last two are weight-only: ONNX Runtime's operators for blocks, and blocked DequantizeLinear.
+enum class model_format : std::uint8_t { integer_ops, qdq, qoperator, block_ops, block_qdq };
 
 /// Dynamic quantization: integer operators, with activations measured and encoded at run time.
 struct integer_ops {
@@ -10271,6 +11721,48 @@ inline scheme scheme_for_storage(const scheme& chosen) {
 }  // namespace detail
 }  // namespace onnxq
 
+namespace onnxq::detail {
+
+/// Why that weight-only format has no operator for the type; empty if it has one.
+constexpr std::string_view objection_to(model_format format, block_type type) {
+  if (format == model_format::block_qdq)
+    return facts_of(type).element == element_type::undefined ? "it needs the QOperator format" : "";
+  return type == block_type::float8_e4m3fn ? "it needs the QDQ format" : "";
+}
+
+constexpr block_layout layout_for(model_format format, block_type type) {
+  if (format == model_format::block_qdq) return block_layout::columns;
+  return facts_of(type).grid == block_grid::codebook ? block_layout::flat : block_layout::rows;
+}
+
+/// MatMulNBits has kernels for these, in integers and for float16. Other types it decodes whole, to float32.
+constexpr bool has_fast_kernels(block_type type) {
+  return facts_of(type).element != element_type::undefined && type != block_type::float8_e4m3fn;
+}
+
+/// The nearest type whose rows can be looked up.
+constexpr block_type type_for_tables(block_type type) {
+  if (has_fast_kernels(type)) return type;
+  if (type == block_type::float8_e4m3fn) return block_type::int8;
+  return type == block_type::int2 ? block_type::int4 : block_type::uint4;
+}
+
+/// The oldest opset for a node: 21 has blocked DequantizeLinear, and 11 a Slice that counts axes from the end.
+inline std::int64_t least_block_opset(model_format format, const block_form& form) {
+  if (format == model_format::block_qdq) return 21;
+  return form.is_lookup ? 11 : 0;
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/rules/targets.hpp
+// What each runtime accepts and what it does quickly, as plain data.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+
 namespace onnxq {
 
 /// Times in nanoseconds. The defaults are those of ONNX Runtime on one x86 core with VNNI.
@@ -10331,7 +11823,7 @@ struct target {
   /// For nodes that lose too much with the default activations, if the runtime still runs them as integers then.
   std::optional<scheme> wider_activations = {};
 
-  /// What it can run; an empty list allows all. Only QDQ is free of com.microsoft operators.
+  /// What it can run; an empty list allows all. Only the two QDQ formats are free of com.microsoft operators.
   std::vector<model_format> formats = {};
   std::vector<element_type> activation_types = {};
   std::vector<element_type> weight_types = {};
@@ -10339,6 +11831,8 @@ struct target {
   bool symmetric_only = false;
   /// Models with open input dimensions or with subgraphs are refused.
   bool static_graphs_only = false;
+  /// Weight-only: the last block of an output may not be shorter than the others.
+  bool whole_blocks_only = false;
 
   placement_style placement = placement_style::regions;
   cost_model costs = {};
@@ -10381,9 +11875,10 @@ inline const target arm{
 
 /// OpenVINO on a CPU. Its kernels saturate as ONNX Runtime's do, so the weights are pair-safe.
 inline const target openvino{.name = "openvino",
-                             .formats = {model_format::qdq},
+                             .formats = {model_format::qdq, model_format::block_qdq},
                              .activation_types = {element_type::uint8, element_type::int8},
                              .weight_types = {element_type::int8},
+                             .whole_blocks_only = true,
                              .placement = placement_style::inputs,
                              .operators = {"ConvTranspose"},
                              .float_bias = true,
@@ -10445,6 +11940,7 @@ inline constexpr granularity per_tensor = granularity::per_tensor;
 enum class effort : std::uint8_t {
   fast,    ///< Round, and nothing more.
   normal,  ///< With samples or their statistics, also rescale channels and correct biases; with samples, also check.
+           ///< Weight-only: search for the parameters of each block.
   max,     ///< With samples, also round so that errors cancel.
 };
 
@@ -10455,8 +11951,10 @@ struct node_override {
   std::optional<scheme> weights = {};
   std::optional<granularity> weight_granularity = {};
   bool float_output = false;
-  /// Store the weights in 8 bits, and compute in float.
+  /// Store the weights in 8 bits, or in their blocks, and compute in float.
   bool float_math = false;
+  /// Weight-only.
+  std::optional<block_format> blocks = {};
 };
 
 /// Choices for the activations and weights whose name matches a pattern. They win over those for nodes.
@@ -10508,6 +12006,11 @@ struct recipe {
   /// QDQ only: keep biases as floats.
   bool float_bias = false;
 
+  /// Weight-only, in place of `activations`, `weights` and `weight_granularity`.
+  block_format blocks = {};
+  /// Weight-only: store scales as float16 in any model. MatMulNBits then takes and gives float16 too.
+  bool float16_scales = false;
+
   /// Patterns of the only nodes to quantize; with none, all may be.
   std::vector<std::string> included = {};
   /// Patterns of the nodes to leave in float. They win over the other two lists.
@@ -10517,7 +12020,16 @@ struct recipe {
   std::vector<node_override> node_overrides = {};
   std::vector<tensor_override> tensor_overrides = {};
 
-  [[nodiscard]] bool is_static() const { return format != model_format::integer_ops; }
+  [[nodiscard]] bool is_static() const { return format == model_format::qdq || format == model_format::qoperator; }
+  [[nodiscard]] bool is_weight_only() const {
+    return format == model_format::block_ops || format == model_format::block_qdq;
+  }
+
+  /// For messages.
+  [[nodiscard]] std::string_view kind() const {
+    if (is_weight_only()) return "weight-only";
+    return is_static() ? "static" : "dynamic";
+  }
 
   /// Sets the target, and its defaults for `activations` and `weights`.
   void aim_at(const onnxq::target& runtime) {
@@ -10541,6 +12053,7 @@ struct recipe {
     const node_selection& weights(granularity scales) const {
       return set({.pattern = pattern_, .weight_granularity = scales});
     }
+    const node_selection& weights(block_format chosen) const { return set({.pattern = pattern_, .blocks = chosen}); }
     const node_selection& float_output() const { return set({.pattern = pattern_, .float_output = true}); }
     const node_selection& float_math() const { return set({.pattern = pattern_, .float_math = true}); }
 
@@ -10630,397 +12143,19 @@ recipe static_recipe(const target& runtime) {
   return result;
 }
 
+/// Weights in blocks of `Q`, and activations in float. Signed integers are symmetric; unsigned ones have zero points.
+template <class Format = qoperator, class Q = uint4>
+recipe weight_only_recipe(std::size_t block_size = block_format{}.size) {
+  static_assert(std::same_as<Format, qdq> || std::same_as<Format, qoperator>,
+                "onnxq: the weight-only formats are qoperator and qdq");
+  constexpr model_format format = std::same_as<Format, qdq> ? model_format::block_qdq : model_format::block_ops;
+  constexpr block_type type = block_type_of<Q>.value_or(block_type{});
+  static_assert(block_type_of<Q> && detail::objection_to(format, type).empty(),
+                "onnxq: this format has no operator for blocks of this type");
+  return {.format = format, .blocks = {type, block_size}};
+}
+
 }  // namespace onnxq
-// ---- onnxq/refine/channel_spaces.hpp
-// Finds the activations whose channels can be rescaled at no cost.
-//
-// A positive factor for each channel passes through Relu, pooling, sums and the like. If all the values that such
-// nodes link come from nodes with weights and go to nodes with weights, the first can divide and the second multiply.
-
-#include <algorithm>
-#include <cstddef>
-#include <initializer_list>
-#include <map>
-#include <numeric>
-#include <optional>
-#include <set>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/refine/weight_matrix.hpp
-// The weight of a Conv, Gemm or MatMul as a map from input channels to output channels.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <span>
-#include <vector>
-
-// ---- onnxq/calibrate/channels.hpp
-// What calibration learns of each channel of a tensor.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <span>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-struct channel_record {
-  /// The axes after that of the channels: 2 before a 2-D Conv, 0 before a MatMul.
-  std::size_t trailing;
-  /// The values in each channel.
-  std::uint64_t count = 0;
-  std::vector<float> min, max;
-  std::vector<double> sums, squares;
-
-  channel_record(std::size_t channels, std::size_t trailing_axes)
-      : trailing(trailing_axes),
-        min(channels, value_range{}.min),
-        max(channels, value_range{}.max),
-        sums(channels),
-        squares(channels) {}
-
-  [[nodiscard]] std::size_t size() const { return min.size(); }
-  [[nodiscard]] bool fits(std::size_t channels, std::size_t trailing_axes) const {
-    return size() == channels && trailing == trailing_axes;
-  }
-
-  [[nodiscard]] float magnitude(std::size_t at) const { return value_range{min[at], max[at]}.magnitude(); }
-  [[nodiscard]] double mean(std::size_t at) const { return sums[at] / static_cast<double>(count); }
-  [[nodiscard]] double mean_square(std::size_t at) const { return squares[at] / static_cast<double>(count); }
-
-  /// Adds finite values of the shape [any, channels, inner].
-  void add(std::span<const float> values, std::size_t inner) {
-    add_part(values.data(), values.size() / size() / inner, 0, size(), inner);
-    count += values.size() / size();
-  }
-
-  /// Adds values of the shape [outer, channels, inner] to the channels from `first` on, and leaves `count` alone.
-  void add_part(const float* values, std::size_t outer, std::size_t first, std::size_t channels, std::size_t inner) {
-    dispatch([&](auto kernels) {
-      kernels.measure_channels(values, outer, channels, inner, &min[first], &max[first], &sums[first], &squares[first]);
-    });
-    for (std::size_t at = first; at < first + channels; ++at) {  // targets disagree on the order of -0 and 0
-      min[at] += 0.0F;
-      max[at] += 0.0F;
-    }
-  }
-
-  void merge(const channel_record& other) {
-    count += other.count;
-    for (std::size_t at = 0; at < size(); ++at) {
-      min[at] = std::min(min[at], other.min[at]);
-      max[at] = std::max(max[at], other.max[at]);
-      sums[at] += other.sums[at];
-      squares[at] += other.squares[at];
-    }
-  }
-
-  friend bool operator==(const channel_record&, const channel_record&) = default;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// An output sums over the `taps` positions of each input channel of its group. Those are its terms.
-struct weight_matrix {
-  /// As the node reads it.
-  tensor values;
-  bool outputs_first;
-  std::size_t inputs, outputs;
-  std::size_t groups = 1;
-  std::size_t taps = 1;
-  /// The axes after the channels, in the node's input and output.
-  std::size_t trailing = 0;
-
-  /// For a product of an activation, which is input 0, and the weight `values`.
-  static std::optional<weight_matrix> of(const proto::NodeProto& node, const tensor& values) {
-    if (!is_quantizable(values.type)) return std::nullopt;
-    const auto length = [&](std::size_t axis) { return static_cast<std::size_t>(values.dims[axis]); };
-    if (values.rank() == 2 && (is_op(node, "MatMul") || is_op(node, "Gemm")) && int_attribute(node, "transA", 0) == 0) {
-      const bool first = int_attribute(node, "transB", 0) != 0;
-      return weight_matrix{values, first, length(first ? 1 : 0), length(first ? 0 : 1)};
-    }
-    const std::int64_t groups = int_attribute(node, "group", 1);
-    if (values.rank() < 3 || !is_op(node, "Conv") || groups < 1 || values.dims[0] % groups != 0) return std::nullopt;
-    const auto count = static_cast<std::size_t>(groups);
-    return weight_matrix{values.row_major(), true,  length(1) * count,
-                         length(0),          count, extent(values.dims, 2, values.rank()),
-                         values.rank() - 2};
-  }
-
-  static std::optional<weight_matrix> of(const graph::node& node, const constants& known) {
-    const tensor* values = known.find(node.input(1));
-    const bool usual =
-        values != nullptr && node.input(0) != none && node.output(0) != none && known.find(node.input(0)) == nullptr;
-    return usual ? of(*node.proto, *values) : std::nullopt;
-  }
-
-  [[nodiscard]] std::size_t terms() const { return inputs / groups * taps; }
-  [[nodiscard]] std::size_t group_of(std::size_t output) const { return output / (outputs / groups); }
-
-  /// One number for each input channel, repeated for each of its taps.
-  [[nodiscard]] std::vector<float> by_term(std::span<const float> by_input) const {
-    std::vector<float> result(inputs * taps);
-    for (std::size_t at = 0; at < result.size(); ++at) result[at] = by_input[at / taps];
-    return result;
-  }
-
-  [[nodiscard]] weight_matrix times_inputs(std::span<const float> factors) const {
-    if (values.rank() == 2) return times(values.dims, along(!outputs_first), {factors.begin(), factors.end()});
-    return times(dims_of({groups, outputs / groups, terms()}), dims_of({groups, 1, terms()}), by_term(factors));
-  }
-
-  [[nodiscard]] weight_matrix times_outputs(std::vector<float> factors) const {
-    return times(flat_dims(), along(outputs_first), std::move(factors));
-  }
-
-  /// In the order of the file, each row is an output. Otherwise each is an input, and there are no groups or taps.
-  [[nodiscard]] bool rows_are_outputs() const { return outputs_first != values.flipped; }
-  [[nodiscard]] std::size_t columns() const { return rows_are_outputs() ? terms() : outputs; }
-
-  /// Calls `visit(first_row, rows, values)` for bands of whole rows in the order of the file. No band spans two groups.
-  template <class Visit>
-  void for_each_band(const Visit& visit) const {
-    const float_reader read = values.as_stored().reader();
-    const std::size_t all = values.size() / columns();
-    const std::size_t each = all / groups;
-    buffer<float> scratch;
-    for (std::size_t first = 0, rows = 0; first < all; first += rows) {
-      rows = std::min(std::max<std::size_t>(default_tile / columns(), 1), each - (first % each));
-      visit(first, rows, read(first * columns(), rows * columns(), scratch.reserve(rows * columns())));
-    }
-  }
-
-  /// The extremes and sums of the weights of each term of each group.
-  [[nodiscard]] channel_record measure_terms() const {
-    channel_record result(inputs * taps, 0);
-    for_each_band([&](std::size_t first, std::size_t rows, const float* band) {
-      rows_are_outputs() ? result.add_part(band, rows, group_of(first) * terms(), terms(), 1)
-                         : result.add_part(band, 1, first, rows, outputs);
-    });
-    return result;
-  }
-
-  /// The range of each output's weights.
-  [[nodiscard]] std::vector<value_range> measure_outputs() const {
-    std::vector<value_range> ranges(outputs);
-    const tensor stored = reshaped(values, flat_dims()).as_stored();
-    measure_stream(stored.reader(), grouping::per_channel(stored.dims, rows_are_outputs() ? 0 : 1), 1,
-                   [&](std::size_t output, const value_range& range) { ranges[output] = range; });
-    return ranges;
-  }
-
- private:
-  static shape dims_of(std::initializer_list<std::size_t> lengths) { return {lengths.begin(), lengths.end()}; }
-
-  [[nodiscard]] shape flat_dims() const { return values.rank() == 2 ? values.dims : dims_of({outputs, terms()}); }
-  [[nodiscard]] shape along(bool rows) const { return rows ? shape{flat_dims()[0], 1} : shape{1, flat_dims()[1]}; }
-
-  [[nodiscard]] weight_matrix times(const shape& view, const shape& factor_dims, std::vector<float> factors) const {
-    weight_matrix result = *this;
-    result.values = reshaped(scaled(reshaped(values, view), factor_dims, std::move(factors)), values.dims);
-    return result;
-  }
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// Values that share their channels.
-struct channel_space {
-  std::size_t channels = 0;
-  /// Each with the number of axes after its channels.
-  std::map<value_id, std::size_t> values = {};
-  /// The nodes whose constants make its values, or add to them.
-  std::vector<node_id> sources = {};
-  /// The products that read them.
-  std::vector<node_id> sinks = {};
-};
-
-inline bool is_one_of(const proto::NodeProto& node, std::initializer_list<std::string_view> op_types) {
-  return std::ranges::any_of(op_types, [&](std::string_view op_type) { return is_op(node, op_type); });
-}
-
-/// Rescaling one use of a tied weight would make two weights of it, and 16-bit floats have no range to spare.
-inline bool can_rescale(const graph::node& product, const constants& known) {
-  return known.find(product.input(1))->type == element_type::float32 && !known.is_shared(product.input(1));
-}
-
-class space_finder {
- public:
-  space_finder(const graph& input, const constants& known)
-      : graph_(input), known_(known), facts_(input.values().size()) {
-    for (node_id id = 0; id < input.nodes().size(); ++id) visit(id);
-  }
-
-  /// The spaces from which no factor would escape.
-  [[nodiscard]] std::vector<channel_space> closed() {
-    std::map<value_id, channel_space> spaces;
-    std::set<value_id> open;
-    for (value_id id = 0; id < facts_.size(); ++id) {
-      if (facts_[id].leader == none) continue;
-      channel_space& space = spaces[leader_of(id)];
-      space.channels = facts_[id].channels;
-      space.values[id] = facts_[id].trailing;
-      if (facts_[id].from_constants) space.sources.push_back(graph_.values()[id].producer);
-      space.sinks.insert(space.sinks.end(), facts_[id].sinks.begin(), facts_[id].sinks.end());
-      if (facts_[id].served != graph_.values()[id].uses.size()) open.insert(leader_of(id));
-    }
-    std::vector<channel_space> result;
-    for (auto& [leader, space] : spaces) {
-      if (!open.contains(leader) && !space.sinks.empty() && space.channels > 1) result.push_back(std::move(space));
-    }
-    return result;
-  }
-
- private:
-  struct facts {
-    /// Towards the first value of its space; `none` if it is in none.
-    value_id leader = none;
-    std::size_t channels = 0;
-    std::size_t trailing = 0;
-    bool from_constants = false;
-    /// Its channels are where `trailing` says only if a product reads that many.
-    bool reshaped = false;
-    /// Its uses that carry or take a factor.
-    std::size_t served = 0;
-    std::vector<node_id> sinks = {};
-  };
-
-  value_id leader_of(value_id id) {
-    while (facts_[id].leader != id) id = facts_[id].leader = facts_[facts_[id].leader].leader;
-    return id;
-  }
-
-  [[nodiscard]] bool is_made_by(value_id id, std::initializer_list<std::string_view> op_types) const {
-    const node_id producer = graph_.values()[id].producer;
-    return producer != none && is_one_of(*graph_.nodes()[producer].proto, op_types);
-  }
-
-  /// True if `id` is absent, or a float32 constant with one value or one for each channel.
-  [[nodiscard]] bool is_offset(const tensor* values, value_id id, const channel_axis& axis) const {
-    return id == none || (values != nullptr && values->type == element_type::float32 && axis.spread(values));
-  }
-
-  void start(const graph::node& node, std::size_t channels, std::size_t trailing) {
-    facts_[node.output(0)] = {node.output(0), channels, trailing, true};
-  }
-
-  void visit(node_id id) {
-    const auto& node = graph_.nodes()[id];
-    if (node.input(0) == none || node.output(0) == none || known_.find(node.output(0)) != nullptr) return;
-    if (is_one_of(*node.proto, {"Shape", "Size"})) {
-      ++facts_[node.input(0)].served;
-    } else if (const auto matrix = weight_matrix::of(node, known_)) {
-      if (can_rescale(node, known_)) visit_product(id, *matrix);
-    } else if (std::ranges::count(node.outputs, none) + 1 == std::ssize(node.outputs) && !visit_gain(node)) {
-      visit_carrier(node);
-    }
-  }
-
-  void visit_product(node_id id, const weight_matrix& matrix) {
-    const auto& node = graph_.nodes()[id];
-    if (facts& read = facts_[node.input(0)]; read.channels == matrix.inputs && read.trailing == matrix.trailing) {
-      ++read.served;
-      read.sinks.push_back(id);
-    }
-    if (is_offset(known_.beside(node.input(1), node.input(2)), node.input(2), {matrix.outputs, 0, 2}))
-      start(node, matrix.outputs, matrix.trailing);
-  }
-
-  /// A LayerNormalization over the last axis, or a Mul by a vector, as at the end of one that is spelled out.
-  bool visit_gain(const graph::node& node) {
-    const bool is_norm = is_op(*node.proto, "LayerNormalization") && int_attribute(*node.proto, "axis", -1) == -1;
-    if (!is_norm && !is_op(*node.proto, "Mul")) return false;
-    const tensor* gain = known_.find(node.input(!is_norm && known_.find(node.input(0)) != nullptr ? 0 : 1));
-    if (gain == nullptr || gain->type != element_type::float32 || gain->rank() != 1 || gain->size() == 1) return false;
-    if (is_offset(known_.find(node.input(2)), node.input(2), {gain->size(), 0, 1})) start(node, gain->size(), 0);
-    return true;
-  }
-
-  /// The input whose factor a product of two takes on. Either would do, but a gate, such as x * Sigmoid(x), has none.
-  [[nodiscard]] int gated_slot(const graph::node& node) const {
-    const value_id first = node.input(0);
-    const bool second_serves = node.input(1) != none && facts_[node.input(1)].leader != none;
-    return second_serves && (facts_[first].leader == none || is_made_by(first, {"Mul"})) ? 1 : 0;
-  }
-
-  [[nodiscard]] bool averages_positions(const graph::node& node, std::size_t trailing) const {
-    if (!is_op(*node.proto, "ReduceMean")) return false;
-    const tensor* given = known_.find(node.input(1));
-    shape axes = given != nullptr && given->is_small() ? given->ints() : ints_attribute(*node.proto, "axes");
-    for (std::int64_t& axis : axes) axis += axis < 0 ? static_cast<std::int64_t>(trailing) + 2 : 0;
-    shape positions(trailing);
-    std::iota(positions.begin(), positions.end(), 2);
-    return std::ranges::is_permutation(axes, positions);
-  }
-
-  void visit_carrier(const graph::node& node) {
-    const proto::NodeProto& op = *node.proto;
-    const bool sums = is_one_of(op, {"Add", "Sub", "Sum"});
-    const int slot = sums || is_op(op, "Mul") ? gated_slot(node) : 0;
-    const facts& read = facts_[node.input(slot)];
-    if (read.leader == none || read.reshaped) return;
-    facts made{node.output(0), read.channels, read.trailing};
-    std::vector<value_id> carried{node.input(slot)};
-    if (sums) {
-      if (!join_terms(node, slot, made, carried)) return;
-    } else if (read.trailing > 0 && averages_positions(node, read.trailing)) {
-      if (int_attribute(op, "keepdims", 1) == 0) made.trailing = 0;
-    } else if (read.trailing > 0 && is_one_of(op, {"Flatten", "Reshape", "Squeeze"}) &&
-               is_made_by(node.input(0), {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"})) {
-      made.trailing = 0;
-      made.reshaped = true;
-    } else if (!is_one_of(op, {"Relu", "LeakyRelu", "PRelu", "Identity", "Mul", "Div"}) &&
-               (read.trailing == 0 ||
-                !is_one_of(op, {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}))) {
-      return;
-    }
-    facts_[node.output(0)] = made;
-    for (const value_id id : carried) {
-      ++facts_[id].served;
-      const value_id first = leader_of(id);
-      const value_id second = leader_of(node.output(0));
-      facts_[std::max(first, second)].leader = std::min(first, second);
-    }
-  }
-
-  /// True if every other term of a sum has the same channels, or is a constant that can be divided.
-  bool join_terms(const graph::node& node, int slot, facts& made, std::vector<value_id>& carried) const {
-    const channel_axis axis{made.channels, made.trailing, made.trailing == 0 ? 1 : made.trailing + 2};
-    for (int other = 0; std::cmp_less(other, node.inputs.size()); ++other) {
-      const value_id id = node.input(other);
-      if (other == slot || id == none) continue;
-      const facts& term = facts_[id];
-      if (term.leader != none && !term.reshaped && term.channels == made.channels && term.trailing == made.trailing) {
-        carried.push_back(id);
-      } else if (is_offset(known_.find(id), id, axis)) {
-        made.from_constants = true;
-      } else {
-        return false;
-      }
-    }
-    return true;
-  }
-
-  const graph& graph_;
-  const constants& known_;
-  std::vector<facts> facts_;
-};
-
-inline std::vector<channel_space> closed_spaces(const graph& input, const constants& known) {
-  return space_finder(input, known).closed();
-}
-
-}  // namespace onnxq::detail
 // ---- onnxq/refine/check.hpp
 // Runs quantized models on samples, and measures how far they are from the float model.
 
@@ -11029,6 +12164,7 @@ inline std::vector<channel_space> closed_spaces(const graph& input, const consta
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <map>
 #include <memory>
 #include <numeric>
@@ -11199,390 +12335,21 @@ class runner {
 #include <utility>
 #include <vector>
 
-// ---- onnxq/plan/static_planner.hpp
-// The static part of a plan: placement, then activations, then weights and biases.
-
-#include <algorithm>
-#include <cstddef>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/solve_activations.hpp
-// Chooses the parameters of activations.
-
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/placement.hpp
-// Decides which nodes get calibrated activations.
-//
-// The graph's structure and the target's style say which nodes may; then the target's costs say which of those pay.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/regions.hpp
-// Weighs what integer kernels save against the conversions at the borders of their regions.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <map>
-#include <optional>
-#include <span>
-#include <vector>
-
-// ---- onnxq/plan/evidence.hpp
-// What the statistics say of each value of a graph, and which values 8 bits would destroy.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <limits>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
-
-// ---- onnxq/calibrate/identity.hpp
-// How statistics name a model and its tensors. Stored files depend on both, so neither may change.
+// ---- onnxq/plan/block_weights.hpp
+// Decides the blocks of each weight in a weight-only plan. All uses of a weight along one axis share one copy.
 
 #include <algorithm>
 #include <bit>
 #include <cstddef>
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <unordered_map>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// The key of each value: its name, with "@2", "@3" and so on for later subgraphs that use the same name.
-inline std::vector<std::string> statistics_keys(const graph& input) {
-  std::unordered_map<std::string_view, std::size_t> seen;
-  std::vector<std::string> keys;
-  keys.reserve(input.values().size());
-  for (const auto& value : input.values()) {
-    const std::size_t number = ++seen[value.name];
-    keys.push_back(number == 1 ? std::string(value.name) : join(value.name, "@", number));
-  }
-  return keys;
-}
-
-/// FNV-1a of the nodes and of three stretches of each tensor. That tells a retrained model from its parent without
-/// reading the weights, and does not depend on how the tensors are stored.
-inline std::string fingerprint(model source) {
-  std::uint64_t hash = 0xcbf29ce484222325;
-  const auto add = [&](std::string_view bytes) {
-    for (const char byte : join(bytes.size(), ":", bytes))
-      hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
-  };
-  const auto add_node = [&](const proto::NodeProto& node) {
-    add(node.op_type());
-    std::ranges::for_each(node.input(), add);
-    std::ranges::for_each(node.output(), add);
-    for (const auto& each : node.attribute()) {
-      add(join(each.name(), " ", each.i(), " ", std::bit_cast<std::uint32_t>(each.f()),
-               to_string(shape(each.ints().begin(), each.ints().end())), each.s()));
-    }
-  };
-  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), add_node);
-  for (auto& function : *source.skeleton.mutable_functions()) for_each_node(*function.mutable_node(), add_node);
-  for_each_tensor(source.skeleton, [&](const proto::TensorProto& header, const std::string& name) {
-    add(name + to_string(dims_of(header)));
-    const auto values = source.payloads.values_of(header);
-    if (!values) return;
-    std::string stretch(std::min<std::size_t>(values->bytes(), 512), '\0');
-    const std::size_t last = values->bytes() - stretch.size();
-    for (const std::size_t start : {std::size_t{0}, last / 32 * 16, last}) {
-      values->row_major().data->read(start, std::as_writable_bytes(std::span(stretch)));
-      add(stretch);
-    }
-  });
-  return std::to_string(hash);
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/calibrate/statistics.hpp
-// What calibration learns of each tensor, gathered in one pass and in fixed memory.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
 #include <map>
-#include <optional>
+#include <numeric>
 #include <span>
 #include <string>
+#include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
-
-namespace onnxq {
-namespace detail {
-
-/// The extremes, sum and sum of squares of some values.
-struct moments {
-  value_range range;
-  double sum = 0;
-  double squares = 0;
-
-  void merge(const moments& other) {
-    range.merge(other.range);
-    sum += other.sum;
-    squares += other.squares;
-  }
-
-  friend bool operator==(const moments&, const moments&) = default;
-};
-
-/// All that is known of a tensor, as a file stores it. The numbers are of its finite values.
-struct tensor_record {
-  moments values{};
-  std::uint64_t count = 0;
-  /// The samples that had a value, and the sums of their extremes.
-  std::uint64_t samples = 0;
-  double sum_of_minima = 0;
-  double sum_of_maxima = 0;
-  bool nan = false;
-  bool infinity = false;
-  /// Whether the range was given. The other numbers are then zero, and there are no bins.
-  bool given = false;
-  std::optional<histogram> bins{};
-  /// If there are any, they cover all the values.
-  std::optional<channel_record> channels{};
-
-  friend bool operator==(const tensor_record&, const tensor_record&) = default;
-};
-
-}  // namespace detail
-
-/// The values of one tensor over all samples. Extremes and histogram depend on neither the order of the samples nor
-/// on how they were split and merged; the means do only in their last bits. Use it from one thread at a time.
-class tensor_statistics {
- public:
-  /// A histogram takes 32 KiB, and every method but min/max needs it.
-  explicit tensor_statistics(bool with_histogram = false) {
-    if (with_histogram) record_.bins.emplace();
-  }
-
-  explicit tensor_statistics(detail::tensor_record record) : record_(std::move(record)) {}
-
-  /// A range from elsewhere, which no method clips. Throws unless both ends are finite and in order.
-  static tensor_statistics of_range(float min, float max) {
-    if (!std::isfinite(min) || !std::isfinite(max) || min > max) {
-      detail::fail("a range needs finite ends with the least first");
-    }
-    return tensor_statistics(detail::tensor_record{.values = {.range = {min + 0.0F, max + 0.0F}}, .given = true});
-  }
-
-  /// Adds values to the current sample. NaN and infinity are noted and otherwise left out.
-  void observe(std::span<const float> values) {
-    if (record_.given) detail::fail("a range that was given cannot observe values");
-    if (!values.empty()) record_.channels.reset();
-    constexpr std::size_t block = std::size_t{1} << 16U;  // stays in the second-level cache for the histogram
-    std::vector<float> scratch;
-    for (std::size_t at = 0; at < values.size(); at += block) {
-      std::span<const float> part = values.subspan(at, std::min(block, values.size() - at));
-      detail::moments found = measure(part);
-      if (!std::isfinite(found.squares)) {
-        part = keep_finite(part, scratch);
-        found = measure(part);
-      }
-      if (!part.empty()) add(part, found);
-    }
-  }
-
-  /// The same, and for each channel too. `trailing` axes follow that of the channels. Their numbers go for good if
-  /// their count changes or a value is not finite.
-  void observe(std::span<const float> values, const shape& dims, std::size_t trailing) {
-    if (values.empty()) return;
-    const std::size_t axis = dims.size() - std::min(trailing + 1, dims.size());
-    const std::size_t count = dims.size() > trailing ? static_cast<std::size_t>(dims[axis]) : 0;
-    std::optional<detail::channel_record> channels = std::exchange(record_.channels, std::nullopt);
-    if (record_.count == 0 && count > 0) channels.emplace(count, trailing);
-    observe(values);
-    if (!channels || !channels->fits(count, trailing) || record_.nan || record_.infinity) return;
-    channels->add(values, detail::extent(dims, axis + 1, dims.size()));
-    record_.channels = std::move(channels);
-  }
-
-  /// Makes the next values belong to a new sample. Only the moving average depends on it.
-  void end_sample() { current_.reset(); }
-
-  /// Adds the samples of `other`, and ends the current one. The histogram goes if either side has values without one.
-  /// If either is a given range, so is the result, and it covers both.
-  void merge(const tensor_statistics& other) {
-    end_sample();
-    detail::tensor_record& to = record_;
-    const detail::tensor_record& from = other.record_;
-    if (to.bins && from.bins) {
-      to.bins->merge(*from.bins);
-    } else if (!other.empty() || (empty() && from.bins)) {
-      to.bins = empty() ? from.bins : std::nullopt;
-    }
-    if (to.channels && from.channels && to.channels->fits(from.channels->size(), from.channels->trailing)) {
-      to.channels->merge(*from.channels);
-    } else if (!other.empty()) {
-      to.channels = empty() ? from.channels : std::nullopt;
-    }
-    to.values.merge(from.values);
-    to.count += from.count;
-    to.samples += from.samples;
-    to.sum_of_minima += from.sum_of_minima;
-    to.sum_of_maxima += from.sum_of_maxima;
-    to.nan = to.nan || from.nan;
-    to.infinity = to.infinity || from.infinity;
-    if (to.nan || to.infinity) to.channels.reset();
-    if (to.given || from.given) to = {.values = {extremes()}, .nan = to.nan, .infinity = to.infinity, .given = true};
-  }
-
-  /// True if there is neither a finite value nor a given range.
-  [[nodiscard]] bool empty() const { return record_.count == 0 && !record_.given; }
-  [[nodiscard]] bool has_nan() const { return record_.nan; }
-  [[nodiscard]] bool has_infinity() const { return record_.infinity; }
-  [[nodiscard]] bool has_histogram() const { return record_.bins.has_value(); }
-  [[nodiscard]] bool is_given() const { return record_.given; }
-
-  /// The number of finite values. It and the two means are 0 for a given range.
-  [[nodiscard]] std::uint64_t count() const { return record_.count; }
-  [[nodiscard]] double mean() const { return per_value(record_.values.sum); }
-  [[nodiscard]] double root_mean_square() const { return std::sqrt(per_value(record_.values.squares)); }
-  [[nodiscard]] value_range extremes() const { return record_.values.range; }
-
-  /// The range to quantize with `levels` codes: within the extremes, and then centred if `options.symmetric`. It is
-  /// the range of no values if `empty()`. Throws if the method needs a histogram that was not gathered.
-  [[nodiscard]] value_range range(const calibration& options, std::size_t levels = 256) const {
-    validate(options);
-    if (levels < 2) detail::fail("a range needs at least 2 codes, not ", levels);
-    if (empty()) return {};
-    value_range result = extremes();
-    if (!record_.given) {
-      const auto [low, high] = bounds(options, levels);
-      const auto inside = [&](double bound) {
-        return static_cast<float>(std::clamp<double>(bound, result.min, result.max)) + 0.0F;
-      };
-      result = {inside(low), inside(high)};
-    }
-    return options.symmetric ? value_range{0 - result.magnitude(), result.magnitude() + 0.0F} : result;
-  }
-
-  /// The numbers of each channel, if they were gathered along that axis; otherwise null.
-  [[nodiscard]] const detail::channel_record* channels(std::size_t count, std::size_t trailing) const {
-    return record_.channels && record_.channels->fits(count, trailing) ? &*record_.channels : nullptr;
-  }
-
-  [[nodiscard]] const detail::tensor_record& record() const { return record_; }
-
-  friend bool operator==(const tensor_statistics& a, const tensor_statistics& b) { return a.record_ == b.record_; }
-
- private:
-  /// The record counts the current sample as if it had ended, so this keeps the sums from before it.
-  struct open_sample {
-    value_range range;
-    double earlier_minima, earlier_maxima;
-  };
-
-  static detail::moments measure(std::span<const float> values) {
-    detail::moments found;
-    const value_range range = detail::dispatch(
-        [&](auto kernels) { return kernels.measure_moments(values.data(), values.size(), found.sum, found.squares); });
-    found.range = {range.min + 0.0F, range.max + 0.0F};  // targets disagree on the order of -0 and 0
-    return found;
-  }
-
-  std::span<const float> keep_finite(std::span<const float> values, std::vector<float>& scratch) {
-    scratch.resize(values.size());
-    std::size_t kept = 0;
-    std::size_t nans = 0;
-    for (const float value : values) {
-      scratch[kept] = value;
-      kept += std::isfinite(value) ? 1 : 0;
-      nans += std::isnan(value) ? 1 : 0;
-    }
-    record_.nan = record_.nan || nans > 0;
-    record_.infinity = record_.infinity || kept + nans < values.size();
-    return {scratch.data(), kept};
-  }
-
-  void add(std::span<const float> values, const detail::moments& found) {
-    record_.values.merge(found);
-    record_.count += values.size();
-    if (record_.bins) record_.bins->add(values, found.range.magnitude());
-    if (!current_) {
-      current_ = open_sample{{}, record_.sum_of_minima, record_.sum_of_maxima};
-      ++record_.samples;
-    }
-    current_->range.merge(found.range);
-    record_.sum_of_minima = current_->earlier_minima + current_->range.min;
-    record_.sum_of_maxima = current_->earlier_maxima + current_->range.max;
-  }
-
-  [[nodiscard]] double per_value(double sum) const {
-    return record_.count == 0 ? 0 : sum / static_cast<double>(record_.count);
-  }
-
-  [[nodiscard]] detail::interval bounds(const calibration& options, std::size_t levels) const {
-    if (options.moving_average) {
-      const auto samples = static_cast<double>(record_.samples);
-      return {record_.sum_of_minima / samples, record_.sum_of_maxima / samples};
-    }
-    if (!options.needs_histogram()) return {extremes().min, extremes().max};
-    if (!record_.bins) detail::fail("the statistics have no histogram, which every method but min/max needs");
-    const detail::histogram& bins = *record_.bins;
-    if (options.method == calibration_method::percentile) return detail::percentile_bounds(bins, options.percentile);
-    const auto search = options.method == calibration_method::entropy ? detail::entropy_bounds : detail::mse_bounds;
-    return search(bins, extremes(), levels, options.symmetric);
-  }
-
-  detail::tensor_record record_;
-  std::optional<open_sample> current_;
-};
-
-/// The statistics of a model's tensors, by name.
-struct statistics {
-  /// The fingerprint of the model, or empty if the statistics are not tied to one.
-  std::string model;
-  std::size_t samples = 0;
-  std::map<std::string, tensor_statistics> tensors;
-
-  /// Gives `tensor` this range, in place of whatever was known of it.
-  void set_range(const std::string& tensor, float min, float max) {
-    detail::with_context([&] { return "tensor " + detail::in_quotes(tensor); },
-                         [&] { tensors.insert_or_assign(tensor, tensor_statistics::of_range(min, max)); });
-  }
-
-  /// Adds the samples of `other`. Throws, and changes nothing, if the two are tied to different models.
-  void merge(const statistics& other) {
-    if (!model.empty() && !other.model.empty() && model != other.model) {
-      detail::fail("cannot merge the statistics of different models, ", detail::in_quotes(model), " and ",
-                   detail::in_quotes(other.model));
-    }
-    if (model.empty()) model = other.model;
-    samples += other.samples;
-    for (const auto& [name, tensor] : other.tensors) tensors[name].merge(tensor);
-  }
-
-  friend bool operator==(const statistics&, const statistics&) = default;
-};
-
-}  // namespace onnxq
 // ---- onnxq/plan/safeguards.hpp
 // The defaults that hold a node back from what its rule allows. Each gives its reason to the node.
 
@@ -11622,15 +12389,17 @@ struct statistics {
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+
 namespace onnxq {
 
 enum class outcome : std::uint8_t {
-  integer,  ///< It reads 8-bit weights or activations directly.
-  stored,   ///< Its weights are stored in 8 bits, and it computes in float.
+  integer,  ///< It reads quantized weights or activations directly.
+  stored,   ///< Its weights are stored in 8 bits or in blocks, and it computes in float.
   kept,     ///< It is left as it was.
 };
 
@@ -11643,13 +12412,15 @@ struct node_report {
   std::string name;
   std::string op_type;
   outcome result = outcome::kept;
-  /// Why the result is not `integer`.
+  /// Why the result is not `integer`, or its blocks not those asked for.
   std::string reason = {};
   /// The size of its weights in the input.
   std::size_t weight_bytes = 0;
   /// The channels of its input were evened out, by the weights before it or by a new Mul.
   bool equalized = false;
   bool smoothed = false;
+  /// Weight-only: how its weight is stored.
+  std::optional<block_format> blocks = {};
 };
 
 using report = std::vector<node_report>;
@@ -11808,6 +12579,30 @@ struct static_node {
   std::optional<planned_bias> bias = {};
 };
 
+/// One stored copy of a weight in blocks.
+struct planned_blocks {
+  std::string name;
+  /// As [outputs, inputs].
+  tensor values;
+  block_rule rule = {};
+  block_layout layout = block_layout::rows;
+  /// The float type that its nodes compute in.
+  element_type math = element_type::float32;
+  /// Why its format is not the recipe's.
+  std::string reason = {};
+};
+
+struct block_use {
+  /// An index into `plan::block_weights`.
+  std::size_t weight;
+  /// The runtime may round the other input to 8 bits, block by block.
+  bool integer_math = false;
+  /// In a subgraph, ONNX Runtime would try to fuse the DequantizeLinear with the product, and fail to load the model.
+  bool shields_weight = false;
+  /// It would join the product and the Add after it in a Gemm, and then decode the whole weight at each inference.
+  bool shields_output = false;
+};
+
 struct planned_node {
   node_id node;
   lowering how;
@@ -11816,6 +12611,8 @@ struct planned_node {
   std::optional<static_node> calibrated = {};
   /// The nanoseconds that a sample is expected to lose if this node alone is float: at least 1, or 0 if not known.
   double saving = 0;
+  /// In a weight-only plan, in place of `uses`.
+  std::optional<block_use> blocks = {};
 };
 
 struct plan {
@@ -11827,6 +12624,7 @@ struct plan {
   bool names_nodes = false;
   std::vector<encoding> encodings = {};
   std::vector<planned_weight> weights = {};
+  std::vector<planned_blocks> block_weights = {};
   /// In the order of the graph.
   std::vector<planned_node> nodes = {};
   onnxq::report report = {};
@@ -12218,6 +13016,7 @@ constexpr bool matches(std::string_view pattern, std::string_view name) {
 namespace onnxq::detail {
 
 inline bool selects(std::string_view pattern, const proto::NodeProto& node) {
+  if (pattern.starts_with("exact:")) return pattern.substr(6) == label_of(node);
   if (pattern.starts_with("name:")) return matches(pattern.substr(5), label_of(node));
   if (pattern.starts_with("op:")) return matches(pattern.substr(3), node.op_type());
   return matches(pattern, label_of(node)) || matches(pattern, node.op_type());
@@ -12239,6 +13038,7 @@ inline std::string_view reason_to_pass_over(const recipe& wanted, const proto::N
 /// float.
 inline bool is_demanded(const recipe& wanted, const proto::NodeProto& node) {
   return any_selects(wanted.forced, node) || std::ranges::any_of(wanted.included, [&](std::string_view pattern) {
+           if (pattern.starts_with("exact:")) return selects(pattern, node);
            return pattern.starts_with("name:") ? pattern.substr(5) == label_of(node) : pattern == label_of(node);
          });
 }
@@ -12259,15 +13059,20 @@ struct node_settings {
   granularity weight_granularity;
   bool float_output = false;
   bool float_math = false;
+  /// Only if an override gives them.
+  std::optional<block_format> blocks = {};
 };
 
 inline node_settings settings_for(const recipe& wanted, const proto::NodeProto& node) {
   node_settings result{wanted.activations, wanted.weights, wanted.weight_granularity};
   for (const node_override& choice : wanted.node_overrides) {
     if (!selects(choice.pattern, node)) continue;
-    result = {choice.activations.value_or(result.activations), choice.weights.value_or(result.weights),
-              choice.weight_granularity.value_or(result.weight_granularity), result.float_output || choice.float_output,
-              result.float_math || choice.float_math};
+    result = {choice.activations.value_or(result.activations),
+              choice.weights.value_or(result.weights),
+              choice.weight_granularity.value_or(result.weight_granularity),
+              result.float_output || choice.float_output,
+              result.float_math || choice.float_math,
+              choice.blocks ? choice.blocks : result.blocks};
   }
   return result;
 }
@@ -12324,6 +13129,597 @@ inline void check_patterns(const recipe& wanted, const graph& input) {
 
 namespace onnxq::detail {
 
+class block_planner {
+ public:
+  block_planner(const graph& input, const constants& known, const recipe& wanted)
+      : graph_(input), known_(known), recipe_(wanted) {}
+
+  /// Adds the candidates that are not kept to `result`.
+  void assign(std::span<candidate> candidates, plan& result) const {
+    std::map<std::tuple<const source*, shape, bool>, std::size_t> index;
+    std::vector<std::vector<const candidate*>> tied;
+    for (candidate& each : candidates) {
+      if (!each.kept_because.empty()) continue;
+      const tensor values = matrix_of(each);
+      if (recipe_.target.whole_blocks_only && static_cast<std::size_t>(values.dims.back()) % least_block != 0) {
+        each.kept_because = needs_whole_blocks;
+        continue;
+      }
+      const auto [entry, is_new] =
+          index.try_emplace({values.data->identity(), values.dims, values.flipped}, tied.size());
+      if (is_new) tied.emplace_back();
+      tied[entry->second].push_back(&each);
+    }
+    for (const auto& uses : tied) {
+      const block_type type = result.block_weights.emplace_back(copy_for(uses)).rule.format.type;
+      for (const candidate* each : uses) {
+        result.nodes.push_back(
+            {.node = each->node, .how = each->how, .blocks = use_of(*each, type, result.block_weights.size() - 1)});
+      }
+    }
+  }
+
+ private:
+  static constexpr std::string_view needs_whole_blocks = "the target takes only whole blocks";
+
+  static bool looks_up(const candidate* each) { return each->how.blocks.is_lookup; }
+
+  [[nodiscard]] value_id weight_of(const candidate& each) const {
+    return graph_.nodes()[each.node].input(each.how.weights.front().slot);
+  }
+
+  [[nodiscard]] tensor matrix_of(const candidate& each) const {
+    const tensor& values = *known_.parameter(weight_of(each));
+    return each.how.blocks.inputs_first ? values.flip() : values;
+  }
+
+  [[nodiscard]] node_settings settings_of(const candidate& each) const {
+    return settings_for(recipe_, *graph_.nodes()[each.node].proto);
+  }
+
+  [[nodiscard]] block_use use_of(const candidate& each, block_type type, std::size_t weight) const {
+    const graph::node& node = graph_.nodes()[each.node];
+    const bool fast = has_fast_kernels(type);
+    if (recipe_.format == model_format::block_ops) return {weight, fast && !settings_of(each).float_math};
+    if (!fast || !recipe_.target.shields) return {weight};
+    const node_id next = graph_.sole_consumer(node.output(0));
+    const bool added = each.how.blocks.bias >= 0 || (next != none && is_op(*graph_.nodes()[next].proto, "Add"));
+    return {.weight = weight, .shields_weight = node.scope != 0, .shields_output = node.scope == 0 && added};
+  }
+
+  /// The finest of the formats that the recipe gives the uses one by one, or else its general one. That has 8 bits for
+  /// a table that also scores the outputs, whose errors no later layer averages out, and for one that is small.
+  [[nodiscard]] block_format format_for(std::span<const candidate* const> uses, std::string& reason) const {
+    std::vector<block_format> own;
+    for (const candidate* each : uses) {
+      if (const auto given = settings_of(*each).blocks) own.push_back(*given);
+    }
+    const auto fineness = [](const block_format& each) {
+      return std::pair(bits_of(each.type), largest_block - each.size);
+    };
+    block_format chosen = own.empty() ? recipe_.blocks : std::ranges::max(own, {}, fineness);
+    if (std::ranges::none_of(uses, looks_up)) return chosen;
+    const bool tied = !std::ranges::all_of(uses, looks_up);
+    const bool small = !uses.front()->is_lookup();  // as `decode_small_tables` found
+    if ((tied || small) && bits_of(chosen.type) < 8 && own.empty() &&
+        std::ranges::none_of(uses, &candidate::demanded)) {
+      reason = tied ? "a tied table needs 8 bits" : "a small table costs little in 8 bits";
+      chosen.type = block_type::int8;
+    } else if (type_for_tables(chosen.type) != chosen.type) {
+      reason = join("a table cannot be ", name_of(chosen.type));
+      chosen.type = type_for_tables(chosen.type);
+    }
+    return chosen;
+  }
+
+  /// Why ONNX Runtime would silently misread the zero points of its operators; empty if it would not. Its integer
+  /// kernels pass over those of an outer scope, and up to 1.24 its lookup does not skip the padding of their rows.
+  [[nodiscard]] std::string_view objection_to_zero_points(std::span<const candidate* const> uses, block_format format,
+                                                          std::size_t inputs) const {
+    if (recipe_.format != model_format::block_ops || !has_zero_points(format.type) || !has_fast_kernels(format.type))
+      return "";
+    for (const candidate* each : uses) {
+      if (looks_up(each) && divide_up(inputs, format.size) * bits_of(format.type) % 8 != 0)
+        return "a table with an odd number of blocks can have no zero points";
+      if (!looks_up(each) && graph_.nodes()[each->node].scope != 0 && !settings_of(*each).float_math)
+        return "integer math in a subgraph can have no zero points";
+    }
+    return "";
+  }
+
+  /// MatMulNBits gives wrong results if its scales are no initializer, as behind a Cast that is not folded. So float16
+  /// scales make its input and output float16.
+  [[nodiscard]] bool computes_in_half(std::span<const candidate* const> uses, block_type type) const {
+    const bool half_model =
+        std::ranges::all_of(uses, [](const candidate* each) { return each->how.type == element_type::float16; });
+    if (recipe_.format == model_format::block_qdq) return half_model;
+    return has_fast_kernels(type) && (half_model || recipe_.float16_scales);
+  }
+
+  [[nodiscard]] planned_blocks copy_for(std::span<const candidate* const> uses) const {
+    planned_blocks copy{.name = std::string(known_.origin(weight_of(*uses.front()))),
+                        .values = matrix_of(*uses.front())};
+    block_format format = format_for(uses, copy.reason);
+    const auto inputs = static_cast<std::size_t>(copy.values.dims.back());
+    const bool whole = recipe_.target.whole_blocks_only;
+    if (const std::size_t most = whole ? std::gcd(inputs, largest_block) : std::bit_ceil(inputs); most < format.size) {
+      format.size = most;
+      if (copy.reason.empty()) copy.reason = whole ? needs_whole_blocks : "a larger block would be mostly padding";
+    }
+    if (const auto objection = objection_to_zero_points(uses, format, inputs); !objection.empty()) {
+      format.type = integer_blocks(bits_of(format.type), false);
+      copy.reason = objection;
+    }
+    const bool half = computes_in_half(uses, format.type);
+    copy.math = half ? element_type::float16 : element_type::float32;
+    copy.layout = layout_for(recipe_.format, format.type);
+    copy.rule = {.format = format,
+                 .search = recipe_.effort != effort::fast,
+                 .half_scales = half || recipe_.float16_scales,
+                 .offset_codes = copy.layout == block_layout::rows};
+    return copy;
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  const recipe& recipe_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/plan/static_planner.hpp
+// The static part of a plan: placement, then activations, then weights and biases.
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/solve_activations.hpp
+// Chooses the parameters of activations.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/placement.hpp
+// Decides which nodes get calibrated activations.
+//
+// The graph's structure and the target's style say which nodes may; then the target's costs say which of those pay.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/plan/regions.hpp
+// Weighs what integer kernels save against the conversions at the borders of their regions.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+// ---- onnxq/plan/evidence.hpp
+// What the statistics say of each value of a graph, and which values 8 bits would destroy.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// ---- onnxq/calibrate/identity.hpp
+// How statistics name a model and its tensors. Stored files depend on both, so neither may change.
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The key of each value: its name, with "@2", "@3" and so on for later subgraphs that use the same name.
+inline std::vector<std::string> statistics_keys(const graph& input) {
+  std::unordered_map<std::string_view, std::size_t> seen;
+  std::vector<std::string> keys;
+  keys.reserve(input.values().size());
+  for (const auto& value : input.values()) {
+    const std::size_t number = ++seen[value.name];
+    keys.push_back(number == 1 ? std::string(value.name) : join(value.name, "@", number));
+  }
+  return keys;
+}
+
+/// FNV-1a of the nodes and of three stretches of each tensor. That tells a retrained model from its parent without
+/// reading the weights, and does not depend on how the tensors are stored.
+inline std::string fingerprint(model source) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  const auto add = [&](std::string_view bytes) {
+    for (const char byte : join(bytes.size(), ":", bytes))
+      hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
+  };
+  const auto add_node = [&](const proto::NodeProto& node) {
+    add(node.op_type());
+    std::ranges::for_each(node.input(), add);
+    std::ranges::for_each(node.output(), add);
+    for (const auto& each : node.attribute()) {
+      add(join(each.name(), " ", each.i(), " ", std::bit_cast<std::uint32_t>(each.f()),
+               to_string(shape(each.ints().begin(), each.ints().end())), each.s()));
+    }
+  };
+  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), add_node);
+  for (auto& function : *source.skeleton.mutable_functions()) for_each_node(*function.mutable_node(), add_node);
+  for_each_tensor(source.skeleton, [&](const proto::TensorProto& header, const std::string& name) {
+    add(name + to_string(dims_of(header)));
+    const auto values = source.payloads.values_of(header);
+    if (!values) return;
+    std::string stretch(std::min<std::size_t>(values->bytes(), 512), '\0');
+    const std::size_t last = values->bytes() - stretch.size();
+    for (const std::size_t start : {std::size_t{0}, last / 32 * 16, last}) {
+      values->row_major().data->read(start, std::as_writable_bytes(std::span(stretch)));
+      add(stretch);
+    }
+  });
+  return std::to_string(hash);
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/calibrate/statistics.hpp
+// What calibration learns of each tensor, gathered in one pass and in fixed memory.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/calibrate/channels.hpp
+// What calibration learns of each channel of a tensor.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+struct channel_record {
+  /// The axes after that of the channels: 2 before a 2-D Conv, 0 before a MatMul.
+  std::size_t trailing;
+  /// The values in each channel.
+  std::uint64_t count = 0;
+  std::vector<float> min, max;
+  std::vector<double> sums, squares;
+
+  channel_record(std::size_t channels, std::size_t trailing_axes)
+      : trailing(trailing_axes),
+        min(channels, value_range{}.min),
+        max(channels, value_range{}.max),
+        sums(channels),
+        squares(channels) {}
+
+  [[nodiscard]] std::size_t size() const { return min.size(); }
+  [[nodiscard]] bool fits(std::size_t channels, std::size_t trailing_axes) const {
+    return size() == channels && trailing == trailing_axes;
+  }
+
+  [[nodiscard]] float magnitude(std::size_t at) const { return value_range{min[at], max[at]}.magnitude(); }
+  [[nodiscard]] double mean(std::size_t at) const { return sums[at] / static_cast<double>(count); }
+  [[nodiscard]] double mean_square(std::size_t at) const { return squares[at] / static_cast<double>(count); }
+
+  /// Adds finite values of the shape [any, channels, inner].
+  void add(std::span<const float> values, std::size_t inner) {
+    add_part(values.data(), values.size() / size() / inner, 0, size(), inner);
+    count += values.size() / size();
+  }
+
+  /// Adds values of the shape [outer, channels, inner] to the channels from `first` on, and leaves `count` alone.
+  void add_part(const float* values, std::size_t outer, std::size_t first, std::size_t channels, std::size_t inner) {
+    dispatch([&](auto kernels) {
+      kernels.measure_channels(values, outer, channels, inner, &min[first], &max[first], &sums[first], &squares[first]);
+    });
+    for (std::size_t at = first; at < first + channels; ++at) {  // targets disagree on the order of -0 and 0
+      min[at] += 0.0F;
+      max[at] += 0.0F;
+    }
+  }
+
+  void merge(const channel_record& other) {
+    count += other.count;
+    for (std::size_t at = 0; at < size(); ++at) {
+      min[at] = std::min(min[at], other.min[at]);
+      max[at] = std::max(max[at], other.max[at]);
+      sums[at] += other.sums[at];
+      squares[at] += other.squares[at];
+    }
+  }
+
+  friend bool operator==(const channel_record&, const channel_record&) = default;
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq {
+namespace detail {
+
+/// The extremes, sum and sum of squares of some values.
+struct moments {
+  value_range range;
+  double sum = 0;
+  double squares = 0;
+
+  void merge(const moments& other) {
+    range.merge(other.range);
+    sum += other.sum;
+    squares += other.squares;
+  }
+
+  friend bool operator==(const moments&, const moments&) = default;
+};
+
+/// All that is known of a tensor, as a file stores it. The numbers are of its finite values.
+struct tensor_record {
+  moments values{};
+  std::uint64_t count = 0;
+  /// The samples that had a value, and the sums of their extremes.
+  std::uint64_t samples = 0;
+  double sum_of_minima = 0;
+  double sum_of_maxima = 0;
+  bool nan = false;
+  bool infinity = false;
+  /// Whether the range was given. The other numbers are then zero, and there are no bins.
+  bool given = false;
+  std::optional<histogram> bins{};
+  /// If there are any, they cover all the values.
+  std::optional<channel_record> channels{};
+
+  friend bool operator==(const tensor_record&, const tensor_record&) = default;
+};
+
+}  // namespace detail
+
+/// The values of one tensor over all samples. Extremes and histogram depend on neither the order of the samples nor
+/// on how they were split and merged; the means do only in their last bits. Use it from one thread at a time.
+class tensor_statistics {
+ public:
+  /// A histogram takes 32 KiB, and every method but min/max needs it.
+  explicit tensor_statistics(bool with_histogram = false) {
+    if (with_histogram) record_.bins.emplace();
+  }
+
+  explicit tensor_statistics(detail::tensor_record record) : record_(std::move(record)) {}
+
+  /// A range from elsewhere, which no method clips. Throws unless both ends are finite and in order.
+  static tensor_statistics of_range(float min, float max) {
+    if (!std::isfinite(min) || !std::isfinite(max) || min > max) {
+      detail::fail("a range needs finite ends with the least first");
+    }
+    return tensor_statistics(detail::tensor_record{.values = {.range = {min + 0.0F, max + 0.0F}}, .given = true});
+  }
+
+  /// Adds values to the current sample. NaN and infinity are noted and otherwise left out.
+  void observe(std::span<const float> values) {
+    if (record_.given) detail::fail("a range that was given cannot observe values");
+    if (!values.empty()) record_.channels.reset();
+    constexpr std::size_t block = std::size_t{1} << 16U;  // stays in the second-level cache for the histogram
+    std::vector<float> scratch;
+    for (std::size_t at = 0; at < values.size(); at += block) {
+      std::span<const float> part = values.subspan(at, std::min(block, values.size() - at));
+      detail::moments found = measure(part);
+      if (!std::isfinite(found.squares)) {
+        part = keep_finite(part, scratch);
+        found = measure(part);
+      }
+      if (!part.empty()) add(part, found);
+    }
+  }
+
+  /// The same, and for each channel too. `trailing` axes follow that of the channels. Their numbers go for good if
+  /// their count changes or a value is not finite.
+  void observe(std::span<const float> values, const shape& dims, std::size_t trailing) {
+    if (values.empty()) return;
+    const std::size_t axis = dims.size() - std::min(trailing + 1, dims.size());
+    const std::size_t count = dims.size() > trailing ? static_cast<std::size_t>(dims[axis]) : 0;
+    std::optional<detail::channel_record> channels = std::exchange(record_.channels, std::nullopt);
+    if (record_.count == 0 && count > 0) channels.emplace(count, trailing);
+    observe(values);
+    if (!channels || !channels->fits(count, trailing) || record_.nan || record_.infinity) return;
+    channels->add(values, detail::extent(dims, axis + 1, dims.size()));
+    record_.channels = std::move(channels);
+  }
+
+  /// Makes the next values belong to a new sample. Only the moving average depends on it.
+  void end_sample() { current_.reset(); }
+
+  /// Adds the samples of `other`, and ends the current one. The histogram goes if either side has values without one.
+  /// If either is a given range, so is the result, and it covers both.
+  void merge(const tensor_statistics& other) {
+    end_sample();
+    detail::tensor_record& to = record_;
+    const detail::tensor_record& from = other.record_;
+    if (to.bins && from.bins) {
+      to.bins->merge(*from.bins);
+    } else if (!other.empty() || (empty() && from.bins)) {
+      to.bins = empty() ? from.bins : std::nullopt;
+    }
+    if (to.channels && from.channels && to.channels->fits(from.channels->size(), from.channels->trailing)) {
+      to.channels->merge(*from.channels);
+    } else if (!other.empty()) {
+      to.channels = empty() ? from.channels : std::nullopt;
+    }
+    to.values.merge(from.values);
+    to.count += from.count;
+    to.samples += from.samples;
+    to.sum_of_minima += from.sum_of_minima;
+    to.sum_of_maxima += from.sum_of_maxima;
+    to.nan = to.nan || from.nan;
+    to.infinity = to.infinity || from.infinity;
+    if (to.nan || to.infinity) to.channels.reset();
+    if (to.given || from.given) to = {.values = {extremes()}, .nan = to.nan, .infinity = to.infinity, .given = true};
+  }
+
+  /// True if there is neither a finite value nor a given range.
+  [[nodiscard]] bool empty() const { return record_.count == 0 && !record_.given; }
+  [[nodiscard]] bool has_nan() const { return record_.nan; }
+  [[nodiscard]] bool has_infinity() const { return record_.infinity; }
+  [[nodiscard]] bool has_histogram() const { return record_.bins.has_value(); }
+  [[nodiscard]] bool is_given() const { return record_.given; }
+
+  /// The number of finite values. It and the two means are 0 for a given range.
+  [[nodiscard]] std::uint64_t count() const { return record_.count; }
+  [[nodiscard]] double mean() const { return per_value(record_.values.sum); }
+  [[nodiscard]] double root_mean_square() const { return std::sqrt(per_value(record_.values.squares)); }
+  [[nodiscard]] value_range extremes() const { return record_.values.range; }
+
+  /// The range to quantize with `levels` codes: within the extremes, and then centred if `options.symmetric`. It is
+  /// the range of no values if `empty()`. Throws if the method needs a histogram that was not gathered.
+  [[nodiscard]] value_range range(const calibration& options, std::size_t levels = 256) const {
+    validate(options);
+    if (levels < 2) detail::fail("a range needs at least 2 codes, not ", levels);
+    if (empty()) return {};
+    value_range result = extremes();
+    if (!record_.given) {
+      const auto [low, high] = bounds(options, levels);
+      const auto inside = [&](double bound) {
+        return static_cast<float>(std::clamp<double>(bound, result.min, result.max)) + 0.0F;
+      };
+      result = {inside(low), inside(high)};
+    }
+    return options.symmetric ? value_range{0 - result.magnitude(), result.magnitude() + 0.0F} : result;
+  }
+
+  /// The numbers of each channel, if they were gathered along that axis; otherwise null.
+  [[nodiscard]] const detail::channel_record* channels(std::size_t count, std::size_t trailing) const {
+    return record_.channels && record_.channels->fits(count, trailing) ? &*record_.channels : nullptr;
+  }
+
+  [[nodiscard]] const detail::tensor_record& record() const { return record_; }
+
+  friend bool operator==(const tensor_statistics& a, const tensor_statistics& b) { return a.record_ == b.record_; }
+
+ private:
+  /// The record counts the current sample as if it had ended, so this keeps the sums from before it.
+  struct open_sample {
+    value_range range;
+    double earlier_minima, earlier_maxima;
+  };
+
+  static detail::moments measure(std::span<const float> values) {
+    detail::moments found;
+    const value_range range = detail::dispatch(
+        [&](auto kernels) { return kernels.measure_moments(values.data(), values.size(), found.sum, found.squares); });
+    found.range = {range.min + 0.0F, range.max + 0.0F};  // targets disagree on the order of -0 and 0
+    return found;
+  }
+
+  std::span<const float> keep_finite(std::span<const float> values, std::vector<float>& scratch) {
+    scratch.resize(values.size());
+    std::size_t kept = 0;
+    std::size_t nans = 0;
+    for (const float value : values) {
+      scratch[kept] = value;
+      kept += std::isfinite(value) ? 1 : 0;
+      nans += std::isnan(value) ? 1 : 0;
+    }
+    record_.nan = record_.nan || nans > 0;
+    record_.infinity = record_.infinity || kept + nans < values.size();
+    return {scratch.data(), kept};
+  }
+
+  void add(std::span<const float> values, const detail::moments& found) {
+    record_.values.merge(found);
+    record_.count += values.size();
+    if (record_.bins) record_.bins->add(values, found.range.magnitude());
+    if (!current_) {
+      current_ = open_sample{{}, record_.sum_of_minima, record_.sum_of_maxima};
+      ++record_.samples;
+    }
+    current_->range.merge(found.range);
+    record_.sum_of_minima = current_->earlier_minima + current_->range.min;
+    record_.sum_of_maxima = current_->earlier_maxima + current_->range.max;
+  }
+
+  [[nodiscard]] double per_value(double sum) const {
+    return record_.count == 0 ? 0 : sum / static_cast<double>(record_.count);
+  }
+
+  [[nodiscard]] detail::interval bounds(const calibration& options, std::size_t levels) const {
+    if (options.moving_average) {
+      const auto samples = static_cast<double>(record_.samples);
+      return {record_.sum_of_minima / samples, record_.sum_of_maxima / samples};
+    }
+    if (!options.needs_histogram()) return {extremes().min, extremes().max};
+    if (!record_.bins) detail::fail("the statistics have no histogram, which every method but min/max needs");
+    const detail::histogram& bins = *record_.bins;
+    if (options.method == calibration_method::percentile) return detail::percentile_bounds(bins, options.percentile);
+    const auto search = options.method == calibration_method::entropy ? detail::entropy_bounds : detail::mse_bounds;
+    return search(bins, extremes(), levels, options.symmetric);
+  }
+
+  detail::tensor_record record_;
+  std::optional<open_sample> current_;
+};
+
+/// The statistics of a model's tensors, by name.
+struct statistics {
+  /// The fingerprint of the model, or empty if the statistics are not tied to one.
+  std::string model;
+  std::size_t samples = 0;
+  std::map<std::string, tensor_statistics> tensors;
+
+  /// Gives `tensor` this range, in place of whatever was known of it.
+  void set_range(const std::string& tensor, float min, float max) {
+    detail::with_context([&] { return "tensor " + detail::in_quotes(tensor); },
+                         [&] { tensors.insert_or_assign(tensor, tensor_statistics::of_range(min, max)); });
+  }
+
+  /// Adds the samples of `other`. Throws, and changes nothing, if the two are tied to different models.
+  void merge(const statistics& other) {
+    if (!model.empty() && !other.model.empty() && model != other.model) {
+      detail::fail("cannot merge the statistics of different models, ", detail::in_quotes(model), " and ",
+                   detail::in_quotes(other.model));
+    }
+    if (model.empty()) model = other.model;
+    samples += other.samples;
+    for (const auto& [name, tensor] : other.tensors) tensors[name].merge(tensor);
+  }
+
+  friend bool operator==(const statistics&, const statistics&) = default;
+};
+
+}  // namespace onnxq
+
+namespace onnxq::detail {
+
 class evidence {
  public:
   /// Without statistics, which is how calibration finds what to watch, only the graph's structure counts.
@@ -12362,15 +13758,14 @@ class evidence {
     return feeds_softmax_[id] && range->min < -mask_magnitude ? masked : "";
   }
 
-  /// True if rounding `id` in `format` would add noise of over 1% of its power (20 dB), as when a few outliers set the
-  /// range; or of 0.3% (25 dB) if its channels are not evened out first. The noise of a step s is s^2 / 12.
+  /// True if rounding `id` in `format` would add noise of over 0.3% of its power (25 dB), as when a few outliers set
+  /// the range; or of 1% if a pass has reshaped it, and so given it its range. The noise of a step s is s^2 / 12.
   [[nodiscard]] bool is_coarse(value_id id, const scheme& format) const {
     const tensor_statistics* gathered = found_[id];
     if (gathered == nullptr || gathered->root_mean_square() == 0 || !format.integer_codes()) return false;
     if (despite_outliers_ || override_for(recipe_, graph_.values()[id].name).matched) return false;
     const double step = format(range(id, format)).scale;
-    return step * step / 12 >
-           (recipe_.effort == effort::fast ? 0.003 : 0.01) * std::pow(gathered->root_mean_square(), 2);
+    return step * step / 12 > (gathered->is_given() ? 0.01 : 0.003) * std::pow(gathered->root_mean_square(), 2);
   }
 
   /// True if all that the samples gave `id` was zero, which says nothing of its range.
@@ -13115,7 +14510,9 @@ inline std::optional<lowering> gather(const site& at) {
                                           .arguments = {{codes, 0}, {as_is, 1}},
                                           .output = integer_form::result::codes,
                                           .attributes = {"axis"},
-                                          .is_static = true}};
+                                          .is_static = true},
+                  .blocks = {.objection = axis == 0 && table->rank() == 2 ? "" : "it picks no rows of a matrix",
+                             .is_lookup = true}};
 }
 
 inline std::optional<lowering> attention(const site& at) {
@@ -13352,7 +14749,7 @@ class placement {
 
   /// ONNX Runtime carries a DequantizeLinear on through float nodes that only move values, and fuses it with what it
   /// meets. It aborts if that is a subgraph, and is wrong for a Softmax or an AveragePool that is float here for a
-  /// reason.
+  /// reason. It also rounds, with one scale, the weight of a float product that it finds between two pairs.
   [[nodiscard]] bool needs_shield(value_id id) const {
     if (!target_.shields) return false;
     std::vector<value_id> pending{id};
@@ -13364,7 +14761,8 @@ class placement {
         if (moved && use.scope != value.scope) return true;
         if (use.node == none || use.slot != 0 || is_placed(use.node)) continue;
         const auto& reader = graph_.nodes()[use.node];
-        if (is_op(*reader.proto, "Softmax") || is_op(*reader.proto, "AveragePool")) return true;
+        if (is_op(*reader.proto, "Softmax") || is_op(*reader.proto, "AveragePool") || would_be_rounded(reader))
+          return true;
         if (reader.output(0) != none && is_carrier(*reader.proto)) pending.push_back(reader.output(0));
       }
     }
@@ -13389,6 +14787,24 @@ class placement {
     constexpr auto carriers = std::to_array<std::string_view>(
         {"Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"});
     return std::ranges::count(carriers, node.op_type()) > 0;
+  }
+
+  /// True for a product whose result is encoded next, or after nodes that the runtime folds into it or looks through.
+  [[nodiscard]] bool would_be_rounded(const graph::node& product) const {
+    if (!is_one_of(*product.proto, {"Conv", "ConvTranspose", "Gemm"})) return false;
+    const auto scales = [&](const graph::node& node) {
+      return is_op(*node.proto, "Mul") && known_.find(node.input(1)) != nullptr;
+    };
+    for (value_id id = product.output(0); id != none;) {
+      const auto& uses = graph_.values()[id].uses;
+      if (std::ranges::any_of(uses, [&](const graph::use& use) { return is_encoded_for(use); })) return true;
+      const node_id next = graph_.sole_consumer(id);
+      const bool passes =
+          next != none && (is_carrier(*graph_.nodes()[next].proto) ||
+                           is_one_of(*graph_.nodes()[next].proto, {"Relu", "Clip"}) || scales(graph_.nodes()[next]));
+      id = passes ? graph_.nodes()[next].output(0) : none;
+    }
+    return false;
   }
 
   [[nodiscard]] bool is_listed(const proto::NodeProto& node) const {
@@ -13848,6 +15264,7 @@ class weight_solver {
 // The checks of a recipe that need no model.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <optional>
 #include <string_view>
@@ -13895,8 +15312,11 @@ inline void check_scheme(const target& runtime, const std::vector<element_type>&
 inline void check_target(const recipe& wanted) {
   const target& runtime = wanted.target;
   if (!allows(runtime.formats, wanted.format)) {
+    if (wanted.is_weight_only() && !allows(runtime.formats, model_format::block_qdq))
+      fail("the target ", runtime.name, " has no weight-only form");
     const std::string_view format = wanted.format == model_format::qdq ? "the QDQ format" : "the QOperator format";
-    fail("the target ", runtime.name, " cannot run ", wanted.is_static() ? format : "dynamic quantization");
+    fail("the target ", runtime.name, " cannot run ",
+         wanted.format == model_format::integer_ops ? "dynamic quantization" : format);
   }
   check_scheme(runtime, runtime.activation_types, "activations", wanted.activations);
   check_scheme(runtime, runtime.weight_types, "weights", wanted.weights);
@@ -13910,6 +15330,36 @@ inline void check_target(const recipe& wanted) {
   }
 }
 
+inline void check_blocks(model_format format, const block_format& blocks) {
+  if (!std::has_single_bit(blocks.size) || blocks.size < least_block || blocks.size > largest_block)
+    fail("a block holds 16, 32, 64, 128 or 256 weights, not ", blocks.size);
+  if (const auto objection = objection_to(format, blocks.type); !objection.empty())
+    fail("blocks cannot be ", name_of(blocks.type), " here: ", objection);
+}
+
+/// Throws if a recipe of either kind has choices of the other.
+inline void check_weight_only(const recipe& wanted) {
+  const auto any_node = [&](const auto& has) { return std::ranges::any_of(wanted.node_overrides, has); };
+  if (!wanted.is_weight_only()) {
+    if (wanted.blocks != block_format{} || wanted.float16_scales ||
+        any_node([](const node_override& choice) { return choice.blocks.has_value(); }))
+      fail("blocks and float16 scales need weight-only quantization");
+    return;
+  }
+  check_blocks(wanted.format, wanted.blocks);
+  for (const node_override& choice : wanted.node_overrides) {
+    if (choice.blocks) check_blocks(wanted.format, *choice.blocks);
+  }
+  const auto differs = [](const scheme& a, const scheme& b) { return a.description() != b.description(); };
+  if (differs(wanted.weights, wanted.target.weights) || wanted.weight_granularity != per_channel ||
+      any_node([](const node_override& choice) { return choice.weights || choice.weight_granularity; }))
+    fail("weight-only quantization takes blocks, in place of a scheme and a granularity");
+  if (differs(wanted.activations, recipe().activations) || wanted.activation_products || wanted.integer_conv)
+    fail("weight-only quantization leaves activations and Conv nodes in float");
+  if (wanted.effort == effort::max || wanted.min_sqnr)
+    fail("weight-only quantization takes no samples, so it has neither the effort max nor a floor");
+}
+
 }  // namespace detail
 
 /// Throws if the recipe's choices do not go together.
@@ -13919,6 +15369,7 @@ inline void validate(const recipe& wanted) {
   };
   const bool is_qdq = wanted.format == model_format::qdq;
   detail::check_target(wanted);
+  detail::check_weight_only(wanted);
   detail::check_types(wanted.format, wanted.activations.type(), wanted.weights.type());
   validate(wanted.calibration);
   needs(wanted.min_sqnr.has_value(), std::abs(wanted.min_sqnr.value_or(0)) <= 200,
@@ -14126,7 +15577,8 @@ class static_planner {
 namespace onnxq::detail {
 
 /// Every node with weights is a candidate for dynamic quantization. In static quantization, the nodes that get
-/// calibrated activations leave that list, and the rest store their weights in 8 bits.
+/// calibrated activations leave that list, and the rest store their weights in 8 bits. In a weight-only plan,
+/// the candidates that have a form for it store their weights in blocks.
 class planner {
  public:
   /// Without statistics, a static plan only shows what calibration must watch.
@@ -14147,6 +15599,7 @@ class planner {
     std::vector<candidate> candidates = find_candidates();
     apply_safeguards(candidates, graph_, known_, wanted.target.placement == placement_style::units);
     if (wanted.is_static() && mode_.opset_obstacle.empty()) place_static_nodes(candidates, gathered);
+    if (wanted.is_weight_only()) place_block_nodes(candidates);
     for (candidate& each : candidates) add_candidate(each);
     if (!mode_.trial) check_choices();
     std::ranges::sort(result_.nodes, {}, &planned_node::node);
@@ -14195,8 +15648,8 @@ class planner {
       auto how = with_context([&] { return describe(*node.proto); },
                               [&] { return lower({graph_, node, known_, types_, options_}); });
       if (!how) continue;
-      restrict(*how);
-      if (how->applies() && settings_for(recipe_, *node.proto).float_math) {
+      recipe_.is_weight_only() ? restrict_to_blocks(*how) : restrict(*how);
+      if (!recipe_.is_weight_only() && how->applies() && settings_for(recipe_, *node.proto).float_math) {
         how->integer.reset();
         how->reason = float_math_reason;
       }
@@ -14204,6 +15657,7 @@ class planner {
       for (const weight_input& weight : found.how.weights) found.elements += values_of(id, weight).size();
       found.kept_because = reason_to_pass_over(recipe_, *node.proto);
       if (found.kept_because.empty() && !found.how.applies()) found.kept_because = found.how.reason;
+      if (found.kept_because.empty() && recipe_.is_weight_only()) found.kept_because = found.how.reason;
       candidates.push_back(std::move(found));
     }
     return candidates;
@@ -14218,6 +15672,25 @@ class planner {
     if (recipe_.is_static() ? fits_static || !how.applies() : !encodes || mode_.opset_obstacle.empty()) return;
     how.integer.reset();
     how.reason = mode_.opset_obstacle.empty() ? "it has no static integer form" : mode_.opset_obstacle;
+  }
+
+  /// Leaves a reason only if the node cannot have blocks. A lookup keeps its integer form for the safeguards to see.
+  void restrict_to_blocks(lowering& how) const {
+    if (!how.applies()) return;
+    if (!how.blocks.is_lookup) how.integer.reset();
+    how.reason = how.blocks.objection;
+    if (how.reason.empty() && least_block_opset(recipe_.format, how.blocks) > 0) how.reason = mode_.opset_obstacle;
+  }
+
+  void place_block_nodes(std::vector<candidate>& candidates) {
+    block_planner(graph_, known_, recipe_).assign(candidates, result_);
+    for (const planned_node& each : result_.nodes) {
+      if (!each.blocks) continue;
+      const planned_blocks& weight = result_.block_weights[each.blocks->weight];
+      const bool direct = each.blocks->integer_math || each.how.blocks.is_lookup;
+      note(each.node, direct ? outcome::integer : outcome::stored, weight.reason, each.how);
+      lines_[each.node].blocks = weight.rule.format;
+    }
   }
 
   void place_static_nodes(std::vector<candidate>& candidates, const statistics* gathered) {
@@ -14278,6 +15751,7 @@ class planner {
     for (std::size_t at = 0; at < patterns.size(); ++at) {
       const std::string& pattern = patterns[at];
       std::string why = join("they have no ", recipe_.is_static() ? "static form that pays" : "dynamic form");
+      if (recipe_.is_weight_only()) why = "they have no weight-only form";
       const auto is_served = [&](const auto& entry) {
         const proto::NodeProto& node = *graph_.nodes()[entry.first].proto;
         if (!selects(pattern, node)) return false;
@@ -14315,6 +15789,326 @@ class planner {
   std::map<node_id, node_report> lines_;
   std::optional<static_planner> static_;
 };
+
+}  // namespace onnxq::detail
+// ---- onnxq/refine/channel_spaces.hpp
+// Finds the activations whose channels can be rescaled at no cost.
+//
+// A positive factor for each channel passes through Relu, pooling, sums and the like. If all the values that such
+// nodes link come from nodes with weights and go to nodes with weights, the first can divide and the second multiply.
+
+#include <algorithm>
+#include <cstddef>
+#include <initializer_list>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/refine/weight_matrix.hpp
+// The weight of a Conv, Gemm or MatMul as a map from input channels to output channels.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// An output sums over the `taps` positions of each input channel of its group. Those are its terms.
+struct weight_matrix {
+  /// As the node reads it.
+  tensor values;
+  bool outputs_first;
+  std::size_t inputs, outputs;
+  std::size_t groups = 1;
+  std::size_t taps = 1;
+  /// The axes after the channels, in the node's input and output.
+  std::size_t trailing = 0;
+
+  /// For a product of an activation, which is input 0, and the weight `values`.
+  static std::optional<weight_matrix> of(const proto::NodeProto& node, const tensor& values) {
+    if (!is_quantizable(values.type)) return std::nullopt;
+    const auto length = [&](std::size_t axis) { return static_cast<std::size_t>(values.dims[axis]); };
+    if (values.rank() == 2 && (is_op(node, "MatMul") || is_op(node, "Gemm")) && int_attribute(node, "transA", 0) == 0) {
+      const bool first = int_attribute(node, "transB", 0) != 0;
+      return weight_matrix{values, first, length(first ? 1 : 0), length(first ? 0 : 1)};
+    }
+    const std::int64_t groups = int_attribute(node, "group", 1);
+    if (values.rank() < 3 || !is_op(node, "Conv") || groups < 1 || values.dims[0] % groups != 0) return std::nullopt;
+    const auto count = static_cast<std::size_t>(groups);
+    return weight_matrix{values.row_major(), true,  length(1) * count,
+                         length(0),          count, extent(values.dims, 2, values.rank()),
+                         values.rank() - 2};
+  }
+
+  static std::optional<weight_matrix> of(const graph::node& node, const constants& known) {
+    const tensor* values = known.find(node.input(1));
+    const bool usual =
+        values != nullptr && node.input(0) != none && node.output(0) != none && known.find(node.input(0)) == nullptr;
+    return usual ? of(*node.proto, *values) : std::nullopt;
+  }
+
+  [[nodiscard]] std::size_t terms() const { return inputs / groups * taps; }
+  [[nodiscard]] std::size_t group_of(std::size_t output) const { return output / (outputs / groups); }
+
+  /// One number for each input channel, repeated for each of its taps.
+  [[nodiscard]] std::vector<float> by_term(std::span<const float> by_input) const {
+    std::vector<float> result(inputs * taps);
+    for (std::size_t at = 0; at < result.size(); ++at) result[at] = by_input[at / taps];
+    return result;
+  }
+
+  [[nodiscard]] weight_matrix times_inputs(std::span<const float> factors) const {
+    if (values.rank() == 2) return times(values.dims, along(!outputs_first), {factors.begin(), factors.end()});
+    return times(dims_of({groups, outputs / groups, terms()}), dims_of({groups, 1, terms()}), by_term(factors));
+  }
+
+  [[nodiscard]] weight_matrix times_outputs(std::vector<float> factors) const {
+    return times(flat_dims(), along(outputs_first), std::move(factors));
+  }
+
+  /// In the order of the file, each row is an output. Otherwise each is an input, and there are no groups or taps.
+  [[nodiscard]] bool rows_are_outputs() const { return outputs_first != values.flipped; }
+  [[nodiscard]] std::size_t columns() const { return rows_are_outputs() ? terms() : outputs; }
+
+  /// Calls `visit(first_row, rows, values)` for bands of whole rows in the order of the file. No band spans two groups.
+  template <class Visit>
+  void for_each_band(const Visit& visit) const {
+    const float_reader read = values.as_stored().reader();
+    const std::size_t all = values.size() / columns();
+    const std::size_t each = all / groups;
+    buffer<float> scratch;
+    for (std::size_t first = 0, rows = 0; first < all; first += rows) {
+      rows = std::min(std::max<std::size_t>(default_tile / columns(), 1), each - (first % each));
+      visit(first, rows, read(first * columns(), rows * columns(), scratch.reserve(rows * columns())));
+    }
+  }
+
+  /// The extremes and sums of the weights of each term of each group.
+  [[nodiscard]] channel_record measure_terms() const {
+    channel_record result(inputs * taps, 0);
+    for_each_band([&](std::size_t first, std::size_t rows, const float* band) {
+      rows_are_outputs() ? result.add_part(band, rows, group_of(first) * terms(), terms(), 1)
+                         : result.add_part(band, 1, first, rows, outputs);
+    });
+    return result;
+  }
+
+  /// The range of each output's weights.
+  [[nodiscard]] std::vector<value_range> measure_outputs() const {
+    std::vector<value_range> ranges(outputs);
+    const tensor stored = reshaped(values, flat_dims()).as_stored();
+    measure_stream(stored.reader(), grouping::per_channel(stored.dims, rows_are_outputs() ? 0 : 1), 1,
+                   [&](std::size_t output, const value_range& range) { ranges[output] = range; });
+    return ranges;
+  }
+
+ private:
+  static shape dims_of(std::initializer_list<std::size_t> lengths) { return {lengths.begin(), lengths.end()}; }
+
+  [[nodiscard]] shape flat_dims() const { return values.rank() == 2 ? values.dims : dims_of({outputs, terms()}); }
+  [[nodiscard]] shape along(bool rows) const { return rows ? shape{flat_dims()[0], 1} : shape{1, flat_dims()[1]}; }
+
+  [[nodiscard]] weight_matrix times(const shape& view, const shape& factor_dims, std::vector<float> factors) const {
+    weight_matrix result = *this;
+    result.values = reshaped(scaled(reshaped(values, view), factor_dims, std::move(factors)), values.dims);
+    return result;
+  }
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// Values that share their channels.
+struct channel_space {
+  std::size_t channels = 0;
+  /// Each with the number of axes after its channels.
+  std::map<value_id, std::size_t> values = {};
+  /// The nodes whose constants make its values, or add to them.
+  std::vector<node_id> sources = {};
+  /// The products that read them.
+  std::vector<node_id> sinks = {};
+};
+
+/// Rescaling one use of a tied weight would make two weights of it, and 16-bit floats have no range to spare.
+inline bool can_rescale(const graph::node& product, const constants& known) {
+  return known.find(product.input(1))->type == element_type::float32 && !known.is_shared(product.input(1));
+}
+
+class space_finder {
+ public:
+  space_finder(const graph& input, const constants& known)
+      : graph_(input), known_(known), facts_(input.values().size()) {
+    for (node_id id = 0; id < input.nodes().size(); ++id) visit(id);
+  }
+
+  /// The spaces from which no factor would escape.
+  [[nodiscard]] std::vector<channel_space> closed() {
+    std::map<value_id, channel_space> spaces;
+    std::set<value_id> open;
+    for (value_id id = 0; id < facts_.size(); ++id) {
+      if (facts_[id].leader == none) continue;
+      channel_space& space = spaces[leader_of(id)];
+      space.channels = facts_[id].channels;
+      space.values[id] = facts_[id].trailing;
+      if (facts_[id].from_constants) space.sources.push_back(graph_.values()[id].producer);
+      space.sinks.insert(space.sinks.end(), facts_[id].sinks.begin(), facts_[id].sinks.end());
+      if (facts_[id].served != graph_.values()[id].uses.size()) open.insert(leader_of(id));
+    }
+    std::vector<channel_space> result;
+    for (auto& [leader, space] : spaces) {
+      if (!open.contains(leader) && !space.sinks.empty() && space.channels > 1) result.push_back(std::move(space));
+    }
+    return result;
+  }
+
+ private:
+  struct facts {
+    /// Towards the first value of its space; `none` if it is in none.
+    value_id leader = none;
+    std::size_t channels = 0;
+    std::size_t trailing = 0;
+    bool from_constants = false;
+    /// Its channels are where `trailing` says only if a product reads that many.
+    bool reshaped = false;
+    /// Its uses that carry or take a factor.
+    std::size_t served = 0;
+    std::vector<node_id> sinks = {};
+  };
+
+  value_id leader_of(value_id id) {
+    while (facts_[id].leader != id) id = facts_[id].leader = facts_[facts_[id].leader].leader;
+    return id;
+  }
+
+  [[nodiscard]] bool is_made_by(value_id id, std::initializer_list<std::string_view> op_types) const {
+    const node_id producer = graph_.values()[id].producer;
+    return producer != none && is_one_of(*graph_.nodes()[producer].proto, op_types);
+  }
+
+  /// True if `id` is absent, or a float32 constant with one value or one for each channel.
+  static bool is_offset(const tensor* values, value_id id, const channel_axis& axis) {
+    return id == none || (values != nullptr && values->type == element_type::float32 && axis.spread(values));
+  }
+
+  void start(const graph::node& node, std::size_t channels, std::size_t trailing) {
+    facts_[node.output(0)] = {node.output(0), channels, trailing, true};
+  }
+
+  void visit(node_id id) {
+    const auto& node = graph_.nodes()[id];
+    if (node.input(0) == none || node.output(0) == none || known_.find(node.output(0)) != nullptr) return;
+    if (is_one_of(*node.proto, {"Shape", "Size"})) {
+      ++facts_[node.input(0)].served;
+    } else if (const auto matrix = weight_matrix::of(node, known_)) {
+      if (can_rescale(node, known_)) visit_product(id, *matrix);
+    } else if (std::ranges::count(node.outputs, none) + 1 == std::ssize(node.outputs) && !visit_gain(node)) {
+      visit_carrier(node);
+    }
+  }
+
+  void visit_product(node_id id, const weight_matrix& matrix) {
+    const auto& node = graph_.nodes()[id];
+    if (facts& read = facts_[node.input(0)]; read.channels == matrix.inputs && read.trailing == matrix.trailing) {
+      ++read.served;
+      read.sinks.push_back(id);
+    }
+    if (is_offset(known_.beside(node.input(1), node.input(2)), node.input(2), {matrix.outputs, 0, 2}))
+      start(node, matrix.outputs, matrix.trailing);
+  }
+
+  /// A LayerNormalization over the last axis, or a Mul by a vector, as at the end of one that is spelled out.
+  bool visit_gain(const graph::node& node) {
+    const bool is_norm = is_op(*node.proto, "LayerNormalization") && int_attribute(*node.proto, "axis", -1) == -1;
+    if (!is_norm && !is_op(*node.proto, "Mul")) return false;
+    const int slot = !is_norm && known_.find(node.input(0)) != nullptr ? 0 : 1;
+    const tensor* gain = known_.find(node.input(1 - slot)) == nullptr ? known_.find(node.input(slot)) : nullptr;
+    if (gain == nullptr || gain->type != element_type::float32 || gain->rank() != 1 || gain->size() == 1) return false;
+    if (is_offset(known_.find(node.input(2)), node.input(2), {gain->size(), 0, 1})) start(node, gain->size(), 0);
+    return true;
+  }
+
+  /// The input whose factor a product of two takes on. Either would do, but a gate, such as x * Sigmoid(x), has none.
+  [[nodiscard]] int gated_slot(const graph::node& node) const {
+    const value_id first = node.input(0);
+    const bool second_serves = node.input(1) != none && facts_[node.input(1)].leader != none;
+    return second_serves && (facts_[first].leader == none || is_made_by(first, {"Mul"})) ? 1 : 0;
+  }
+
+  [[nodiscard]] bool averages_positions(const graph::node& node, std::size_t trailing) const {
+    if (!is_op(*node.proto, "ReduceMean")) return false;
+    const tensor* given = known_.find(node.input(1));
+    shape axes = given != nullptr && given->is_small() ? given->ints() : ints_attribute(*node.proto, "axes");
+    for (std::int64_t& axis : axes) axis += axis < 0 ? static_cast<std::int64_t>(trailing) + 2 : 0;
+    shape positions(trailing);
+    std::iota(positions.begin(), positions.end(), 2);
+    return std::ranges::is_permutation(axes, positions);
+  }
+
+  void visit_carrier(const graph::node& node) {
+    const proto::NodeProto& op = *node.proto;
+    const bool sums = is_one_of(op, {"Add", "Sub", "Sum"});
+    const int slot = sums || is_op(op, "Mul") ? gated_slot(node) : 0;
+    const facts& read = facts_[node.input(slot)];
+    if (read.leader == none || read.reshaped) return;
+    facts made{node.output(0), read.channels, read.trailing};
+    std::vector<value_id> carried{node.input(slot)};
+    if (sums) {
+      if (!join_terms(node, slot, made, carried)) return;
+    } else if (read.trailing > 0 && averages_positions(node, read.trailing)) {
+      if (int_attribute(op, "keepdims", 1) == 0) made.trailing = 0;
+    } else if (read.trailing > 0 && is_one_of(op, {"Flatten", "Reshape", "Squeeze"}) &&
+               is_made_by(node.input(0), {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"})) {
+      made.trailing = 0;
+      made.reshaped = true;
+    } else if (!is_one_of(op, {"Relu", "LeakyRelu", "PRelu", "Identity", "Mul", "Div"}) &&
+               (read.trailing == 0 ||
+                !is_one_of(op, {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}))) {
+      return;
+    }
+    facts_[node.output(0)] = made;
+    for (const value_id id : carried) {
+      ++facts_[id].served;
+      const value_id first = leader_of(id);
+      const value_id second = leader_of(node.output(0));
+      facts_[std::max(first, second)].leader = std::min(first, second);
+    }
+  }
+
+  /// True if every other term of a sum has the same channels, or is a constant that can be divided.
+  bool join_terms(const graph::node& node, int slot, facts& made, std::vector<value_id>& carried) const {
+    const channel_axis axis{made.channels, made.trailing, made.trailing == 0 ? 1 : made.trailing + 2};
+    for (int other = 0; std::cmp_less(other, node.inputs.size()); ++other) {
+      const value_id id = node.input(other);
+      if (other == slot || id == none) continue;
+      const facts& term = facts_[id];
+      if (term.leader != none && !term.reshaped && term.channels == made.channels && term.trailing == made.trailing) {
+        carried.push_back(id);
+      } else if (is_offset(known_.find(id), id, axis)) {
+        made.from_constants = true;
+      } else {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  const graph& graph_;
+  const constants& known_;
+  std::vector<facts> facts_;
+};
+
+inline std::vector<channel_space> closed_spaces(const graph& input, const constants& known) {
+  return space_finder(input, known).closed();
+}
 
 }  // namespace onnxq::detail
 
@@ -14580,7 +16374,7 @@ struct standard {
     if (found.loss) return join("the metric may lose ", text::brief(limit), ", and loses ", text::brief(*found.loss));
     const std::string& name = *worst(found);
     return join(in_quotes(name), " must keep ", text::decibels(min_sqnr.at(name)),
-                " of signal to noise (--min-sqnr), and has ", text::decibels(found.sqnr.at(name)));
+                " of signal to noise (--min-sqnr sets that), and has ", text::decibels(found.sqnr.at(name)));
   }
 
  private:
@@ -14615,11 +16409,18 @@ struct row_noise {
   /// Returns the difference of all rows. Short ones are taken together.
   difference add(const array& expected, const array& actual) {
     constexpr std::int64_t shortest = 16;
-    const std::vector<float> wanted = floats_of(expected);
+    std::vector<float> wanted = floats_of(expected);
     const std::vector<float> given = floats_of(actual);
     difference all;
-    if (expected.dims != actual.dims) all.add(wanted, expected.dims, given, actual.dims);
-    if (expected.dims != actual.dims) return all;
+    if (expected.dims != actual.dims) {
+      all.add(wanted, expected.dims, given, actual.dims);
+      return all;
+    }
+    // A mask that both have is no signal: it would drown the noise of the values that count.
+    for (std::size_t at = 0; at < wanted.size(); ++at) {
+      if (wanted[at] <= -mask_magnitude && std::abs(given[at] - wanted[at]) < -wanted[at] / 100)
+        wanted[at] = -std::numeric_limits<float>::infinity();
+    }
     const bool has_rows = !expected.dims.empty() && expected.dims.back() >= shortest;
     const std::size_t length = has_rows ? static_cast<std::size_t>(expected.dims.back()) : wanted.size();
     for (std::size_t at = 0; at < wanted.size(); at += length) {
@@ -14709,13 +16510,16 @@ class checker {
   }
 
   measurement measure(const model& candidate, const std::vector<std::size_t>& places) {
-    const auto run = open(candidate);
+    const auto run = with_context([] { return "the check of the quantized model, which --effort fast skips"; },
+                                  [&] { return open(candidate); });
     measurement found{{.samples = places.size(), .runs = ++runs_}};
     std::map<std::string, row_noise> rows;
     double loss = 0;
     for (const std::size_t at : places) {
       const sample actual = run(at);
       const sample expected = expected_.get(at);
+      if (actual.empty() && !expected.empty())
+        fail(in_quotes(expected.begin()->first), " cannot be checked while its reader is quantized; exclude that node");
       if (own_) loss += own_(spread_index(at, samples_.count), expected, actual);
       for (const auto& [name, values] : expected) {
         if (!own_ && actual.contains(name)) found.by_sample[name].push_back(rows[name].add(values, actual.at(name)));
@@ -14734,10 +16538,11 @@ class checker {
 
   /// With a seed, every session draws the same numbers for the same run of samples.
   void fix_seed(proto::NodeProto& node) {
-    if (!is_one_of(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli",
-                          "Multinomial"}))
+    const bool drops = is_op(node, "Dropout") && node.input_size() > 2;
+    if (!drops && !is_one_of(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
+                                    "Bernoulli", "Multinomial"}))
       return;
-    set_attribute(node, "seed", 1.0F);
+    drops ? set_attribute(node, "seed", 1) : set_attribute(node, "seed", 1.0F);
     draws_ = true;
   }
 
@@ -14787,13 +16592,10 @@ namespace onnxq::detail {
 
 class checked_values {
  public:
-  explicit checked_values(const graph& input) : graph_(input), facts_(input.values().size()) {
-    const node_id count = input.scopes().size() > 1 ? input.scopes()[1].first_node : input.nodes().size();
-    const constants known(input);
-    std::vector<bool> has_weights(count);
-    for (node_id id = 0; id < count; ++id) has_weights[id] = may_be_quantized(input.nodes()[id], known);
-    for (node_id id = count; id-- > 0;) trace_backward(input.nodes()[id], has_weights[id]);
-    for (node_id id = 0; id < count; ++id) trace_forward(input.nodes()[id], has_weights[id]);
+  explicit checked_values(const graph& input) : graph_(input), types_(input), facts_(input.values().size()) {
+    const std::vector<stage> stages = stages_of(input);
+    for (std::size_t at = stages.size(); at-- > 0;) trace_backward(stages[at]);
+    for (const stage& each : stages) trace_forward(each);
     for (const auto& output : input.scopes().front().proto->output()) {
       const value_id id = input.find(0, output.name());
       if (!facts_[id].decided) pending_.push_back(id);
@@ -14801,10 +16603,18 @@ class checked_values {
     while (!pending_.empty()) {
       const value_id id = pending_.back();
       pending_.pop_back();
-      if (std::exchange(facts_[id].checked, true)) continue;
+      if (std::exchange(facts_[id].checked, true) || may_be_no_tensor(id)) continue;
       const kind found = look_before(id);
       kinds_[std::string(input.values()[id].name)] = found;
     }
+  }
+
+  /// The recipe with the nodes in float that decide by a checked value or join it, on a target that would quantize
+  /// them. They gain no time, and their own rounding would go unseen.
+  [[nodiscard]] recipe with_visible_values(recipe wanted) const {
+    if (wanted.target.placement != placement_style::units) return wanted;
+    for (const std::string& label : last_readers_) wanted.nodes("exact:" + label).keep_float();
+    return wanted;
   }
 
   /// What every value must keep: `min_sqnr`, or the defaults.
@@ -14848,12 +16658,47 @@ class checked_values {
     bool checked = false;
   };
 
+  /// A node of the main graph, with all that its subgraphs read and do.
+  struct stage {
+    const graph::node* node;
+    std::vector<value_id> inputs = {};
+    bool has_weights = false;
+    bool decides = false;
+  };
+
+  static std::vector<stage> stages_of(const graph& input) {
+    const constants known(input);
+    std::vector<stage> stages;
+    std::vector<std::size_t> stage_of(input.nodes().size());
+    for (node_id id = 0; id < stage_of.size(); ++id) {
+      const auto& node = input.nodes()[id];
+      stage_of[id] = node.scope == 0 ? id : stage_of[input.scopes()[node.scope].owner];
+      if (node.scope == 0) stages.push_back({&node});
+      stage& whole = stages[stage_of[id]];
+      for (const value_id read : node.inputs) {
+        if (read != none && input.values()[read].scope == 0) whole.inputs.push_back(read);
+      }
+      whole.has_weights = whole.has_weights || may_be_quantized(node, known);
+      whole.decides = whole.decides || decides(*node.proto);
+    }
+    return stages;
+  }
+
   static bool may_be_quantized(const graph::node& node, const constants& known) {
     const auto is_weight = [&](value_id id) { return known.parameter(id) != nullptr; };
-    return std::ranges::any_of(node.proto->attribute(), &proto::AttributeProto::has_g) ||
-           (rule_for(*node.proto).dynamic != nullptr && std::ranges::any_of(node.inputs, is_weight) &&
-            (!is_op(*node.proto, "Gather") ||
-             (is_weight(node.input(0)) && !known.parameter(node.input(0))->is_small())));
+    return rule_for(*node.proto).dynamic != nullptr && std::ranges::any_of(node.inputs, is_weight) &&
+           (!is_op(*node.proto, "Gather") || (is_weight(node.input(0)) && !known.parameter(node.input(0))->is_small()));
+  }
+
+  /// A runner can watch tensors only.
+  [[nodiscard]] bool may_be_no_tensor(value_id id) const {
+    const node_id producer = graph_.values()[id].producer;
+    return producer != none &&
+           is_one_of(*graph_.nodes()[producer].proto,
+                     {"SequenceConstruct", "SequenceErase", "SequenceInsert", "SequenceMap", "SplitToSequence",
+                      "Optional", "If", "Loop", "Identity"}) &&
+           types_.type(id) == element_type::undefined &&
+           std::ranges::none_of(graph_.values()[id].uses, [](const graph::use& use) { return use.node == none; });
   }
 
   static bool decides(const proto::NodeProto& node) {
@@ -14867,26 +16712,28 @@ class checked_values {
     return std::ranges::any_of(ids, [&](value_id id) { return id != none && facts_[id].*fact; });
   }
 
-  void trace_backward(const graph::node& node, bool has_weights) {
-    for (const value_id id : node.outputs) {
-      const auto is_captured = [](const graph::use& use) { return use.scope != 0; };
-      if (id != none && std::ranges::any_of(graph_.values()[id].uses, is_captured)) facts_[id].inner = true;
-    }
-    for (const value_id id : node.inputs) {
-      if (id != none && (has_weights || any(node.outputs, &facts::inner))) facts_[id].inner = true;
+  void trace_backward(const stage& each) {
+    for (const value_id id : each.inputs) {
+      if (each.has_weights || any(each.node->outputs, &facts::inner)) facts_[id].inner = true;
     }
   }
 
-  void trace_forward(const graph::node& node, bool has_weights) {
-    const bool reads_noise = any(node.inputs, &facts::affected) && !is_one_of(*node.proto, {"Shape", "Size"});
-    const bool decided =
-        any(node.inputs, &facts::decided) || (reads_noise && decides(*node.proto) && !any(node.outputs, &facts::inner));
+  void trace_forward(const stage& each) {
+    const graph::node& node = *each.node;
+    const bool reads_noise = any(each.inputs, &facts::affected) && !is_one_of(*node.proto, {"Shape", "Size"});
+    const bool is_last = !each.has_weights && !any(node.outputs, &facts::inner);
+    const bool decided = is_last && (any(each.inputs, &facts::decided) || (reads_noise && each.decides));
     for (const value_id id : node.outputs) {
-      if (id != none) facts_[id] = {has_weights || reads_noise, facts_[id].inner, decided};
+      if (id != none) facts_[id] = {each.has_weights || reads_noise, facts_[id].inner, decided};
     }
-    for (const value_id id : node.inputs) {
-      if (decided && reads_noise && id != none && facts_[id].affected && !facts_[id].decided) pending_.push_back(id);
+    for (const value_id id : each.inputs) {
+      if (decided && reads_noise && facts_[id].affected && !facts_[id].decided) add(id, node);
     }
+  }
+
+  void add(value_id id, const graph::node& reader) {
+    pending_.push_back(id);
+    last_readers_.push_back(label_of(*reader.proto));
   }
 
   /// Adds the parts of a value that a Concat gives, or the logits of probabilities.
@@ -14894,7 +16741,7 @@ class checked_values {
     while (id != none && graph_.values()[id].producer != none) {
       const auto& node = graph_.nodes()[graph_.values()[id].producer];
       for (const value_id part : node.inputs) {
-        if (is_op(*node.proto, "Concat") && part != none && facts_[part].affected) pending_.push_back(part);
+        if (is_op(*node.proto, "Concat") && part != none && facts_[part].affected) add(part, node);
       }
       id = node.input(0);
       if (is_op(*node.proto, "Concat")) return kind::probabilities;  // it may hold some, and its parts are checked
@@ -14909,9 +16756,11 @@ class checked_values {
   }
 
   const graph& graph_;
+  value_types types_;
   std::vector<facts> facts_;
   std::vector<value_id> pending_;
   std::map<std::string, kind> kinds_;
+  std::vector<std::string> last_readers_;
 };
 
 }  // namespace onnxq::detail
@@ -14953,26 +16802,23 @@ class checked_values {
 #include <utility>
 #include <vector>
 
-// ---- onnxq/emit/dynamic_nodes.hpp
-// Writes the nodes of a plan that have no calibrated activations.
+// ---- onnxq/emit/block_nodes.hpp
+// Writes the nodes of a weight-only plan.
 
-#include <algorithm>
-#include <cstddef>
+#include <concepts>
 #include <cstdint>
-#include <map>
 #include <string>
-#include <tuple>
-#include <utility>
 #include <vector>
 
-// ---- onnxq/emit/stored_weight.hpp
-// The initializers of one planned weight, and the views of them that its uses need.
+// ---- onnxq/emit/stored_blocks.hpp
+// The initializers of a weight in blocks, and the job that fills them.
 
-#include <map>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
-#include <numeric>
+#include <optional>
+#include <span>
 #include <string>
-#include <tuple>
 #include <utility>
 
 // ---- onnxq/emit/emitter.hpp
@@ -15024,8 +16870,9 @@ class site_writer {
     return edit_->constant(fresh(role), values);
   }
 
-  [[nodiscard]] std::string scalar(std::string_view role, float value) const {
-    return constant(role, float_tensor(element_type::float32, {}, {value}));
+  [[nodiscard]] std::string scalar(std::string_view role, float value,
+                                   element_type type = element_type::float32) const {
+    return constant(role, float_tensor(type, {}, {value}));
   }
 
   std::string cast(const std::string& input, element_type from, element_type to) {
@@ -15040,8 +16887,8 @@ class site_writer {
     return op("Reshape", {input, constant("shape", tensor::of_ints(dims))}, "reshaped");
   }
 
-  std::string multiply(const std::string& input, float factor) {
-    return factor == 1 ? input : op("Mul", {input, scalar("factor", factor)}, "scaled");
+  std::string multiply(const std::string& input, float factor, element_type type = element_type::float32) {
+    return factor == 1 ? input : op("Mul", {input, scalar("factor", factor, type)}, "scaled");
   }
 
   /// A Sum of one input, which changes no value and which ONNX Runtime's rewrites of pairs do not see through.
@@ -15205,9 +17052,13 @@ class weight_job final : public job {
 
   [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
 
-  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
+  static quantized_sinks sinks_of(std::span<const byte_sink> outputs) {
     const auto output = [&](std::size_t index) { return index < outputs.size() ? outputs[index] : nullptr; };
-    const quantized_sinks sinks{output(codes), output(scales), output(zero_points)};
+    return {output(codes), output(scales), output(zero_points)};
+  }
+
+  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
+    const quantized_sinks sinks = sinks_of(outputs);
     on_weight(origin_, weight_.name, [&] {
       const auto params = weight_.per_tensor ? std::optional(solve_whole(sinks, threads)) : std::nullopt;
       if (weight_.flipped) return write_flipped(params, sinks, threads);
@@ -15291,6 +17142,259 @@ class weight_job final : public job {
 };
 
 }  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// Its outputs are those of `weight_job`.
+class block_job final : public job {
+ public:
+  /// Errors begin with `origin`.
+  block_job(planned_blocks weight, std::string origin) : weight_(std::move(weight)), origin_(std::move(origin)) {}
+
+  [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
+
+  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
+    const tensor& values = weight_.values;
+    const auto inputs = static_cast<std::size_t>(values.dims.back());
+    const bool crosses_rows = weight_.layout == block_layout::flat && inputs % weight_.rule.format.size != 0;
+    const block_matrix matrix{values.size() / inputs, inputs, values.flipped && !crosses_rows};
+    const float_reader read = (matrix.by_input ? values.as_stored() : values).reader();
+    const quantized_sinks sinks = weight_job::sinks_of(outputs);
+    on_weight(origin_, weight_.name,
+              [&] { block_stream(read, matrix, weight_.rule, weight_.layout, sinks).run(threads); });
+  }
+
+ private:
+  planned_blocks weight_;
+  std::string origin_;
+};
+
+/// Views are nodes on constants in the main graph, which runtimes fold as they load.
+struct stored_blocks {
+  const planned_blocks* planned;
+  site_writer views;
+  std::int64_t outputs, inputs, block, blocks, bits;
+  /// The scales have the type of the math.
+  quantized_names parts = {};
+  /// The parts with a row for each output, once a lookup has needed them.
+  std::optional<quantized_names> table = {};
+
+  stored_blocks(const planned_blocks& weight, builder& edit, const std::string& origin)
+      : planned(&weight),
+        views(edit, {.scope = 0}, weight.name),
+        outputs(weight.values.dims.front()),
+        inputs(weight.values.dims.back()),
+        block(static_cast<std::int64_t>(weight.rule.format.size)),
+        blocks((inputs + block - 1) / block),
+        bits(static_cast<std::int64_t>(bits_of(weight.rule.format.type))) {
+    const auto producer = std::make_shared<const block_job>(weight, origin + ": ");
+    const auto store = [&](std::string_view role, element_type type, const shape& dims, weight_job::output part) {
+      return edit.constant(views.fresh(role), type, dims, job_output{producer, part});
+    };
+    const auto [codes, scales, zero_points] = shapes();
+    const element_type code_type =
+        weight.layout == block_layout::columns ? facts_of(weight.rule.format.type).element : element_type::uint8;
+    const element_type scale_type = weight.rule.half_scales ? element_type::float16 : element_type::float32;
+    parts.codes = store("codes", code_type, codes, weight_job::codes);
+    parts.scale = views.cast(store("scale", scale_type, scales, weight_job::scales), scale_type, weight.math);
+    if (has_zero_points(weight.rule.format.type))
+      parts.zero_point = store("zero_point", code_type, zero_points, weight_job::zero_points);
+  }
+
+ private:
+  /// Of the codes, the scales and the zero points.
+  [[nodiscard]] std::array<shape, 3> shapes() const {
+    if (planned->layout == block_layout::columns)
+      return {shape{inputs, outputs}, shape{blocks, outputs}, shape{blocks, outputs}};
+    if (planned->layout == block_layout::flat)
+      return {shape{((outputs * inputs) + 1) / 2}, shape{((outputs * inputs) + block - 1) / block}, shape()};
+    return {shape{outputs, blocks, block * bits / 8}, shape{outputs, blocks},
+            shape{outputs, ((blocks * bits) + 7) / 8}};
+  }
+};
+
+}  // namespace onnxq::detail
+
+namespace onnxq::detail {
+
+/// `product` multiplies an input by the weight, and `lookup` picks rows of it. Both give the type of its math.
+template <class Format, class Q>
+struct block_emitter {
+  static_assert(sizeof(Format) == 0, "onnxq: this format has no nodes for blocks of this type");
+};
+
+/// Adds an operator of ONNX Runtime's that reads blocks.
+inline std::string fused_block_op(site_writer& at, std::string_view op_type, std::string_view first,
+                                  std::string_view second, const stored_blocks& weight) {
+  proto::NodeProto node;
+  retarget(node, "com.microsoft", std::string(op_type), {});
+  for (const std::string_view input : {first, second, std::string_view(weight.parts.scale)})
+    node.add_input(std::string(input));
+  if (!weight.parts.zero_point.empty()) node.add_input(weight.parts.zero_point);
+  node.add_output(at.fresh("real"));
+  set_attribute(node, "block_size", weight.block);
+  return at.add(std::move(node)).output(0);
+}
+
+inline std::string fused_block_product(site_writer& at, std::string_view op_type, const std::string& input,
+                                       const stored_blocks& weight) {
+  std::string result = fused_block_op(at, op_type, input, weight.parts.codes, weight);
+  set_attribute(at.last(), "K", weight.inputs);
+  set_attribute(at.last(), "N", weight.outputs);
+  return result;
+}
+
+template <class Q>
+  requires(layout_for(model_format::block_ops, *block_type_of<Q>) == block_layout::rows)
+struct block_emitter<qoperator, Q> {
+  static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
+                             const block_use& use) {
+    constexpr int int8_accuracy = 4;
+    std::string result = fused_block_product(at, "MatMulNBits", input, weight);
+    set_attribute(at.last(), "bits", weight.bits);
+    if (use.integer_math) set_attribute(at.last(), "accuracy_level", int8_accuracy);
+    return result;
+  }
+
+  static std::string lookup(site_writer& at, const std::string& indices, stored_blocks& weight) {
+    const std::int64_t width = weight.blocks * weight.block;
+    if (!weight.table)
+      weight.table = {weight.views.reshape(weight.parts.codes, {weight.outputs, width * weight.bits / 8}), "", ""};
+    std::string rows = fused_block_op(at, "GatherBlockQuantized", weight.table->codes, indices, weight);
+    set_attribute(at.last(), "bits", weight.bits);
+    set_attribute(at.last(), "gather_axis", 0);
+    set_attribute(at.last(), "quantize_axis", 1);
+    const auto list = [&](std::string_view role, std::int64_t value) {
+      return at.constant(role, tensor::of_ints({value}));
+    };
+    if (width == weight.inputs) return rows;
+    return at.op("Slice", {rows, list("start", 0), list("end", weight.inputs), list("axis", -1)}, "cut");
+  }
+};
+
+template <class Q>
+  requires(layout_for(model_format::block_ops, *block_type_of<Q>) == block_layout::flat)
+struct block_emitter<qoperator, Q> {
+  static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
+                             const block_use& /*use*/) {
+    std::string result = fused_block_product(at, "MatMulBnb4", input, weight);
+    set_attribute(at.last(), "quant_type", std::same_as<Q, nf4> ? 1 : 0);
+    return result;
+  }
+};
+
+template <quant_type Q>
+struct block_emitter<qdq, Q> {
+  /// Each product has its own DequantizeLinear, right before it, which is the form that runtimes fuse.
+  static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
+                             const block_use& use) {
+    const std::string values = decode(at, weight.parts, 0, weight);
+    return at.op("MatMul", {input, use.shields_weight ? at.shield(values) : values}, "real");
+  }
+
+  /// Gather takes no 4-bit type, so the table is widened to bytes. Only the rows that it picks are decoded.
+  static std::string lookup(site_writer& at, const std::string& indices, stored_blocks& weight)
+    requires integer_type<Q>
+  {
+    const auto by_row = [&](const std::string& part) {
+      constexpr element_type byte = Q::is_signed ? element_type::int8 : element_type::uint8;
+      return part.empty() ? part : weight.views.transpose(weight.views.cast(part, Q::type, byte), {1, 0});
+    };
+    if (!weight.table) {
+      weight.table = {by_row(weight.parts.codes), weight.views.transpose(weight.parts.scale, {1, 0}),
+                      by_row(weight.parts.zero_point)};
+    }
+    const auto pick = [&](const std::string& part, std::string_view role) {
+      return part.empty() ? part : at.op("Gather", {part, indices}, role);
+    };
+    const auto& [codes, scale, zero_point] = *weight.table;
+    return decode(at, {pick(codes, "codes"), pick(scale, "scale"), pick(zero_point, "zero_point")}, -1, weight);
+  }
+
+ private:
+  static std::string decode(site_writer& at, const quantized_names& parts, std::int64_t axis,
+                            const stored_blocks& weight) {
+    std::string values = emitter<qdq, Q>::dequantize(at, parts, axis);
+    set_attribute(at.last(), "block_size", weight.block);
+    return values;
+  }
+};
+
+/// Writes the product or the lookup with the emitter, among those for `Q...`, of the weight's type.
+template <class Format, class... Q>
+std::string read_blocks(site_writer& at, const std::string& input, stored_blocks& weight, bool is_lookup,
+                        const block_use& use) {
+  std::string result;
+  const auto write = [&]<class Emitter>(Emitter) {
+    if (!is_lookup) result = Emitter::product(at, input, weight, use);
+    if constexpr (requires { Emitter::lookup(at, input, weight); }) {
+      if (is_lookup) result = Emitter::lookup(at, input, weight);
+    }
+  };
+  const block_type type = weight.planned->rule.format.type;
+  ((block_type_of<Q> == type ? write(block_emitter<Format, Q>{}) : void()), ...);
+  if (result.empty()) fail("this format has no nodes for blocks of ", name_of(type));
+  return result;
+}
+
+inline void write_block_node(const planned_node& planned, const block_use& use, model_format format,
+                             const proto::NodeProto& node, builder& edit, stored_blocks& weight) {
+  const block_form& form = planned.how.blocks;
+  const element_type math = weight.planned->math;
+  site_writer at(edit, edit.remove(planned.node), node.output(0));
+  const element_type type = planned.how.type;
+  const std::string input =
+      form.is_lookup ? node.input(1) : at.cast(at.transpose(node.input(0), form.input_perm), type, math);
+  const auto read = format == model_format::block_qdq
+                        ? read_blocks<qdq, int4, uint4, int8, uint8, float8_e4m3fn>
+                        : read_blocks<qoperator, int2, uint2, int4, uint4, int8, uint8, nf4, fp4>;
+  std::string result = read(at, input, weight, form.is_lookup, use);
+  if (node.has_name()) at.last().set_name(node.name());
+  if (use.shields_output && !form.is_lookup) result = at.shield(result);
+  const element_type sums = type == element_type::float16 ? math : element_type::float32;
+  result = at.multiply(at.cast(result, math, sums), form.gain, sums);
+  if (form.bias >= 0) {
+    const std::string bias = at.multiply(at.cast(node.input(form.bias), type, sums), form.bias_gain, sums);
+    result = at.op("Add", {result, bias}, "biased");
+  }
+  at.cast(result, sums, type);
+  at.last().set_output(0, node.output(0));
+}
+
+inline void write_block_nodes(const graph& input, const plan& chosen, builder& edit) {
+  std::vector<stored_blocks> weights;
+  weights.reserve(chosen.block_weights.size());
+  for (const planned_blocks& weight : chosen.block_weights) weights.emplace_back(weight, edit, input.model().origin);
+  for (const planned_node& planned : chosen.nodes) {
+    if (!planned.blocks) continue;
+    write_block_node(planned, *planned.blocks, chosen.format, *input.nodes()[planned.node].proto, edit,
+                     weights[planned.blocks->weight]);
+  }
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/emit/dynamic_nodes.hpp
+// Writes the nodes of a plan that have no calibrated activations.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+// ---- onnxq/emit/stored_weight.hpp
+// The initializers of one planned weight, and the views of them that its uses need.
+
+#include <map>
+#include <memory>
+#include <numeric>
+#include <string>
+#include <tuple>
+#include <utility>
+
 
 namespace onnxq::detail {
 
@@ -15801,6 +17905,7 @@ inline std::int64_t least_opset(const plan& chosen) {
   std::int64_t least = 0;
   for (const encoding& each : chosen.encodings) least = std::max(least, visit<qdq>(each.format.type(), of));
   for (const planned_node& node : chosen.nodes) {
+    if (node.blocks) least = std::max(least, least_block_opset(chosen.format, node.how.blocks));
     if (node.how.integer && !node.how.integer->activations.empty())
       least = std::max(least, visit<integer_ops>(chosen.activations, of));
     for (const weight_use& use : node.uses) {
@@ -15840,7 +17945,9 @@ inline model emit(graph input, const plan& chosen) {
   for (const planned_weight& weight : chosen.weights) shared.weights.emplace_back(weight, edit, input.model().origin);
   if (chosen.format == model_format::qdq) write_static_nodes<qdq>(input, chosen, edit, shared.weights);
   if (chosen.format == model_format::qoperator) write_static_nodes<qoperator>(input, chosen, edit, shared.weights);
+  write_block_nodes(input, chosen, edit);
   for (const planned_node& planned : chosen.nodes) {
+    if (planned.blocks) continue;
     if (planned.how.integer) {
       integer_node(planned, *planned.how.integer, input, edit, shared).write();
     } else if (!planned.calibrated) {
@@ -16064,17 +18171,19 @@ inline graph with_corrected_biases(graph input, const statistics& gathered, cons
 namespace onnxq::detail {
 
 /// The range that each channel may well have in use. The further its extremes stand out from its usual values, the
-/// rarer they are, and the likelier it is that the samples missed greater ones. None passes the range of the tensor.
+/// rarer they are, and the likelier it is that the samples missed greater ones; so too if they are few. None passes the
+/// range of the tensor.
 inline std::vector<value_range> likely_ranges(const channel_record& seen) {
   constexpr double reliable_crest = 5;
   const float lowest = std::min(std::ranges::min(seen.min), 0.0F);
   const float highest = std::max(std::ranges::max(seen.max), 0.0F);
+  const double scarcity = 1 + (16 / static_cast<double>(seen.count));
   std::vector<value_range> ranges;
   for (std::size_t at = 0; at < seen.size(); ++at) {
     const double usual = std::sqrt(seen.mean_square(at));
     const auto widened = [&](float end) {
-      return usual > 0 ? static_cast<float>(end * std::pow(std::max(std::abs(end) / usual / reliable_crest, 1.0), 0.4))
-                       : end;
+      const double rarity = usual > 0 ? std::max(std::abs(end) / usual / reliable_crest, 1.0) : 1;
+      return static_cast<float>(end * std::pow(rarity, 0.4) * scarcity);
     };
     ranges.push_back({std::max(widened(std::min(seen.min[at], 0.0F)), lowest),
                       std::min(widened(std::max(seen.max[at], 0.0F)), highest)});
@@ -16204,7 +18313,8 @@ class noise_model {
       for (std::size_t at = 0; at < rounded_.size(); ++at) incoming += rounded_[at].id <= product.id ? noises[at] : 0;
       double gain = 0;
       for (std::size_t at = 0; at < factors.size(); ++at) gain += product.squares[at] * std::pow(factors[at], 2);
-      const double own = product.format ? weight_noise(product, *product.format, factors) : 0;
+      const std::optional<scheme>& format = product.format;
+      const double own = format ? weight_noise(product, *format, factors) : 0;
       if (product.power > 0) total += ((incoming * gain) + own) / product.power;
     }
     return total;
@@ -16301,14 +18411,14 @@ class equalizer {
     return space;
   }
 
-  /// False if nothing in it computes in integers, or the recipe speaks of one of its tensors as it is now.
+  /// False if none of its values is rounded, or the recipe speaks of one of its tensors as it is now.
   [[nodiscard]] bool is_free(const channel_space& space) const {
     const auto is_named = [&](value_id id) {
       return id != none &&
              override_for(recipe_, known_.find(id) != nullptr ? known_.origin(id) : graph_.values()[id].name).matched;
     };
     const auto has_named_weight = [&](node_id id) { return is_named(graph_.nodes()[id].input(1)); };
-    return std::ranges::any_of(space.sinks, [&](node_id id) { return is_integer(id); }) &&
+    return std::ranges::any_of(space.values, [&](const auto& entry) { return rounded_.contains(entry.first); }) &&
            std::ranges::none_of(space.values, [&](const auto& entry) { return is_named(entry.first); }) &&
            std::ranges::none_of(space.sinks, has_named_weight) && std::ranges::none_of(space.sources, has_named_weight);
   }
@@ -16656,8 +18766,10 @@ class drafter {
       if (computes_in_integers(each)) integer.insert(label_of(*input.indexed.nodes()[each.node].proto));
     }
     const auto is_integer = [&](node_id id) { return integer.contains(label_of(*graph_.nodes()[id].proto)); };
-    return std::erase_if(used,
-                         [&](const rescaling& each) { return std::ranges::none_of(each.space.sinks, is_integer); }) > 0;
+    return std::erase_if(used, [&](const rescaling& each) {
+             return std::ranges::none_of(each.space.sinks, is_integer) &&
+                    (!wanted.is_static() || std::ranges::none_of(each.space.sources, is_integer));
+           }) > 0;
   }
 
   void note_rescalings(const std::vector<rescaling>& used, report& lines) const {
@@ -16830,7 +18942,7 @@ class layer_search {
   /// Splits the group with the most loss, until single layers with more than any group explain `excess`.
   void survey(std::span<const std::size_t> open, double total, double excess) {
     std::vector<group> groups{{open, total}};
-    for (std::size_t runs = 5 * std::bit_width(open.size()); runs > 0; --runs) {
+    for (std::size_t runs = 5 * static_cast<std::size_t>(std::bit_width(open.size())); runs > 0; --runs) {
       std::ranges::stable_sort(groups, std::greater{}, &group::urgency);
       double explained = 0;
       auto next = groups.begin();
@@ -16876,11 +18988,10 @@ class layer_search {
 
 namespace onnxq::detail {
 
-/// A node with weights, and the quantized nodes without any that follow it.
+/// A quantized node, and those without weights that follow it.
 struct layer {
   enum class step : std::uint8_t { wider_activations, float_math, unchanged };
 
-  /// The first is that of the node with weights.
   std::vector<std::string> labels;
   /// Its operator and the shape of its weight.
   std::string kind;
@@ -16896,7 +19007,7 @@ struct layer {
   void write(std::size_t taken, recipe& wanted) const {
     const bool in_float = is_stored || (taken > 0 && steps[taken - 1] != step::wider_activations);
     for (const std::string& label : labels) {
-      const recipe::node_selection nodes = wanted.nodes("name:" + label);
+      const recipe::node_selection nodes = wanted.nodes("exact:" + label);
       if (in_float && (taken == steps.size() || &label != &labels.front())) {
         nodes.keep_float();
       } else if (in_float) {
@@ -16914,10 +19025,12 @@ inline recipe despite_costs(recipe wanted) {
   return wanted;
 }
 
-/// A node is the user's if the recipe insists on it or gives it choices of its own.
+/// A node is the user's if the recipe insists on it or gives it types of its own.
 inline bool is_settled_by(const recipe& wanted, const graph::node& node, const plan& chosen,
                           const planned_node& planned) {
-  const auto selects_it = [&](const node_override& choice) { return selects(choice.pattern, *node.proto); };
+  const auto selects_it = [&](const node_override& choice) {
+    return !choice.float_math && selects(choice.pattern, *node.proto);
+  };
   const auto is_named = [&](const weight_use& use) {
     return override_for(wanted, chosen.weights[use.weight].name).matched;
   };
@@ -16932,15 +19045,16 @@ inline std::vector<layer> layers_of(const graph& input, const plan& chosen, cons
   for (const planned_node& planned : chosen.nodes) {
     const auto& node = input.nodes()[planned.node];
     if (is_settled_by(wanted, node, chosen, planned)) continue;
-    if (planned.uses.empty() || rule_for(*node.proto).dynamic == nullptr) {
-      if (!layers.empty() && layers.back().steps.size() > 1) layers.back().labels.push_back(label_of(*node.proto));
+    const bool has_weight = !planned.uses.empty() && rule_for(*node.proto).dynamic != nullptr;
+    if (!has_weight && !layers.empty() && layers.back().steps.size() > 1) {
+      layers.back().labels.push_back(label_of(*node.proto));
       continue;
     }
-    layer& added = layers.emplace_back(std::vector{label_of(*node.proto)},
-                                       node.proto->op_type() + to_string(planned.uses.front().dims));
+    layer& added = layers.emplace_back(std::vector{label_of(*node.proto)}, node.proto->op_type());
+    if (has_weight) added.kind += to_string(planned.uses.front().dims);
     const bool is_lookup = planned.how.integer && planned.how.integer->is_static;
     if (planned.calibrated && wanted.target.wider_activations) added.steps.push_back(layer::step::wider_activations);
-    if (computes_in_integers(planned) && !is_lookup) added.steps.push_back(layer::step::float_math);
+    if (computes_in_integers(planned) && has_weight && !is_lookup) added.steps.push_back(layer::step::float_math);
     added.steps.push_back(layer::step::unchanged);
     added.is_stored = !computes_in_integers(planned);
     added.saving = std::max(planned.saving, 0.0);
@@ -16957,7 +19071,7 @@ inline std::vector<layer> layers_of(const graph& input, const plan& chosen, cons
 inline std::vector<searched_layer> with_costs(const std::vector<layer>& layers) {
   constexpr double crest_of_weights = 50;
   double saving = 0;
-  double bytes = 0;
+  double bytes = 1;
   for (const layer& each : layers) {
     saving += each.saving;
     bytes += each.bytes;
@@ -16997,8 +19111,8 @@ class repairer {
       best = repaired(best, goals);
       if (round && !best.steps.empty()) rounded = checked(best.steps, round);
     }
-    if (rounded && goals.loss(rounded->found.summary) <= goals.loss(best.found.summary) &&
-        floors_.passes(rounded->found.summary))
+    if (rounded && floors_.passes(rounded->found.summary) &&
+        goals.loss(rounded->found.summary) <= std::max(goals.loss(best.found.summary), goals.limit))
       best = std::move(*rounded);
     explain(best.steps, before, best.result.report);
     best.result.check = best.found.summary;
@@ -17195,7 +19309,7 @@ inline timed_recipe tune(const drafter& drafts, const recipe& wanted, const runn
   };
   const auto attempt_in_float = [&](const std::vector<std::string>& labels) {
     timed_recipe tried = best;
-    for (const std::string& label : labels) tried.chosen.nodes("name:" + label).float_math();
+    for (const std::string& label : labels) tried.chosen.nodes("exact:" + label).float_math();
     tried.in_float.insert(labels.begin(), labels.end());
     attempt(std::move(tried));
   };
@@ -17242,6 +19356,7 @@ namespace detail {
 inline graph prepare(model source, const recipe& wanted) {
   graph prepared = normalize(std::move(source));
   check_patterns(wanted, prepared);
+  if (wanted.is_weight_only()) return prepared;  // a factor folded into a weight would make its blocks uneven
   if (wanted.is_static()) return prepare_static(std::move(prepared));
   return fold(std::move(prepared), [&](const proto::NodeProto& node) {
     // A node that folds into an included one need not be included itself.
@@ -17262,7 +19377,7 @@ inline void check_needs_no_samples(const recipe& wanted) {
   if (wanted.min_sqnr) fail("a floor for the signal-to-noise ratio needs samples to check on");
 }
 
-inline quantized_model quantize_on_samples(const model& source, graph prepared, const recipe& wanted,
+inline quantized_model quantize_on_samples(const model& source, graph prepared, const recipe& given,
                                            const runner& engine, const sample_set& samples,
                                            const quantize_options& options) {
   const std::size_t threads = thread_count(options.threads);
@@ -17273,8 +19388,10 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   };
   std::size_t inferences = 0;
   const auto counter = [&](std::string_view name) { return [&, name] { stage(name)(inferences++, 0); }; };
-  statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
   const checked_values values(prepared);
+  const bool checks = given.effort != effort::fast || given.min_sqnr || options.metric;
+  const recipe wanted = checks ? values.with_visible_values(given) : given;
+  statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
   const standard floors = options.metric ? standard{.limit = options.max_loss} : values.floors(wanted.min_sqnr);
   repairer::ambition goals;
   if (!options.metric && !wanted.min_sqnr) goals = [&](const measurement& first) { return values.goals(first); };
@@ -17289,7 +19406,7 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
     };
   }
   quantized_model result;
-  if (wanted.effort != effort::fast || wanted.min_sqnr || options.metric) {
+  if (checks) {
     checker check(normalize(source).model(), floors, options.metric, engine, samples, counter("checking"));
     result = repairer(drafts, check, timed.chosen, floors).run(goals, round);
   } else {
@@ -17301,8 +19418,8 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
 
 }  // namespace detail
 
-/// Dynamic quantization without samples. It decides and rewrites the graph, which is quick; the weights are encoded as
-/// the result is saved.
+/// Dynamic or weight-only quantization without samples. It decides and rewrites the graph, which is quick; the weights
+/// are encoded as the result is saved.
 inline quantized_model quantize(model source, const recipe& wanted) {
   if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
   detail::check_needs_no_samples(wanted);
@@ -17316,7 +19433,7 @@ inline quantized_model quantize(model source, const recipe& wanted) {
 /// scales, on `threads` threads or on every core, and they are encoded as the result is saved. Nothing is checked.
 inline quantized_model quantize(model source, const recipe& wanted, const statistics& gathered,
                                 std::size_t threads = 0) {
-  if (!wanted.is_static()) detail::fail("dynamic quantization takes no statistics");
+  if (!wanted.is_static()) detail::fail(wanted.kind(), " quantization takes no statistics");
   detail::check_needs_no_samples(wanted);
   if (!gathered.model.empty() && gathered.model != detail::fingerprint(source)) {
     detail::fail("the statistics are of another model than ", source.origin,
@@ -17331,6 +19448,7 @@ inline quantized_model quantize(model source, const recipe& wanted, const statis
 /// layers at fault more precision. Throws if the recipe's floor cannot be met.
 inline quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
                                 const sample_set& samples, const quantize_options& options = {}) {
+  if (wanted.is_weight_only()) detail::fail("weight-only quantization takes no samples");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
   if (wanted.effort == effort::max && options.rounding == nullptr)
     detail::fail("effort::max needs a rounding method; pass onnxq::gptq, from <onnxq/gptq.hpp>");
@@ -17350,7 +19468,7 @@ inline quantized_model quantize(const model& source, const recipe& wanted, const
 /// Runs the model on `samples` and gathers statistics of its activations. A recipe that cannot apply is refused first.
 inline statistics calibrate(const model& source, const recipe& wanted, const runner& engine, const sample_set& samples,
                             const calibrate_options& options = {}) {
-  if (!wanted.is_static()) detail::fail("dynamic quantization needs no calibration");
+  if (!wanted.is_static()) detail::fail(wanted.kind(), " quantization needs no calibration");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
   statistics result = detail::on_model(source, wanted, [&](const detail::graph& prepared) {
     return detail::gather(prepared, wanted, engine, samples, options.for_any_recipe, options.progress);
@@ -21304,6 +23422,7 @@ inline constexpr std::size_t gptq_budget = std::size_t{512} << 20U;
 /// The Gram matrices of one layer, one for each group.
 class layer_grams {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the same samples must give the same codes
   explicit layer_grams(const gptq_layer& layer) : layer_(&layer), taken_(layer.inputs.size()) {
     for (std::size_t group = 0; group < layer.groups(); ++group) grams_.emplace_back(layer.width());
     // About 2^34 operations, but no fewer vectors than a wide layer needs, and no more than a narrow one can use.
@@ -21340,7 +23459,7 @@ class layer_grams {
   std::vector<gram_matrix> grams_;
   std::size_t vectors_;
   std::vector<std::size_t> taken_;
-  std::minstd_rand random_;  // NOLINT(bugprone-random-generator-seed): the same samples must give the same codes
+  std::minstd_rand random_;
 };
 
 /// One pass over the samples. It calls `step` after each.
@@ -21621,8 +23740,18 @@ namespace onnxq {
 template <class T, std::size_t Count>
 using name_list = std::array<std::pair<std::string_view, T>, Count>;
 
-inline constexpr name_list<model_format, 3> format_names{
-    {{"dynamic", model_format::integer_ops}, {"qdq", model_format::qdq}, {"qoperator", model_format::qoperator}}};
+inline constexpr name_list<model_format, 5> format_names{{{"dynamic", model_format::integer_ops},
+                                                          {"qdq", model_format::qdq},
+                                                          {"qoperator", model_format::qoperator},
+                                                          {"weights", model_format::block_ops},
+                                                          {"weights-qdq", model_format::block_qdq}}};
+
+inline constexpr auto block_type_names = [] {
+  name_list<block_type, static_cast<std::size_t>(block_type::fp4) + 1> names;
+  for (std::size_t at = 0; at < names.size(); ++at)
+    names[at] = {name_of(static_cast<block_type>(at)), static_cast<block_type>(at)};
+  return names;
+}();
 
 inline constexpr name_list<const target*, 6> target_names{{{"cpu", &targets::cpu},
                                                            {"x86-vnni", &targets::x86_vnni},
@@ -21713,9 +23842,7 @@ inline constexpr std::uint64_t format_version = 1;
 
 // The keys of each object, for reading and writing alike. A third argument makes a key required.
 
-void fields(auto& field, recipe& value) {
-  field("mode", value.format, true);
-  field("target", value.target);
+void activation_mode_fields(auto& field, recipe& value) {
   field("activations", value.activations);
   field("weights", value.weights);
   field("granularity", value.weight_granularity);
@@ -21732,6 +23859,18 @@ void fields(auto& field, recipe& value) {
   field("dedicated_pairs", value.dedicated_pairs);
   field("float_weights", value.float_weights);
   field("float_bias", value.float_bias);
+}
+
+void fields(auto& field, recipe& value) {
+  field("mode", value.format, true);
+  field("target", value.target);
+  if (value.is_weight_only()) {
+    field("blocks", value.blocks);
+    field("float16_scales", value.float16_scales);
+    field("effort", value.effort);
+  } else {
+    activation_mode_fields(field, value);
+  }
   field("include", value.included);
   field("exclude", value.excluded);
   field("quantize", value.forced);
@@ -21745,6 +23884,11 @@ void fields(auto& field, scheme_description& value) {
   field("reduced_range", value.reduced_range);
   field("pair_safe", value.pair_safe);
   field("minimum_range", value.minimum_range);
+}
+
+void fields(auto& field, block_format& value) {
+  field("type", value.type);
+  field("size", value.size);
 }
 
 void fields(auto& field, calibration& value) {
@@ -21761,6 +23905,7 @@ void fields(auto& field, node_override& value) {
   field("granularity", value.weight_granularity);
   field("float_output", value.float_output);
   field("float_math", value.float_math);
+  field("blocks", value.blocks);
 }
 
 void fields(auto& field, tensor_override& value) {
@@ -21782,6 +23927,7 @@ void fields(auto& field, quant_params& value) {
 }
 
 inline const auto& names_of(model_format) { return format_names; }
+inline const auto& names_of(block_type) { return block_type_names; }
 inline const auto& names_of(effort) { return effort_names; }
 inline const auto& names_of(granularity) { return granularity_names; }
 inline const auto& names_of(calibration_method) { return method_names; }
@@ -21829,6 +23975,10 @@ void read(const json& given, T& value);
 template <class T>
 void read_object(const json& given, T& value) {
   if (!given.is_object()) fail("it is not an object");
+  if constexpr (std::same_as<T, recipe>) {  // the mode decides which keys there are
+    if (given.contains("mode"))
+      with_context([] { return std::string("\"mode\""); }, [&] { read(given["mode"], value.format); });
+  }
   std::set<std::string> keys;
   auto list = [&](const char* key, auto&, bool = false) { keys.insert(key); };
   fields(list, value);
@@ -21883,7 +24033,11 @@ void read(const json& given, T& value) {
     } else if constexpr (std::same_as<T, std::string>) {
       expect(given.is_string(), "text");
     } else {
-      expect(given.is_number() && std::abs(given.get<double>()) <= std::numeric_limits<T>::max(), "a number in range");
+      // Every whole number of a recipe fits 32 bits.
+      using bounds = std::numeric_limits<std::conditional_t<std::floating_point<T>, T, std::int32_t>>;
+      expect(given.is_number() && std::abs(given.get<double>()) <= bounds::max() &&
+                 (std::is_signed_v<T> || given.get<double>() >= 0),
+             "a number in range");
       expect(std::floating_point<T> || given.get<double>() == std::trunc(given.get<double>()), "a whole number");
     }
     value = given.get<T>();

@@ -227,3 +227,28 @@ TEST_CASE_FIXTURE(command_fixture, "compare prints tables or JSON, and writes a 
   }
   CHECK(run("compare in.onnx out.onnx") == 2);
 }
+
+TEST_CASE_FIXTURE(command_fixture, "onnxq weights writes what the library writes") {
+  recipe fast = weight_only_recipe<qoperator, int8>(64);
+  fast.effort = effort::fast;
+  fast.float16_scales = true;
+  fast.nodes("*").float_math();
+  recipe aimed = weight_only_recipe<qdq>();
+  aimed.aim_at(targets::openvino);
+  const std::vector<std::pair<std::string, recipe>> cases{
+      {"", weight_only_recipe()},
+      {"--bits 8 --symmetric --block-size 64 --effort fast --float16-scales --float-math --save-recipe r.json", fast},
+      {"--recipe r.json", fast},
+      {"--weight-type nf4", weight_only_recipe<qoperator, nf4>()},
+      {"--target openvino", aimed},
+  };
+  for (const auto& entry : cases) {
+    CAPTURE(entry.first);
+    REQUIRE(run("weights in.onnx -o out.onnx " + entry.first) == 0);
+    CHECK(out == Contains("in blocks of"));
+    quantize(load(folder / "in.onnx"), entry.second).save(folder / "library.onnx");
+    CHECK((test::read_file(folder / "out.onnx") == test::read_file(folder / "library.onnx")));
+  }
+  for (const std::string wrong : {"--bits 3", "--data .", "--effort max", "--format qdq --bits 2", "--target qnn"})
+    CHECK(run("weights in.onnx -o out.onnx " + wrong) == 2);
+}

@@ -23,7 +23,7 @@ tensor_statistics observed(const std::vector<std::vector<float>>& samples, bool 
   return result;
 }
 
-statistics from_text(const std::string& text) {
+statistics statistics_in(const std::string& text) {
   const test::scratch_folder folder;
   test::write_file(folder / "stats.json", text);
   return load_statistics(folder / "stats.json");
@@ -31,7 +31,7 @@ statistics from_text(const std::string& text) {
 
 statistics edited(const std::string& from, const std::string& to) {
   std::string text = test::read_file(version_1);
-  return from_text(text.replace(text.find(from), from.size(), to));
+  return statistics_in(text.replace(text.find(from), from.size(), to));
 }
 
 /// Reads the table by its field numbers, with every offset verified.
@@ -91,21 +91,21 @@ TEST_CASE("a statistics file of version 1 opens") {
 
   std::string windows = "\xEF\xBB\xBF";
   for (const char letter : test::read_file(version_1)) windows += letter == '\n' ? "\r\n" : std::string(1, letter);
-  CHECK(from_text(windows) == expected);
+  CHECK(statistics_in(windows) == expected);
   CHECK(edited(R"("samples")", R"("note":[1],"samples")") == expected);
 }
 
 TEST_CASE("a bad statistics file is an error that names it") {
   const std::string text = test::read_file(version_1);
   for (std::size_t size = 1; size < text.rfind('}'); ++size) {
-    CHECK_FAILS(from_text(text.substr(0, size)), "stats.json': it is cut short");
+    CHECK_FAILS(statistics_in(text.substr(0, size)), "stats.json': it is cut short");
   }
   CHECK_FAILS(load_statistics("absent.json"), "absent.json");
-  CHECK_FAILS(from_text("\n"), "it is empty");
+  CHECK_FAILS(statistics_in("\n"), "it is empty");
   for (const char* other : {"{}", "[1]", "\x08\x07onnx", R"({"format":7})", R"({"format":"other","version":1})"}) {
-    CHECK_FAILS(from_text(other), "neither onnxq's statistics nor ONNX Runtime's");
+    CHECK_FAILS(statistics_in(other), "neither onnxq's statistics nor ONNX Runtime's");
   }
-  CHECK_FAILS(from_text(R"({"a":)" + std::string(1'000'000, '[')), "nested");
+  CHECK_FAILS(statistics_in(R"({"a":)" + std::string(1'000'000, '[')), "nested");
   CHECK_FAILS(edited(R"("version":1)", R"("version":2)"), "needs a newer onnxq");
   CHECK_FAILS(edited(R"("samples":2)", R"("samples":-2)"), R"("samples" is not a count)");
   CHECK_FAILS(edited(R"({"name":"given")", R"(7,{"name":"given")"), R"("name" is missing)");
@@ -124,7 +124,7 @@ TEST_CASE("a bad statistics file is an error that names it") {
 }
 
 TEST_CASE("ONNX Runtime's calibration.json gives ranges") {
-  const statistics stats = from_text(R"({"CLS": "TensorsData", "data": {
+  const statistics stats = statistics_in(R"({"CLS": "TensorsData", "data": {
     "x": {"lowest": {"data": [-10.0], "dtype": "float32", "CLS": "numpy.array"},
           "highest": {"data": 0.10000000149011612, "dtype": "float32", "CLS": "numpy.array"}, "CLS": "TensorData"},
     "channels": {"lowest": {"data": [[-1, -2]]}, "highest": {"data": [[4, 3]]}, "hist": 5, "CLS": "TensorData"},
@@ -139,12 +139,13 @@ TEST_CASE("ONNX Runtime's calibration.json gives ranges") {
   CHECK(stats.tensors.at("NaN").has_nan());
   CHECK(stats.tensors.at("empty") == tensor_statistics());
 
-  CHECK(from_text(R"({"format": [-1.5, 2]})").tensors.at("format").extremes() == value_range{-1.5F, 2});
-  CHECK(from_text(R"({"x": {"CLS": "TensorData", "lowest": 0, "highest": 6}})").tensors.at("x").extremes().max == 6);
-  CHECK_FAILS(from_text(R"({"x": [2, 1]})"), "tensor 'x': its lowest value exceeds");
-  CHECK_FAILS(from_text(R"({"x": ["a", 1]})"), "not a number");
-  CHECK_FAILS(from_text(R"({"CLS": "TensorsData", "data": {"x": {"avg": 1}}})"), "no lowest and highest");
-  CHECK_FAILS(from_text(R"({"CLS": "TensorsData", "data": {}, "smooth_quant": true})"), "SmoothQuant");
+  CHECK(statistics_in(R"({"format": [-1.5, 2]})").tensors.at("format").extremes() == value_range{-1.5F, 2});
+  CHECK(statistics_in(R"({"x": {"CLS": "TensorData", "lowest": 0, "highest": 6}})").tensors.at("x").extremes().max ==
+        6);
+  CHECK_FAILS(statistics_in(R"({"x": [2, 1]})"), "tensor 'x': its lowest value exceeds");
+  CHECK_FAILS(statistics_in(R"({"x": ["a", 1]})"), "not a number");
+  CHECK_FAILS(statistics_in(R"({"CLS": "TensorsData", "data": {"x": {"avg": 1}}})"), "no lowest and highest");
+  CHECK_FAILS(statistics_in(R"({"CLS": "TensorsData", "data": {}, "smooth_quant": true})"), "SmoothQuant");
 }
 
 TEST_CASE("the TensorRT tables hold the greatest magnitude of each tensor") {

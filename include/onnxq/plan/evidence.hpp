@@ -56,15 +56,14 @@ class evidence {
     return feeds_softmax_[id] && range->min < -mask_magnitude ? masked : "";
   }
 
-  /// True if rounding `id` in `format` would add noise of over 1% of its power (20 dB), as when a few outliers set the
-  /// range; or of 0.3% (25 dB) if its channels are not evened out first. The noise of a step s is s^2 / 12.
+  /// True if rounding `id` in `format` would add noise of over 0.3% of its power (25 dB), as when a few outliers set
+  /// the range; or of 1% if a pass has reshaped it, and so given it its range. The noise of a step s is s^2 / 12.
   [[nodiscard]] bool is_coarse(value_id id, const scheme& format) const {
     const tensor_statistics* gathered = found_[id];
     if (gathered == nullptr || gathered->root_mean_square() == 0 || !format.integer_codes()) return false;
     if (despite_outliers_ || override_for(recipe_, graph_.values()[id].name).matched) return false;
     const double step = format(range(id, format)).scale;
-    return step * step / 12 >
-           (recipe_.effort == effort::fast ? 0.003 : 0.01) * std::pow(gathered->root_mean_square(), 2);
+    return step * step / 12 > (gathered->is_given() ? 0.01 : 0.003) * std::pow(gathered->root_mean_square(), 2);
   }
 
   /// True if all that the samples gave `id` was zero, which says nothing of its range.

@@ -36,8 +36,8 @@ class repairer {
       best = repaired(best, goals);
       if (round && !best.steps.empty()) rounded = checked(best.steps, round);
     }
-    if (rounded && goals.loss(rounded->found.summary) <= goals.loss(best.found.summary) &&
-        floors_.passes(rounded->found.summary))
+    if (rounded && floors_.passes(rounded->found.summary) &&
+        goals.loss(rounded->found.summary) <= std::max(goals.loss(best.found.summary), goals.limit))
       best = std::move(*rounded);
     explain(best.steps, before, best.result.report);
     best.result.check = best.found.summary;
