@@ -18102,7 +18102,7 @@ inline std::optional<placed_bias> corrected_bias(const graph& input, const const
   return bias;
 }
 
-/// The float graph with the biases that suit the weights of `chosen`. It has the same nodes, with the same ids.
+/// The float graph with the biases that suit the weights of `chosen`.
 inline graph with_corrected_biases(graph input, const statistics& gathered, const plan& chosen, std::size_t threads) {
   const constants known(input);
   const observations seen(input, gathered);
@@ -18746,13 +18746,11 @@ class drafter {
  private:
   /// Gives the weights of `to` the values that they have in `from`, where a rounding method may have changed them.
   static void keep_rounding(const plan& from, plan& to) {
-    for (const planned_node& node : to.nodes) {
-      const auto before = std::ranges::lower_bound(from.nodes, node.node, {}, &planned_node::node);
-      if (before == from.nodes.end() || before->node != node.node || before->uses.empty() || node.uses.empty())
+    for (std::size_t at = 0; at < std::min(from.weights.size(), to.weights.size()); ++at) {
+      const planned_weight& rounded = from.weights[at];
+      planned_weight& weight = to.weights[at];
+      if (weight.values.rank() < 2 || weight.name != rounded.name || weight.values.dims != rounded.values.dims)
         continue;
-      const planned_weight& rounded = from.weights[before->uses.front().weight];
-      planned_weight& weight = to.weights[node.uses.front().weight];
-      if (weight.values.rank() < 2 || weight.values.dims != rounded.values.dims) continue;
       weight.values = rounded.values;
       if (weight.params.empty()) weight.params = rounded.params;
     }

@@ -262,3 +262,22 @@ TEST_CASE("it names what is wrong with its samples") {
   CHECK_THROWS_WITH_AS(gptq(prepared, chosen, ort_runner(), {1, [](std::size_t) { return sample(); }}, 1, {}),
                        doctest::Contains("sample 0: ONNX Runtime cannot run it"), error);
 }
+
+TEST_CASE("the most effort keeps its codes when the biases are corrected") {
+  // The inputs are alike, so errors can cancel. Correcting the first bias removes a node.
+  const auto model = test::make_model(R"(g (float[256, 1] x, float[1, 64] wp, float[64, 32] w) => (float[256, 32] y) {
+    b = Constant<value_floats = [0.5]>()
+    s = Mul(x, wp)
+    h = Tanh(s)
+    y = Gemm(h, w, b)
+  })");
+  recipe chosen = static_recipe(asymmetric<uint16>{}, symmetric<int4>{});
+  chosen.min_sqnr = 0;
+  const auto decibels = [&] {
+    return quantize(load(model), chosen, ort_runner("cpu", 1), test::random_samples(model), {.rounding = gptq})
+        .check.sqnr.at("y");
+  };
+  const double nearest = decibels();
+  chosen.effort = effort::max;
+  CHECK(decibels() > nearest + 6);
+}

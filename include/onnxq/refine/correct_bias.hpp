@@ -106,7 +106,7 @@ inline std::optional<placed_bias> corrected_bias(const graph& input, const const
   return bias;
 }
 
-/// The float graph with the biases that suit the weights of `chosen`. It has the same nodes, with the same ids.
+/// The float graph with the biases that suit the weights of `chosen`.
 inline graph with_corrected_biases(graph input, const statistics& gathered, const plan& chosen, std::size_t threads) {
   const constants known(input);
   const observations seen(input, gathered);
