@@ -225,7 +225,7 @@ class recipe_options {
     }
     for (const std::string& pattern : float_outputs_) chosen.nodes(pattern).float_output();
     ranges_.apply(chosen.calibration);
-    blocks_.apply(chosen);
+    if (chosen.is_weight_only()) blocks_.apply(chosen);
   }
 
   onnxq::recipe usual_;

@@ -159,6 +159,11 @@ TEST_CASE_FIXTURE(command_fixture, "static quantization from samples, from stati
   CHECK(run("tensorrt-tables all.json -o tables") == 0);
   CHECK(test::read_file(folder / "tables/calibration.cache") == Contains("\nx: "));
 
+  for (const std::string target : {"cpu", "openvino", "tensorrt", "qnn"}) {
+    CAPTURE(target);
+    REQUIRE(run("static in.onnx -o aimed.onnx --stats all.json --target " + target) == 0);
+    CHECK(test::count(load(folder / "aimed.onnx").to_proto(), "QuantizeLinear") >= 2);
+  }
   for (const std::string mode : {"static", "dynamic"}) {
     CAPTURE(mode);
     const auto checked = [&](const std::string& more) {

@@ -259,3 +259,16 @@ TEST_CASE("a float convolution between integer ones stays float in the runtime, 
   smoothing.equalize = false;
   CHECK(count(test::optimized(quantized(model, smoothing).model), "QLinearConv") <= 2);
 }
+
+TEST_CASE("a channel that was mostly silent keeps room for what the loudest sample showed") {
+  // Three channels of 400 values: a steady one, one with a rare peak, and one with a rare small value.
+  tensor_statistics seen;
+  for (std::size_t index = 0; index < 400; ++index) {
+    seen.observe(std::vector<float>{1, index == 0 ? 20.0F : 0, index == 1 ? 0.5F : 0}, {1, 3}, 0);
+    seen.end_sample();
+  }
+  const std::vector<value_range> ranges = detail::likely_ranges(seen.record(), *seen.channels(3, 0));
+  CHECK(ranges[0].max < 1.1F);
+  CHECK(ranges[1].max == 20);
+  CHECK(ranges[2].max == 20);
+}

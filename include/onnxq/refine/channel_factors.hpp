@@ -9,33 +9,38 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "onnxq/calibrate/statistics.hpp"
 #include "onnxq/kernels/scheme.hpp"
 #include "onnxq/refine/weight_matrix.hpp"
 
 namespace onnxq::detail {
 
-/// The range that each channel may well have in use. The further its extremes stand out from its usual values, the
-/// rarer they are, and the likelier it is that the samples missed greater ones; so too if they are few. None passes the
-/// range of the tensor.
-inline std::vector<value_range> likely_ranges(const channel_record& seen) {
+/// The range that each channel may well have in use, within that of the tensor. The further its extremes stand out from
+/// its usual values, and the fewer those are, the likelier it is that the samples missed greater ones. A channel that
+/// is mostly silent may answer to something that no sample showed, by up to twice what the loudest sample has over the
+/// mean.
+inline std::vector<value_range> likely_ranges(const tensor_record& whole, const channel_record& seen) {
   constexpr double reliable_crest = 5;
-  const float lowest = std::min(std::ranges::min(seen.min), 0.0F);
-  const float highest = std::max(std::ranges::max(seen.max), 0.0F);
   const double scarcity = 1 + (16 / static_cast<double>(seen.count));
+  const auto samples = static_cast<double>(std::max<std::uint64_t>(whole.samples, 1));
+  const double lowest = std::min(whole.values.range.min, 0.0F);
+  const double highest = std::max(whole.values.range.max, 0.0F);
   std::vector<value_range> ranges;
   for (std::size_t at = 0; at < seen.size(); ++at) {
     const double usual = std::sqrt(seen.mean_square(at));
-    const auto widened = [&](float end) {
-      const double rarity = usual > 0 ? std::max(std::abs(end) / usual / reliable_crest, 1.0) : 1;
-      return static_cast<float>(end * std::pow(rarity, 0.4) * scarcity);
+    const auto widened = [&](double end, double limit, double sum_of_ends) {
+      const double rarity = usual > 0 ? std::max(end / usual / reliable_crest, 1.0) : 3;
+      const double surprise = (limit - std::max(sum_of_ends / samples, 0.0)) * std::min(rarity - 1, 2.0);
+      return static_cast<float>(std::min(std::max(end * std::pow(rarity, 0.4) * scarcity, surprise), limit));
     };
-    ranges.push_back({std::max(widened(std::min(seen.min[at], 0.0F)), lowest),
-                      std::min(widened(std::max(seen.max[at], 0.0F)), highest)});
+    ranges.push_back({-widened(std::max(-seen.min[at], 0.0F), -lowest, -whole.sum_of_minima),
+                      widened(std::max(seen.max[at], 0.0F), highest, whole.sum_of_maxima)});
   }
   return ranges;
 }
@@ -45,9 +50,9 @@ class noise_model {
   explicit noise_model(std::size_t channels) : activations_(channels), weights_(channels) {}
 
   /// An activation that is rounded with one scale. Its noise reaches the products that read values from `id` on.
-  void add_activation(value_id id, const channel_record& seen, const scheme& format) {
+  void add_activation(value_id id, const tensor_record& whole, const channel_record& seen, const scheme& format) {
     rounded& added = rounded_.emplace_back(id, format, 1);
-    added.ranges = likely_ranges(seen);
+    added.ranges = likely_ranges(whole, seen);
     for (std::size_t at = 0; at < seen.size(); ++at) activations_[at] = std::max(activations_[at], seen.magnitude(at));
   }
 

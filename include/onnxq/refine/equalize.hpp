@@ -126,7 +126,7 @@ class equalizer {
       if (format == rounded_.end()) continue;
       const channel_record* seen = seen_.channels(id, space.channels, trailing);
       if (seen == nullptr || !format->second.integer_codes()) return {};
-      noise.add_activation(id, *seen, format->second);
+      noise.add_activation(id, seen_.find(id)->record(), *seen, format->second);
     }
     for (const auto* nodes : {&space.sources, &space.sinks}) {
       for (const node_id id : *nodes) {

@@ -20,8 +20,9 @@ namespace onnxq::detail {
 inline tensor_statistics divided(const tensor_statistics& before, std::span<const float> factors,
                                  const recipe& wanted) {
   tensor_record after = within(before, chosen_range(before, wanted)).record();
+  const std::vector<value_range> ranges =
+      after.channels ? likely_ranges(after, *after.channels) : std::vector<value_range>();
   after.values = {};
-  const std::vector<value_range> ranges = after.channels ? likely_ranges(*after.channels) : std::vector<value_range>();
   for (std::size_t at = 0; after.channels && at < factors.size(); ++at) {
     channel_record& channels = *after.channels;
     channels.min[at] = ranges[at].min / factors[at];
