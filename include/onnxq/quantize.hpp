@@ -1,7 +1,6 @@
 // The ways through the stages: with nothing but a model, with statistics, and with samples.
 #pragma once
 
-#include <cmath>
 #include <cstddef>
 #include <functional>
 #include <span>

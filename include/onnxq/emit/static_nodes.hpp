@@ -155,7 +155,7 @@ class static_writer {
     std::vector<int> reals = form.reals;
     if (form.fill) reals.push_back(2);
     if (form.bias >= 0 && context.solved.bias) {
-      set_input(node, form.bias, decoded_bias(context.at, *context.solved.bias));
+      node.set_input(form.bias, decoded_bias(context.at, *context.solved.bias));
     } else if (form.bias >= 0) {
       reals.push_back(form.bias);
     }
@@ -189,11 +189,10 @@ class static_writer {
 
   std::string argument_for(site& context, const argument& wanted) {
     using enum argument::part;
-    const std::optional<planned_bias>& bias = context.solved.bias;
-    if (bias && bias->node == context.planned.node && wanted.slot == bias->slot)
-      return context.at.constant("bias", bias->codes);
     if (wanted.slot != output_slot && context.node.input(wanted.slot) == none) return {};
     if (wanted.kind == as_is) return context.node.proto->input(wanted.slot);
+    if (context.solved.bias && wanted.slot == context.solved.bias->slot)
+      return context.at.constant("bias", context.solved.bias->codes);
     const quantized_names parts = operand(context, wanted.slot, wanted.kind == codes);
     if (wanted.kind == codes) return parts.codes;
     return wanted.kind == scale ? parts.scale : parts.zero_point;
