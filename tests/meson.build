@@ -31,6 +31,7 @@ test('kernels', kernel_tests, suite: 'unit', timeout: 300)
 model_tests = executable(
   'model_tests',
   'calibrate/calibrate_test.cpp',
+  'cli/bad_input_test.cpp',
   'cli/cli_test.cpp',
   'emit/blocks_test.cpp',
   'emit/emit_test.cpp',
@@ -67,6 +68,20 @@ model_tests = executable(
   dependencies: [common, onnxq_dep, cli_deps],
 )
 test('models', model_tests, depends: command, suite: 'unit', timeout: 600)
+
+# Only fuzz/fuzz.sh builds this. The suite above replays its findings.
+if meson.get_compiler('cpp').get_id() == 'clang'
+  fuzzing = ['-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all', '-gline-tables-only']
+  executable(
+    'fuzzer',
+    'fuzz/fuzzer.cpp',
+    cpp_args: fuzzing,
+    link_args: fuzzing,
+    dependencies: [onnxq_dep, cli_deps],
+    override_options: ['optimization=1', 'unity=off', 'b_lundef=false'],
+    build_by_default: false,
+  )
+endif
 
 header_tests = executable(
   'header_tests',

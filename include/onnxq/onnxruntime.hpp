@@ -166,6 +166,9 @@ class ort_session final : public runner::session {
 
   static std::string one_line(std::string text) {
     std::ranges::replace(text, '\n', ' ');
+    // The file that it names is our temporary copy.
+    if (const std::size_t end = text.find(" failed:"); text.starts_with("Load model from ") && end != std::string::npos)
+      text.erase(0, end + 8);
     return printable(text);
   }
 

@@ -1,38 +1,11 @@
 // The command, run as a process.
-#include <sys/wait.h>
-
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "support/models.hpp"
+#include "support/command.hpp"
 
 using namespace onnxq;
 using doctest::Contains;
-
-namespace {
-
-/// A folder with the perceptron as in.onnx, in which commands run.
-class command_fixture {
- public:
-  command_fixture() { test::write_file(folder / "in.onnx", test::perceptron().SerializeAsString()); }
-
-  /// Returns the exit status, and sets `out` and `err`.
-  int run(const std::string& arguments, const std::string& before = "") {
-    const test::scratch_folder logs;
-    const std::string line =
-        detail::join("cd '", (folder / "").string(), "' && ", before, "'" ONNXQ_COMMAND "' ", arguments, " >'",
-                     (logs / "out").string(), "' 2>'", (logs / "err").string(), "'");
-    const int status = std::system(line.c_str());  // NOLINT(concurrency-mt-unsafe,bugprone-command-processor)
-    out = test::read_file(logs / "out");
-    err = test::read_file(logs / "err");
-    return WEXITSTATUS(status);
-  }
-
-  test::scratch_folder folder;
-  std::string out, err;
-};
-
-}  // namespace
+using test::command_fixture;
 
 TEST_CASE_FIXTURE(command_fixture, "the command writes what the library writes") {
   recipe excluding = dynamic_recipe();

@@ -16,6 +16,13 @@ void set_floats(proto::TensorProto& tensor, const std::vector<float>& values) {
   tensor.set_raw_data(std::string(bytes.begin(), bytes.end()));
 }
 
+/// tests/fuzz/fuzz.sh takes its seeds from what the tests make, by naming a folder for them.
+void offer_as_seed(const std::string& bytes, const std::string& extension) {
+  const char* folder = std::getenv("ONNXQ_SEEDS");  // NOLINT(concurrency-mt-unsafe)
+  if (folder == nullptr || bytes.size() > 65536) return;
+  std::ofstream(detail::join(folder, "/", std::hash<std::string>{}(bytes), extension), std::ios::binary) << bytes;
+}
+
 }  // namespace
 
 proto::ModelProto make_model(const std::string& text, int opset) {
@@ -38,6 +45,7 @@ proto::ModelProto make_model(const std::string& text, int opset) {
     set_floats(tensor, values);
     return true;
   });
+  offer_as_seed(model.SerializeAsString(), ".onnx");
   return model;
 }
 
@@ -129,6 +137,7 @@ std::string read_file(const std::filesystem::path& path) {
 
 void write_file(const std::filesystem::path& path, const std::string& bytes) {
   std::ofstream(path, std::ios::binary) << bytes;
+  offer_as_seed(bytes, path.extension());
 }
 
 }  // namespace test

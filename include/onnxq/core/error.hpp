@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <new>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -45,7 +46,14 @@ inline std::string printable(std::string_view text) {
 
 namespace detail {
 
-inline std::string in_quotes(std::string_view name) { return "'" + printable(name) + "'"; }
+/// `printable`, without the middle of a text that would flood a terminal.
+inline std::string excerpt(std::string_view text) {
+  constexpr std::size_t end = 250;
+  if (text.size() <= 2 * end) return printable(text);
+  return printable(text.substr(0, end)) + "..." + printable(text.substr(text.size() - end));
+}
+
+inline std::string in_quotes(std::string_view name) { return "'" + excerpt(name) + "'"; }
 
 inline void append(std::string& text, std::string_view part) { text += part; }
 void append(std::string& text, std::integral auto part) { text += std::to_string(part); }
@@ -70,6 +78,8 @@ auto with_context(const Context& context, const Work& work) {
     return work();
   } catch (const error& cause) {
     fail(context(), ": ", cause.what());
+  } catch (const std::bad_alloc&) {
+    fail(context(), ": out of memory");
   }
 }
 

@@ -16,6 +16,9 @@ using shape = std::vector<std::int64_t>;
 /// The most elements in one tensor: far above any real one, and low enough that no size in bits overflows.
 inline constexpr std::size_t max_elements = std::size_t{1} << 48U;
 
+/// The most axes that a stored tensor or an array may have.
+inline constexpr int max_rank = 64;
+
 /// A shape as "[2, 3]".
 inline std::string to_string(std::span<const std::int64_t> dims) {
   std::string text;
@@ -38,6 +41,10 @@ inline std::size_t element_count(std::span<const std::int64_t> dims) {
 }
 
 namespace detail {
+
+inline void check_rank(std::int64_t rank) {
+  if (rank > max_rank) fail("its rank of ", rank, " is above the limit of ", max_rank);
+}
 
 /// The product of dims[first, last).
 inline std::size_t extent(const shape& dims, std::size_t first, std::size_t last) {

@@ -13,9 +13,11 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "onnxq/model/file.hpp"
+#include "onnxq/model/foreign.hpp"
 
 namespace onnxq::detail::json_file {
 
@@ -122,10 +124,13 @@ inline json parse(std::string_view source, bool check_keys) {
     if (event == json::parse_event_t::object_end) keys.pop_back();
     if (event == json::parse_event_t::key && !keys.back().insert(parsed).second)
       fail("the key ", in_quotes(parsed.get<std::string>()), " appears twice");
-    return true;
+    // To keep a value would cost a search of its list.
+    return event == json::parse_event_t::object_start || event == json::parse_event_t::array_start ||
+           event == json::parse_event_t::key;
   };
   try {
-    return check_keys ? json::parse(strict, refuse_repeats) : json::parse(strict);
+    if (check_keys) std::ignore = json::parse(strict, refuse_repeats);
+    return json::parse(strict);
   } catch (const json::parse_error& problem) {
     if (problem.byte > strict.size()) fail("it is cut short");
     const auto before = std::string_view(strict).substr(0, problem.byte - 1);
@@ -135,27 +140,26 @@ inline json parse(std::string_view source, bool check_keys) {
   }
 }
 
-/// The text of a file, or only its start if that shows it to be no JSON object, as when it is a model of many GB.
-inline std::string read_text(const std::filesystem::path& path) {
-  const input_file file(path);
-  std::string text(std::min<std::size_t>(file.size(), 4096), '\0');
+/// `foreign` is the message for a file that is no JSON object; its start shows that, even if it is a model of many GB.
+/// `check_keys` refuses a repeated key, for files that people edit; it parses twice.
+inline json read_root(const input_file& file, std::size_t max_mebibytes, std::string_view foreign,
+                      bool check_keys = false) {
+  constexpr std::string_view blank = "\xEF\xBB\xBF \t\r\n";  // with the byte order mark
+  const std::string head = head_of(file, file.size());
+  refuse_lfs_pointer(head);
+  if (head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF")) fail("it is UTF-16; save it as UTF-8");
+  const auto opens_object = [&](std::string_view text) {
+    const std::size_t start = text.find_first_not_of(blank);
+    if (start != std::string_view::npos && text[start] != '{') fail(foreign);
+    return start != std::string_view::npos;
+  };
+  opens_object(head);
+  if (file.size() > max_mebibytes << 20U)
+    fail("it has ", file.size(), " bytes, above the limit of ", max_mebibytes, " MiB");
+  std::string text(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));
-  const std::size_t start = text.find_first_not_of("\xEF\xBB\xBF \t\r\n");
-  if (start != std::string::npos && text[start] != '{') return text;
-  text.resize(file.size());
-  file.read(0, std::as_writable_bytes(std::span(text)));
-  return text;
-}
-
-/// `foreign` is the message for text that is no JSON object. `check_keys` refuses a repeated key, for files that
-/// people edit; it is slow on long lists.
-inline json parse_object(std::string_view source, std::string_view foreign, bool check_keys = false) {
-  if (source.starts_with("\xFF\xFE") || source.starts_with("\xFE\xFF")) fail("it is UTF-16; save it as UTF-8");
-  if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);
-  const std::size_t start = source.find_first_not_of(" \t\r\n");
-  if (start == std::string_view::npos) fail("it is empty");
-  if (source[start] != '{') fail(foreign);
-  return parse(source, check_keys);
+  if (!opens_object(text)) fail("it is empty");
+  return parse(text, check_keys);
 }
 
 }  // namespace onnxq::detail::json_file

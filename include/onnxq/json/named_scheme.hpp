@@ -6,10 +6,12 @@
 #include <cmath>
 #include <cstddef>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "onnxq/core/pattern.hpp"
 #include "onnxq/plan/recipe.hpp"
 
 namespace onnxq {
@@ -59,12 +61,10 @@ inline constexpr name_list<element_type, 7> type_names{{{"int8", int8::type},
 /// Throws, with the names that there are, if `name` is none of them.
 template <class T, std::size_t Count>
 T value_named(const name_list<T, Count>& names, std::string_view name) {
-  std::string all;
   for (const auto& [each, value] : names) {
     if (each == name) return value;
-    all += detail::join(all.empty() ? "" : ", ", each);
   }
-  detail::fail(detail::in_quotes(name), " is not one of ", all);
+  detail::fail_to_choose(name, "", std::views::keys(names));
 }
 
 template <class T, std::size_t Count>

@@ -22,6 +22,7 @@ namespace detail::recipe_file {
 using namespace json_file;
 
 inline constexpr std::uint64_t format_version = 1;
+inline constexpr std::size_t max_mebibytes = 64;
 
 // The keys of each object, for reading and writing alike. A third argument makes a key required.
 
@@ -166,10 +167,7 @@ void read_object(const json& given, T& value) {
   auto list = [&](const char* key, auto&, bool = false) { keys.insert(key); };
   fields(list, value);
   for (const auto& item : given.items()) {
-    if (keys.contains(item.key())) continue;
-    std::string all;
-    for (const std::string& key : keys) all += join(all.empty() ? "" : ", ", key);
-    fail(in_quotes(item.key()), " is not one of the keys ", all);
+    if (!keys.contains(item.key())) fail_to_choose(item.key(), "the keys ", keys);
   }
   auto field = [&](const char* key, auto& member, bool required = false) {
     if (required && !given.contains(key)) fail('"' + std::string(key), "\" is missing");
@@ -207,7 +205,8 @@ void read(const json& given, T& value) {
     read(given, value.emplace());
   } else if constexpr (list_value<T>) {
     expect(given.is_array(), "a list");
-    for (const json& item : given) read(item, value.emplace_back());
+    for (const json& item : given)
+      with_context([&] { return join("item ", value.size()); }, [&] { read(item, value.emplace_back()); });
   } else if constexpr (std::is_aggregate_v<T>) {
     read_object(given, value);
   } else {
@@ -242,15 +241,16 @@ inline void save_recipe(const recipe& chosen, const std::filesystem::path& path)
 
 /// Keys that are left out keep their defaults. An unknown key is an error.
 inline recipe load_recipe(const std::filesystem::path& path) {
-  const std::string text = detail::json_file::read_text(path);
+  namespace format = detail::recipe_file;
+  const detail::input_file file(path);
   return detail::with_context([&] { return "cannot read the recipe " + detail::path_text(path); },
                               [&] {
-                                nlohmann::json root =
-                                    detail::json_file::parse_object(text, "it is no JSON object", true);
-                                detail::json_file::check_version(root, detail::recipe_file::format_version);
+                                auto root =
+                                    format::read_root(file, format::max_mebibytes, "it is no JSON object", true);
+                                format::check_version(root, format::format_version);
                                 root.erase("version");
                                 recipe result;
-                                detail::recipe_file::read(root, result);
+                                format::read(root, result);
                                 validate(result);
                                 return result;
                               });

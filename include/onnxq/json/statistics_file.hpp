@@ -26,6 +26,9 @@ using namespace json_file;
 
 inline constexpr std::string_view format_name = "onnxq-statistics";
 inline constexpr std::uint64_t format_version = 1;
+inline constexpr std::size_t max_mebibytes = 1024;
+/// Each takes 32 KiB, however short it is in the file.
+inline constexpr std::ptrdiff_t max_histograms = 100'000;
 inline constexpr std::string_view foreign = "it holds neither onnxq's statistics nor ONNX Runtime's";
 
 /// The counts from the bin of the least value to that of the greatest, with -n for n empty bins.
@@ -167,9 +170,10 @@ void add_tensor(statistics& result, const std::string& name, const json& entry, 
 inline statistics read_own(const json& root) {
   check_version(root, format_version);
   statistics result{.model = text(root, "model"), .samples = whole(root, "samples"), .tensors = {}};
-  for (const json& entry : field(root, "tensors", &json::is_array, "a list")) {
-    add_tensor(result, text(entry, "name"), entry, read_entry);
-  }
+  const json& entries = field(root, "tensors", &json::is_array, "a list");
+  if (std::ranges::count_if(entries, [](const json& entry) { return entry.contains("bins"); }) > max_histograms)
+    fail("it has more histograms than the limit of ", max_histograms);
+  for (const json& entry : entries) add_tensor(result, text(entry, "name"), entry, read_entry);
   return result;
 }
 
@@ -247,12 +251,11 @@ inline void save_statistics(const statistics& stats, const std::filesystem::path
 
 /// Reads a file of `save_statistics`, or ONNX Runtime's calibration.json, which yields given ranges and no model.
 inline statistics load_statistics(const std::filesystem::path& path) {
-  const std::string text = detail::json_file::read_text(path);
+  namespace format = detail::statistics_file;
+  const detail::input_file file(path);
   return detail::with_context(
       [&] { return "cannot read statistics from " + detail::path_text(path); },
-      [&] {
-        return detail::statistics_file::read(detail::json_file::parse_object(text, detail::statistics_file::foreign));
-      });
+      [&] { return format::read(format::read_root(file, format::max_mebibytes, format::foreign)); });
 }
 
 }  // namespace onnxq

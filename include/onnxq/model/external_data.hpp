@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "onnxq/model/file.hpp"
+#include "onnxq/model/foreign.hpp"
 #include "onnxq/model/proto.hpp"
 #include "onnxq/model/source.hpp"
 
@@ -35,15 +36,18 @@ class external_data {
       if (entry.key() == "offset") offset = number_in(entry);
       // Some writers give a length of 0 for "as the shape says".
       if (entry.key() == "length" && number_in(entry) != size && number_in(entry) != 0) {
-        fail("its external length is ", number_in(entry), " bytes, but its shape needs ", size);
+        fail("its external length is ", number_in(entry), " bytes, but its shape needs ", size, get_it_again);
       }
     }
     auto& file = opened_[location];
-    if (!file)
+    if (!file) {
       file = files_.emplace_back(std::make_shared<const input_file>(path_of(location), files_.size() < max_open));
+      with_context([&] { return "the data file " + path_text(file->name()); },
+                   [&] { refuse_lfs_pointer(head_of(*file, file->size())); });
+    }
     if (offset > file->size() || size > file->size() - offset) {
       fail("the data file ", path_text(file->name()), " is too short: it has ", file->size(), " bytes, and ", size,
-           " are needed from byte ", offset, " on");
+           " are needed from byte ", offset, " on", get_it_again);
     }
     return std::make_shared<const offset_source>(std::make_shared<const file_source>(file), offset);
   }
@@ -75,10 +79,14 @@ class external_data {
     if (!relative.has_root_path() && *relative.begin() != "..") {
       std::error_code problem;
       const auto real = std::filesystem::canonical(path, problem);
-      if (problem) fail("cannot open the data file ", path_text(path), ": ", problem.message());
+      if (problem)
+        fail("cannot open the data file ", path_text(path), ": ", problem.message(),
+             "; keep it with the model, under that name");
       if (is_inside(real, std::filesystem::canonical(*folder_ / ".")) || is_inside(real, linked_folder_)) return path;
     }
-    fail("the data file ", in_quotes(location), " is outside the model's folder");
+    fail(
+        "the data file ", in_quotes(location),
+        " is outside the model's folder; if you trust the model, copy the file in, and save it with a location inside");
   }
 
   std::optional<std::filesystem::path> folder_;

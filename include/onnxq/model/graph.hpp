@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "onnxq/model/foreign.hpp"
 #include "onnxq/model/model.hpp"
 
 namespace onnxq::detail {
@@ -60,9 +61,13 @@ class graph {
     proto::GraphProto* proto;
     scope_id parent = none;
     node_id owner = none;  ///< The node whose attribute it is.
+    int depth = 0;
     node_id first_node = 0;
     std::unordered_map<std::string_view, value_id> names = {};
   };
+
+  /// The levels of subgraphs that protobuf can parse. Inlining, or a program, could make more.
+  static constexpr int max_depth = 33;
 
   /// Throws if a name is undefined, or defined twice in one scope.
   explicit graph(onnxq::model indexed) : model_(std::move(indexed)) {
@@ -108,13 +113,15 @@ class graph {
  private:
   value_id define(scope_id in, const std::string& name) {
     if (!scopes_[in].names.try_emplace(name, values_.size()).second)
-      fail("tensor ", in_quotes(name), " is defined twice");
+      fail("tensor ", in_quotes(name), " is defined twice", get_it_again);
     values_.push_back({name, in});
     return values_.size() - 1;
   }
 
   void define_values(scope_id id) {
     proto::GraphProto& body = *scopes_[id].proto;
+    const int depth = scopes_[id].depth;
+    if (depth > max_depth) fail("its subgraphs nest deeper than the limit of ", max_depth);
     scopes_[id].first_node = nodes_.size();
     scopes_[id].names.reserve(static_cast<std::size_t>(body.node_size()) +
                               static_cast<std::size_t>(body.initializer_size()));
@@ -131,8 +138,8 @@ class graph {
         if (!name.empty()) values_.back().producer = nodes_.size();
       }
       for (auto& attribute : *each.mutable_attribute()) {
-        if (attribute.has_g()) scopes_.push_back({attribute.mutable_g(), id, nodes_.size()});
-        for (auto& inner : *attribute.mutable_graphs()) scopes_.push_back({&inner, id, nodes_.size()});
+        if (attribute.has_g()) scopes_.push_back({attribute.mutable_g(), id, nodes_.size(), depth + 1});
+        for (auto& inner : *attribute.mutable_graphs()) scopes_.push_back({&inner, id, nodes_.size(), depth + 1});
       }
       nodes_.push_back(std::move(indexed));
     }
@@ -145,14 +152,14 @@ class graph {
       for (const auto& name : reader.proto->input()) {
         const value_id read = name.empty() ? none : find(id, name);
         if (read == none && !name.empty())
-          fail(describe(*reader.proto), " reads ", in_quotes(name), ", which is not defined");
+          fail(describe(*reader.proto), " reads ", in_quotes(name), ", which is not defined", get_it_again);
         if (read != none) values_[read].uses.push_back({at, static_cast<int>(reader.inputs.size()), id});
         reader.inputs.push_back(read);
       }
     }
     for (const auto& output : scopes_[id].proto->output()) {
       const value_id read = find(id, output.name());
-      if (read == none) fail("the output ", in_quotes(output.name()), " is not defined");
+      if (read == none) fail("the output ", in_quotes(output.name()), " is not defined", get_it_again);
       values_[read].uses.push_back({none, 0, id});
     }
   }

@@ -15,16 +15,12 @@
 #include "onnxq/model/reader.hpp"
 
 namespace onnxq {
-
-/// The most axes that a stored tensor may have.
-inline constexpr int max_rank = 64;
-
 namespace detail {
 
 /// Checks a tensor's values against its shape, and turns them into a payload if they are large or lie elsewhere.
 inline void adopt_tensor(proto::TensorProto& header, const skipped_map& skipped, external_data& outside,
                          payload_table& payloads) {
-  if (header.dims_size() > max_rank) fail("its rank is above the limit of ", max_rank);
+  check_rank(header.dims_size());
   tensor values{type_of(header), dims_of(header), nullptr};
   const bool external = header.data_location() == proto::TensorProto::EXTERNAL;
   if (bits_of(values.type) == 0) {
@@ -46,15 +42,31 @@ inline void adopt_tensor(proto::TensorProto& header, const skipped_map& skipped,
     if (!values.is_small()) values.data = in_memory(std::move(bytes));
   }
   if (size != values.bytes()) {
-    fail("it holds ", size, " bytes, but ", name_of(values.type), to_string(values.dims), " needs ", values.bytes());
+    fail("it holds ", size, " bytes, but ", name_of(values.type), to_string(values.dims), " needs ", values.bytes(),
+         get_it_again);
   }
   if (values.data) payloads.store(header, values);
 }
 
+/// The opset imports follow the graph in a file, so their absence is how a cut between two fields shows.
+inline void check_complete(const proto::ModelProto& parsed) {
+  if (!parsed.has_graph()) fail("it has no graph: it is truncated, or not an ONNX model", get_it_again);
+  if (parsed.opset_import().empty()) fail("it imports no opset: it is truncated, or older than ONNX 1.0", get_it_again);
+}
+
+inline skipped_map read_skeleton(proto::ModelProto& skeleton, const source_ptr& bytes, std::size_t size) {
+  if (size == 0) fail("it is empty", get_it_again);
+  try {
+    skipped_map skipped = reader(bytes, size).read(skeleton);
+    check_complete(skeleton);
+    return skipped;
+  } catch (const error&) {
+    refuse_foreign_model(head_of(*bytes, size));
+    throw;
+  }
+}
+
 inline void adopt_tensors(model& loaded, const skipped_map& skipped, external_data outside) {
-  // The opset imports follow the graph in a file, so their absence is how a cut between two fields shows.
-  if (!loaded.skeleton.has_graph()) fail("it has no graph: it is truncated, or not an ONNX model");
-  if (loaded.skeleton.opset_import().empty()) fail("it imports no opset: it is truncated, or older than ONNX 1.0");
   for_each_tensor(loaded.skeleton, [&](proto::TensorProto& header, const std::string& name) {
     with_context([&] { return "tensor " + in_quotes(name); },
                  [&] { adopt_tensor(header, skipped, outside, loaded.payloads); });
@@ -65,13 +77,10 @@ inline void adopt_tensors(model& loaded, const skipped_map& skipped, external_da
   }
 }
 
-inline model parse(model loaded, source_ptr bytes, std::size_t size, const external_data& outside) {
+inline model parse(model loaded, const source_ptr& bytes, std::size_t size, const external_data& outside) {
   loaded.source_bytes = size;
   with_context([&] { return "cannot load " + loaded.origin; },
-               [&] {
-                 if (size == 0) fail("it is empty");
-                 adopt_tensors(loaded, reader(std::move(bytes), size).read(loaded.skeleton), outside);
-               });
+               [&] { adopt_tensors(loaded, read_skeleton(loaded.skeleton, bytes, size), outside); });
   return loaded;
 }
 
@@ -81,8 +90,10 @@ inline model parse(model loaded, source_ptr bytes, std::size_t size, const exter
 inline model load(const std::filesystem::path& path) {
   model loaded;
   loaded.origin = detail::path_text(path);
-  const auto file = loaded.files.emplace_back(std::make_shared<const detail::input_file>(path));
   std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored))
+    detail::fail("cannot load ", loaded.origin, ": it is a folder; name the .onnx file in it");
+  const auto file = loaded.files.emplace_back(std::make_shared<const detail::input_file>(path));
   const detail::external_data outside(path.parent_path(), std::filesystem::canonical(path, ignored).parent_path());
   return detail::parse(std::move(loaded), std::make_shared<const detail::file_source>(file), file->size(), outside);
 }
@@ -104,7 +115,10 @@ inline model load(proto::ModelProto whole, std::optional<std::filesystem::path> 
   loaded.source_bytes = whole.ByteSizeLong();
   loaded.skeleton = std::move(whole);
   detail::with_context([&] { return "cannot load " + loaded.origin; },
-                       [&] { detail::adopt_tensors(loaded, {}, detail::external_data(std::move(data_folder))); });
+                       [&] {
+                         detail::check_complete(loaded.skeleton);
+                         detail::adopt_tensors(loaded, {}, detail::external_data(std::move(data_folder)));
+                       });
   return loaded;
 }
 

@@ -42,7 +42,7 @@ inline const std::string& label_of(const proto::NodeProto& node) {
 }
 
 inline std::string describe(const proto::NodeProto& node) {
-  return join(printable(node.op_type()), " node ", in_quotes(label_of(node)));
+  return join(excerpt(node.op_type()), " node ", in_quotes(label_of(node)));
 }
 
 inline const proto::AttributeProto* find_attribute(const proto::NodeProto& node, std::string_view name) {
@@ -149,7 +149,7 @@ void for_each_node(google::protobuf::RepeatedPtrField<proto::NodeProto>& nodes, 
 inline std::string message_of(const std::exception& cause) {
   const std::string_view text = cause.what();
   const std::size_t at = text.find("failed: ");
-  return printable(at == std::string_view::npos ? text : text.substr(at + 8));
+  return excerpt(at == std::string_view::npos ? text : text.substr(at + 8));
 }
 
 inline element_type type_of(const proto::TensorProto& tensor) { return static_cast<element_type>(tensor.data_type()); }

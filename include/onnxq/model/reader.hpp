@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -12,6 +13,8 @@
 #include <utility>
 #include <vector>
 
+#include "onnxq/model/foreign.hpp"
+#include "onnxq/model/layout.hpp"
 #include "onnxq/model/proto.hpp"
 #include "onnxq/model/tensor.hpp"
 #include "onnxq/model/varint_source.hpp"
@@ -48,7 +51,7 @@ class reader {
   };
 
   void read_message(google::protobuf::Message& message, std::size_t at, std::size_t end, int depth) {
-    if (depth > max_depth) fail("its messages nest more than ", max_depth, " deep");
+    if (depth > max_depth) fail_to_nest();
     const bool is_tensor = message.GetDescriptor() == proto::TensorProto::descriptor();
     const std::size_t start = at;
     std::size_t pending = at;
@@ -59,7 +62,7 @@ class reader {
       const bool large = field.content >= inline_limit;
       const auto* child = large ? field.as_message(*message.GetDescriptor()) : nullptr;
       if (child != nullptr || (large && is_tensor && holds_values(field.number))) {
-        merge(message, pending, at);
+        merge(message, pending, at, depth);
         pending = next;
         if (child == nullptr) {
           records.push_back({field.number, at + field.header, field.content});
@@ -70,14 +73,14 @@ class reader {
           read_message(*inner, at + field.header, next, depth + 1);
         }
       } else if (next - pending > (std::size_t{1} << 20U)) {
-        merge(message, std::exchange(pending, next), next);
+        merge(message, std::exchange(pending, next), next, depth);
       }
       at = next;
     }
-    merge(message, pending, end);
+    merge(message, pending, end, depth);
     if (!records.empty() && !leave_in_place(static_cast<proto::TensorProto&>(message), records)) {
       message.Clear();
-      merge(message, start, end);
+      merge(message, start, end, depth);
     }
   }
 
@@ -119,20 +122,34 @@ class reader {
     if (field->content > end - at - field->header) {
       if (end < size_) fail_at(at);
       fail("it is truncated, or not an ONNX model: it has ", size_, " bytes, and the field at byte ", at, " needs ",
-           field->content);
+           field->content, get_it_again);
     }
     return *field;
   }
 
-  void merge(google::protobuf::Message& message, std::size_t at, std::size_t end) const {
+  void merge(google::protobuf::Message& message, std::size_t at, std::size_t end, int depth) const {
     if (at == end) return;
+    if (end - at > protobuf_limit) fail_at(at);
     std::string bytes(end - at, '\0');
     bytes_->read(at, std::as_writable_bytes(std::span(bytes)));
-    if (!message.MergeFromString(bytes)) fail_at(at);
+    const auto parses_within = [&](int levels) {
+      google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(bytes.data()),
+                                                    static_cast<int>(bytes.size()));
+      stream.SetRecursionLimit(levels);
+      return message.MergeFromCodedStream(&stream);
+    };
+    if (parses_within(max_depth - depth)) return;
+    // Messages in a run are small, and each level takes two bytes.
+    parses_within(inline_limit / 2) ? fail_to_nest() : fail_at(at);
+  }
+
+  [[noreturn]] static void fail_to_nest() {
+    fail("its messages nest deeper than protobuf's limit of ", max_depth, ", so no runtime could load it");
   }
 
   [[noreturn]] static void fail_at(std::size_t at) {
-    fail("it is truncated, corrupt or not an ONNX model: the data from byte ", at, " on is no valid protobuf");
+    fail("it is truncated, corrupt or not an ONNX model: the data from byte ", at, " on is no valid protobuf",
+         get_it_again);
   }
 
   source_ptr bytes_;

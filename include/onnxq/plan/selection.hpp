@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -110,15 +111,27 @@ inline tensor_settings override_for(const recipe& wanted, std::string_view name)
   return result;
 }
 
+[[noreturn]] inline void fail_to_select(std::string_view pattern, const graph& input) {
+  const bool by_name = !pattern.starts_with("op:");
+  const bool by_operator = !pattern.starts_with("name:") && !pattern.starts_with("exact:");
+  std::set<std::string_view> names;
+  for (const graph::node& node : input.nodes()) {
+    if (by_name) names.insert(label_of(*node.proto));
+    if (by_operator) names.insert(node.proto->op_type());
+  }
+  const std::string hint = did_you_mean(pattern.substr(by_name && by_operator ? 0 : pattern.find(':') + 1), names);
+  fail("the pattern ", in_quotes(pattern), " matches no node's name or operator",
+       hint.empty() ? "; a dry run without it lists the names" : hint);
+}
+
 /// Throws if a pattern matches no node.
 inline void check_patterns(const recipe& wanted, const graph& input) {
   std::vector<std::string> overridden(wanted.node_overrides.size());
   std::ranges::transform(wanted.node_overrides, overridden.begin(), &node_override::pattern);
   for (const auto* patterns : {&wanted.included, &wanted.excluded, &wanted.forced, &std::as_const(overridden)}) {
     for (const std::string& pattern : *patterns) {
-      if (std::ranges::none_of(input.nodes(), [&](const graph::node& node) { return selects(pattern, *node.proto); })) {
-        fail("the pattern ", in_quotes(pattern), " matches no node's name or operator");
-      }
+      if (std::ranges::none_of(input.nodes(), [&](const graph::node& node) { return selects(pattern, *node.proto); }))
+        fail_to_select(pattern, input);
     }
   }
 }

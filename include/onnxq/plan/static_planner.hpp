@@ -49,7 +49,8 @@ class static_planner {
     for (const tensor_override& choice : recipe_.tensor_overrides) {
       if (!trial_ &&
           std::ranges::none_of(quantized, [&](std::string_view name) { return matches(choice.pattern, name); })) {
-        fail("the pattern ", in_quotes(choice.pattern), " matches no tensor that gets static parameters");
+        fail("the pattern ", in_quotes(choice.pattern), " matches no tensor that gets static parameters",
+             did_you_mean(choice.pattern, quantized));
       }
     }
   }

@@ -74,6 +74,8 @@ class constants {
  private:
   /// The most lazy operations behind one constant. It bounds the cost and the recursion of a read.
   static constexpr std::size_t max_operations = 1024;
+  /// How many times larger than the model's files a constant may be. Joining a weight with itself has no other bound.
+  static constexpr std::size_t max_growth = 64;
 
   struct facts {
     std::optional<tensor> values;
@@ -91,6 +93,7 @@ class constants {
   /// Empty tensors and packed ones are of no use to any pass, and leaving them out spares every lazy operation a check.
   void record(value_id id, std::optional<tensor> values) {
     if (id == none || !values || values->size() == 0 || bits_of(values->type) < 8) return;
+    if (values->bytes() / max_growth > graph_.model().source_bytes) return;
     facts_[id].values = std::move(values);
     facts_[id].origin = id;
     facts_[id].shared = graph_.values()[id].uses.size() > 1;

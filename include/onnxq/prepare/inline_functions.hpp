@@ -9,21 +9,18 @@
 
 #include <algorithm>
 #include <exception>
-#include <map>
-#include <string>
-#include <tuple>
 
 #include "onnxq/model/model.hpp"
+#include "onnxq/prepare/inlined_size.hpp"
 
 namespace onnxq::detail {
 
 inline void give_default_attributes(proto::ModelProto& edited) {
-  std::map<std::tuple<std::string, std::string, std::string>, const proto::FunctionProto*> functions;
-  for (const auto& each : edited.functions()) functions[{each.domain(), each.name(), each.overload()}] = &each;
+  const function_table functions(edited);
   const auto complete = [&](proto::NodeProto& node) {
-    const auto called = functions.find({node.domain(), node.op_type(), node.overload()});
-    if (called == functions.end()) return;
-    for (const auto& fallback : called->second->attribute_proto()) {
+    const auto* called = functions.callee(node);
+    if (called == nullptr) return;
+    for (const auto& fallback : called->attribute_proto()) {
       if (find_attribute(node, fallback.name()) == nullptr) *node.add_attribute() = fallback;
     }
   };
@@ -53,6 +50,7 @@ inline void align_imports(proto::ModelProto& edited, proto::FunctionProto& funct
 
 inline model inline_functions(model input) {
   if (input.skeleton.functions().empty()) return input;
+  inlined_size::check(input.skeleton);
   give_default_attributes(input.skeleton);
   for (auto& function : *input.skeleton.mutable_functions()) align_imports(input.skeleton, function);
   try {

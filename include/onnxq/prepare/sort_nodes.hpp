@@ -54,7 +54,7 @@ inline graph sort_nodes(graph input) {
     }
   }
   for (node_id id = 0; id < nodes.size(); ++id) {
-    if (waiting[id] > 0) fail("the graph has a cycle, at or before ", describe(*nodes[id].proto));
+    if (waiting[id] > 0) fail("the graph has a cycle, at or before ", describe(*nodes[id].proto), get_it_again);
   }
 
   for (scope_id id = orders.size(); id-- > 0;) {

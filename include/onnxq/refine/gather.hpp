@@ -1,6 +1,7 @@
 // Runs a prepared graph on samples, and gathers the statistics that planning and refining read.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <optional>
@@ -22,7 +23,8 @@ inline void check_sample(const sample& inputs) {
     if (!is_quantizable(given.type)) continue;
     tensor{given.type, given.dims, in_memory(std::span(given.bytes))}.for_each_tile(
         [&, &input = name](std::size_t, std::span<const float> values) {
-          if (range_of(values).has_nan()) fail("the input ", in_quotes(input), " holds NaN");
+          if (range_of(values).has_nan())
+            fail("the input ", in_quotes(input), " holds NaN; repair that sample, or leave it out");
         });
   }
 }
@@ -56,6 +58,16 @@ inline std::map<value_id, std::optional<std::size_t>> watched_values(const graph
   return watched;
 }
 
+/// Some samples may be empty, but not all.
+inline void check_has_values(const sample_set& samples) {
+  for (std::size_t index = 0; index < samples.count; ++index) {
+    const sample inputs = samples.get(index);
+    if (inputs.empty() || std::ranges::any_of(inputs, [](const auto& input) { return !input.second.bytes.empty(); }))
+      return;
+  }
+  fail("no sample holds any value, from ", samples.name(0), " on; give samples like the model's real inputs");
+}
+
 inline statistics gather(const graph& prepared, const recipe& wanted, const runner& engine, const sample_set& samples,
                          bool any_recipe, const progress_callback& progress) {
   const auto by_value = watched_values(prepared, wanted, any_recipe);
@@ -75,6 +87,7 @@ inline statistics gather(const graph& prepared, const recipe& wanted, const runn
     });
     for (tensor_statistics& each : gathered) each.end_sample();
   }
+  check_has_values(samples);
   if (progress) progress(samples.count, samples.count);
 
   const std::vector<std::string> keys = statistics_keys(prepared);

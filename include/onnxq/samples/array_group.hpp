@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -89,9 +90,12 @@ inline const offered_array* choose_array(const std::vector<offered_array>& offer
   if (offered.size() == 1 && required_inputs(inputs).size() == 1 && find_input(inputs, offered[0].name) == nullptr) {
     return offered.data();
   }
+  constexpr std::size_t most = 8;
   std::string names;
-  for (const auto& each : offered) names += join(names.empty() ? "" : ", ", in_quotes(each.name));
-  fail(input.text(), ", has no array of its name; found ", names.empty() ? "no arrays" : names);
+  for (const auto& each : offered | std::views::take(most))
+    names += join(names.empty() ? "" : ", ", in_quotes(each.name));
+  fail(input.text(), ", has no array of its name; found ", names.empty() ? "no arrays" : names,
+       offered.size() > most ? " and more" : "");
 }
 
 /// The samples in one .npz, or in .npy or .pb files that belong together. `inputs` must outlive it.

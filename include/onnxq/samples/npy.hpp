@@ -70,7 +70,7 @@ class npy_header {
       rest_.remove_prefix(static_cast<std::size_t>(end - rest_.data()));
       accept("L");  // Python 2's long integers
     });
-    if (std::ssize(dims) > max_rank) fail("its rank is above the limit of ", max_rank);
+    check_rank(std::ssize(dims));
     return dims;
   }
 
@@ -129,12 +129,13 @@ class npy_header {
 inline stored_array open_npy(byte_reader read, std::size_t size) {
   std::size_t start = 0;
   const auto next = [&](std::size_t count) {
-    if (count > size - start) fail("it is truncated: it ends after ", size, " bytes, within its .npy header");
+    if (count > size - start)
+      fail("it is truncated: it ends after ", size, " bytes, within its .npy header", get_it_again);
     std::string text(count, '\0');
     read(std::exchange(start, start + count), std::as_writable_bytes(std::span(text)));
     return text;
   };
-  if (next(6) != "\x93NUMPY") fail("it is not in .npy format");
+  if (next(6) != "\x93NUMPY") fail("it is not in .npy format; write it with numpy.save");
   const unsigned version = static_cast<unsigned char>(next(2)[0]);
   if (version < 1 || version > 3) fail("its .npy version is ", version, ", and only 1 to 3 are known");
   std::uint32_t length = 0;
@@ -145,7 +146,8 @@ inline stored_array open_npy(byte_reader read, std::size_t size) {
   const std::size_t needed = byte_size(format.type, element_count(format.dims));
   if (needed != size - start) {
     fail(needed > size - start ? "it is truncated" : "more than one array is in it", ": it holds ", size - start,
-         " bytes of values, but ", name_of(format.type), to_string(format.dims), " needs ", needed);
+         " bytes of values, but ", name_of(format.type), to_string(format.dims), " needs ", needed,
+         needed > size - start ? get_it_again : "; save them with numpy.savez");
   }
   return {std::move(format),
           [read = std::move(read), start](std::size_t offset, std::span<std::byte> out) { read(start + offset, out); }};
@@ -153,6 +155,7 @@ inline stored_array open_npy(byte_reader read, std::size_t size) {
 
 inline stored_array open_npy(const std::filesystem::path& path) {
   const auto file = std::make_shared<const input_file>(path);
+  refuse_lfs_pointer(head_of(*file, file->size()));
   return open_npy([file](std::size_t offset, std::span<std::byte> out) { file->read(offset, out); }, file->size());
 }
 

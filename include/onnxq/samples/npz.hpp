@@ -26,6 +26,7 @@ class zip_archive {
  public:
   explicit zip_archive(const std::filesystem::path& path) {
     const input_file checked(path);  // says why a file cannot be opened, and refuses a pipe
+    refuse_lfs_pointer(head_of(checked, checked.size()));
     if (mz_zip_reader_init_file(&zip_, path.c_str(), 0) == MZ_FALSE) refuse("it is truncated, or not a zip archive");
   }
   zip_archive(const zip_archive&) = delete;
@@ -35,7 +36,7 @@ class zip_archive {
   mz_zip_archive* get() { return &zip_; }
 
   [[noreturn]] void refuse(std::string_view what) {
-    fail(what, " (", mz_zip_get_error_string(mz_zip_get_last_error(&zip_)), ")");
+    fail(what, " (", mz_zip_get_error_string(mz_zip_get_last_error(&zip_)), ")", get_it_again);
   }
 
   /// The names of the entries, by index.
@@ -63,7 +64,7 @@ class zip_entry {
     const std::size_t held = std::min(facts.m_comp_size, mz_zip_get_archive_size(archive_->get()));
     if (facts.m_is_supported == MZ_FALSE) fail("it is encrypted, or neither stored nor deflated");
     if (size_ / (facts.m_method == 0 ? 1 : max_deflate_ratio) > held) {
-      fail("it declares ", size_, " bytes, which its ", held, " bytes in the archive cannot hold");
+      fail("it declares ", size_, " bytes, which its ", held, " bytes in the archive cannot hold", get_it_again);
     }
   }
 
@@ -82,7 +83,7 @@ class zip_entry {
       std::byte beyond{};
       const bool ended = mz_zip_reader_extract_iter_read(stream_.get(), &beyond, 1) == 0;
       if (mz_zip_reader_extract_iter_free(stream_.release()) == MZ_FALSE || !ended) {
-        fail("it is corrupt: its checksum or its size is wrong");
+        fail("it is corrupt: its checksum or its size is wrong", get_it_again);
       }
     }
   }
@@ -91,7 +92,7 @@ class zip_entry {
   void next(std::span<std::byte> out) {
     if (!out.empty() && mz_zip_reader_extract_iter_read(stream_.get(), out.data(), out.size()) != out.size()) {
       stream_.reset();
-      fail("it is corrupt: its data ends early or does not inflate");
+      fail("it is corrupt: its data ends early or does not inflate", get_it_again);
     }
     position_ += out.size();
   }

@@ -13,14 +13,14 @@
 
 namespace onnxq::detail {
 
-/// Models are trained on the stored values, and libpng would correct them for the gamma that these chunks declare.
-/// After the signature of 8 bytes, a chunk is a length, a type, its data and a checksum.
-inline std::string without_gamma(std::string_view png) {
+/// Models are trained on the stored values, which libpng would correct for a declared gamma. It would also inflate
+/// gigabytes of text. After the signature of 8 bytes, a chunk is a length, a type, its data and a checksum, and the
+/// type of an optional one begins in lower case.
+inline std::string without_optional_chunks(std::string_view png) {
   std::string kept(png.substr(0, 8));
   for (std::size_t at = kept.size(); at + 8 <= png.size();) {
     const std::string_view chunk = png.substr(at, 12 + integer_at(png, at, 4));
-    const std::string_view type = chunk.substr(4, 4);
-    if (type != "gAMA" && type != "iCCP" && type != "cICP") kept += chunk;
+    if (chunk[4] < 'a') kept += chunk;
     at += chunk.size();
   }
   return kept;
@@ -28,7 +28,7 @@ inline std::string without_gamma(std::string_view png) {
 
 /// Alpha is dropped, not blended, and 16 bits are scaled to 8.
 inline image decode_png(std::string_view file) {
-  const std::string bytes = without_gamma(file);
+  const std::string bytes = without_optional_chunks(file);
   png_image decoder{};
   decoder.version = PNG_IMAGE_VERSION;
   const std::unique_ptr<png_image, decltype(&png_image_free)> release(&decoder, png_image_free);

@@ -16,10 +16,10 @@ namespace onnxq::detail {
 /// The tensor's name, which may be empty, and its values.
 inline std::pair<std::string, stored_array> open_tensor_file(const std::filesystem::path& path) {
   proto::TensorProto tensor;
-  if (!tensor.ParseFromString(read_whole(path))) fail("it is truncated, or not an ONNX tensor");
+  if (!tensor.ParseFromString(read_whole(path))) fail("it is truncated, or not an ONNX tensor", get_it_again);
   if (bits_of(type_of(tensor)) == 0) fail("it is not an ONNX tensor of numbers");
   if (tensor.data_location() == proto::TensorProto::EXTERNAL) fail("its values are in another file");
-  if (tensor.dims_size() > max_rank) fail("its rank is above the limit of ", max_rank);
+  check_rank(tensor.dims_size());
   std::string bytes = tensor.has_raw_data() ? std::move(*tensor.mutable_raw_data()) : typed_bytes(tensor);
   if (bytes.size() != byte_size_of(tensor)) {
     fail("it holds ", bytes.size(), " bytes, but ", name_of(type_of(tensor)), to_string(dims_of(tensor)), " needs ",
