@@ -1,14 +1,24 @@
 #!/usr/bin/env bash
-# Runs the tests that need another CPU, under qemu. Usage: tests/cross.sh ENVIRONMENT BUILD_FOLDER
+# Runs the tests that need another CPU, under qemu, and compiles for Windows.
+# Usage: tests/cross.sh ENVIRONMENT BUILD_FOLDER
 set -euo pipefail
 prefix=$1 build=$2
 
-for tool in aarch64-linux-gnu-g++ qemu-aarch64 qemu-x86_64; do
-  command -v $tool >/dev/null || {
-    echo "cross: $tool is missing; on Debian or Ubuntu, install qemu-user and g++-aarch64-linux-gnu" >&2
+mingw=x86_64-w64-mingw32-g++-posix
+for tool in aarch64-linux-gnu-g++ qemu-aarch64 qemu-x86_64 $mingw; do
+  command -v "$tool" >/dev/null || {
+    echo "cross: $tool is missing; on Debian or Ubuntu, install qemu-user, g++-aarch64-linux-gnu and" \
+      "g++-mingw-w64-x86-64-posix" >&2
     exit 1
   }
 done
+
+echo "== Windows: compiled, not run"
+flags=(-std=c++20 -Wall -Wextra -Wpedantic -Werror -Iinclude)
+$mingw "${flags[@]}" -O1 -static tests/headers/windows_files.cpp -o "$build/windows_files.exe"
+# The command holds the whole library. Its dependencies are here only as headers, so it cannot be linked.
+$mingw "${flags[@]}" -fsyntax-only -DONNX_ML=1 -DONNX_NAMESPACE=onnx \
+  -isystem"$prefix"/include{,/eigen3,/libpng16,/miniz,/onnxruntime} examples/cli/main.cpp
 
 echo "== NEON"
 # Only these two folders: the environment's other headers are for x86.

@@ -39,6 +39,7 @@ model_tests = executable(
   'json/statistics_file_test.cpp',
   'math/onnx_data_test.cpp',
   'model/io_test.cpp',
+  'model/safety_test.cpp',
   'model/tensor_test.cpp',
   'plan/plan_test.cpp',
   'plan/static_plan_test.cpp',
@@ -81,6 +82,20 @@ if meson.get_compiler('cpp').get_id() == 'clang'
     override_options: ['optimization=1', 'unity=off', 'b_lundef=false'],
     build_by_default: false,
   )
+endif
+
+# ThreadSanitizer cannot join the other sanitizers, so that build leaves this out.
+if get_option('b_sanitize') in ['none', []]
+  thread_tests = executable(
+    'thread_tests',
+    'model/threads_test.cpp',
+    cpp_args: '-fsanitize=thread',
+    link_args: '-fsanitize=thread',
+    override_options: ['optimization=0', 'unity=off', 'b_lundef=false'],
+    dependencies: [common, onnxq_dep, cli_deps],
+  )
+  suppressions = meson.current_source_dir() / 'support/threads.supp'
+  test('threads', thread_tests, env: {'TSAN_OPTIONS': f'suppressions="@suppressions@"'}, suite: 'threads', timeout: 300)
 endif
 
 header_tests = executable(

@@ -5,32 +5,39 @@
 #include <algorithm>
 #include <cstddef>
 #include <filesystem>
+#include <iterator>
 #include <onnxq/onnxq.hpp>
+#include <onnxq/samples.hpp>
 #include <string>
+#include <system_error>
 #include <vector>
 
 namespace cli {
 
-/// Throws if writing one of `outputs` would replace the model, one of `inputs`, a sample in a folder among them, or
-/// another output. Empty names are passed over.
-inline void check_outputs(const std::vector<std::string>& outputs, const onnxq::model& source,
-                          std::vector<std::string> inputs) {
+/// True if both names lead to one file, or will once it is written.
+inline bool is_same_file(const std::filesystem::path& one, const std::filesystem::path& other) {
   namespace fs = std::filesystem;
-  for (const std::string& output : outputs) {
+  std::error_code absent;
+  if (fs::exists(one, absent) || fs::exists(other, absent)) return fs::equivalent(one, other, absent);
+  return one.filename() == other.filename() &&
+         fs::equivalent(one.parent_path() / ".", other.parent_path() / ".", absent);
+}
+
+/// Throws if writing one of `outputs` would replace a file of `models`, one of `others`, or one of the samples at
+/// `data`. Empty names are passed over.
+inline void check_outputs(const std::vector<std::filesystem::path>& outputs,
+                          const std::vector<const onnxq::model*>& models, std::vector<std::filesystem::path> others,
+                          const std::filesystem::path& data = {}) {
+  if (!data.empty()) std::ranges::move(onnxq::sample_paths(data), std::back_inserter(others));
+  for (const std::filesystem::path& output : outputs) {
     if (output.empty()) continue;
-    source.check_not_an_input(output);
-    const fs::path written = fs::weakly_canonical(fs::absolute(output));
-    const bool may_be_sample =
-        fs::exists(written) && !onnxq::matches("*.onnx*", output) && written.extension() != ".json";
-    for (const std::string& input : inputs) {
-      const fs::path read = input.empty() ? fs::path() : fs::weakly_canonical(fs::absolute(input));
-      if (written == read ||
-          (may_be_sample && !input.empty() && std::ranges::mismatch(read, written).in1 == read.end())) {
-        throw onnxq::error("writing '" + onnxq::printable(output) +
+    for (const onnxq::model* each : models) each->check_not_an_input(output);
+    for (const std::filesystem::path& other : others) {
+      if (!other.empty() && is_same_file(output, other)) {
+        throw onnxq::error("writing '" + onnxq::printable(output.string()) +
                            "' would destroy another file of this run; choose another name");
       }
     }
-    inputs.push_back(output);
   }
 }
 

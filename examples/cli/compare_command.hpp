@@ -11,6 +11,7 @@
 
 #include "common_options.hpp"
 #include "data_options.hpp"
+#include "os.hpp"
 #include "output.hpp"
 #include "progress.hpp"
 
@@ -168,7 +169,7 @@ class compare_command {
   void run() const {
     const onnxq::model source = onnxq::load(model_);
     const onnxq::model quantized = onnxq::load(quantized_);
-    for (const onnxq::model* each : {&source, &quantized}) check_outputs({html_}, *each, {data_.path});
+    check_outputs({html_}, {&source, &quantized}, {}, data_.path);
     onnxq::comparison found = measure(source, quantized);
     found.float_model = {model_, source.source_bytes, found.float_model.seconds};
     found.quantized_model = {quantized_, quantized.source_bytes, found.quantized_model.seconds};
@@ -178,6 +179,8 @@ class compare_command {
     } else if (!quiet_) {
       print_comparison(std::cout, found, all_layers_);
     }
+    std::cout.flush();
+    const held_signals held;
     if (!html_.empty()) save_html(found, html_);
   }
 

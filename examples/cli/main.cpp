@@ -1,7 +1,6 @@
 // The onnxq command. It uses the public API alone.
 #include <CLI/CLI.hpp>
 #include <chrono>
-#include <csignal>
 #include <cstddef>
 #include <exception>
 #include <filesystem>
@@ -17,6 +16,7 @@
 #include "common_options.hpp"
 #include "compare_command.hpp"
 #include "data_options.hpp"
+#include "os.hpp"
 #include "output.hpp"
 #include "recipe_options.hpp"
 
@@ -56,8 +56,8 @@ class quantize_command {
     if (chosen.min_sqnr && data_.path.empty()) throw CLI::ValidationError("a floor needs --data to check on");
     onnxq::model source = onnxq::load(model_);
     if (!dry_run_)
-      cli::check_outputs({output_, output_ + ".data"}, source, {stats_, recipe_.file, data_.path, saved_recipe_});
-    cli::check_outputs({saved_recipe_}, source, {stats_, data_.path});
+      cli::check_outputs({output_, output_ + ".data"}, {&source}, {stats_, recipe_.file, saved_recipe_}, data_.path);
+    if (!saved_recipe_.empty()) cli::check_outputs({saved_recipe_}, {&source}, {stats_}, data_.path);
 
     const onnxq::quantized_model result = quantize(std::move(source), chosen);
     onnxq::saved_files saved;
@@ -67,7 +67,7 @@ class quantize_command {
       options.progress = [&](std::size_t done, std::size_t total) { bar.update(done, total); };
       saved = result.save(output_, options);
     }
-    if (!saved_recipe_.empty()) save_recipe(chosen, saved_recipe_);
+    if (const cli::held_signals held; !saved_recipe_.empty()) save_recipe(chosen, saved_recipe_);
     print(result, saved, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
 
@@ -121,6 +121,7 @@ class quantize_command {
 };
 
 void save_and_tell(const onnxq::statistics& gathered, const std::string& path, bool quiet) {
+  const cli::held_signals held;
   save_statistics(gathered, path);
   if (!quiet)
     std::cout << onnxq::printable(path) << ": " << gathered.tensors.size() << " tensors, " << gathered.samples
@@ -138,7 +139,7 @@ class calibrate_command {
     command.add_flag("-q,--quiet", quiet_, "Print no progress and no summary");
     command.callback([this] {
       const onnxq::model source = onnxq::load(model_);
-      cli::check_outputs({output_}, source, {data_.path});
+      cli::check_outputs({output_}, {&source}, {}, data_.path);
       save_and_tell(data_.calibrate(source, threads_, quiet_), output_, quiet_);
     });
   }
@@ -190,7 +191,11 @@ class tables_command {
       } catch (const onnxq::error& cause) {
         throw CLI::ValidationError(cause.what());
       }
-      const auto left_out = save_tensorrt_tables(onnxq::load_statistics(input_), chosen, folder_);
+      const std::filesystem::path folder = folder_;
+      cli::check_outputs({folder / "calibration.flatbuffers", folder / "calibration.cache"}, {}, {input_});
+      const onnxq::statistics gathered = onnxq::load_statistics(input_);
+      const cli::held_signals held;
+      const auto left_out = save_tensorrt_tables(gathered, chosen, folder);
       if (!left_out.empty())
         std::cout << left_out.size() << " names do not fit calibration.cache; use calibration.flatbuffers\n";
     });
@@ -226,7 +231,7 @@ class inspect_command {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file size becomes an error from write
+  cli::prepare_process();
   CLI::App app("Quantizes ONNX models.", "onnxq");
   app.set_version_flag("--version", [] {
     return "onnxq " + std::string(onnxq::version) + " (" + std::string(onnxq::simd_target()) + ")";
@@ -247,7 +252,7 @@ int main(int argc, char** argv) try {
   cli::compare_command compare(app);
   inspect_command inspect(*app.add_subcommand("inspect", "Show where a model's bytes are"));
   try {
-    app.parse(argc, argv);  // this runs the command
+    app.parse(argc, app.ensure_utf8(argv));  // this runs the command
   } catch (const CLI::ParseError& cause) {
     return app.exit(cause) == 0 ? 0 : wrong_usage;
   }

@@ -1,13 +1,8 @@
-// The progress bar, and stopping cleanly on a signal.
+// The progress bar.
 #pragma once
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <atomic>
 #include <chrono>
-#include <csignal>
 #include <cstddef>
 #include <iostream>
 #include <stdexcept>
@@ -15,27 +10,20 @@
 #include <string_view>
 #include <utility>
 
+#include "os.hpp"
+
 namespace cli {
 
-/// While it lives, Ctrl-C and kill cancel the work at its next step, so that temporary files are removed. The signal
-/// then takes its usual effect, as a second one does at once.
+/// While it lives, Ctrl-C and kill cancel the work at its next update.
 class progress {
  public:
-  progress(std::string label, bool quiet) : label_(std::move(label)), visible_(!quiet && ::isatty(STDERR_FILENO) != 0) {
-    for (const int number : signals) {
-      if (std::signal(number, note) == SIG_IGN) std::signal(number, SIG_IGN);
-    }
-  }
+  progress(std::string label, bool quiet) : label_(std::move(label)), visible_(!quiet && stderr_is_terminal()) {}
 
   progress(const progress&) = delete;
   progress& operator=(const progress&) = delete;
 
   ~progress() {
     if (shown_) std::cerr << '\n';
-    for (const int number : signals) {
-      if (std::signal(number, SIG_DFL) == SIG_IGN) std::signal(number, SIG_IGN);
-    }
-    if (pending != 0) std::raise(pending);
   }
 
   /// Starts a new line if the label is a new one.
@@ -47,7 +35,7 @@ class progress {
 
   /// With a total of 0, it shows a count.
   void update(std::size_t done, std::size_t total) {
-    if (pending != 0) throw std::runtime_error("interrupted");
+    if (held_signals::any()) throw std::runtime_error("interrupted");
     if (!visible_ || (shown_ && done != total && clock::now() - last_ < std::chrono::milliseconds(100))) return;
     constexpr std::size_t width = 30;
     const std::size_t percent = 100 * done / std::max<std::size_t>(total, 1);
@@ -64,13 +52,7 @@ class progress {
  private:
   using clock = std::chrono::steady_clock;
 
-  static void note(int number) {
-    pending = number;
-    std::signal(number, SIG_DFL);
-  }
-
-  static constexpr std::array signals{SIGINT, SIGTERM, SIGHUP};
-  static inline std::atomic<int> pending = 0;
+  held_signals held_;
   std::string label_;
   bool visible_;
   bool shown_ = false;

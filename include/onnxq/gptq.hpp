@@ -53,7 +53,10 @@ class layer_grams {
   [[nodiscard]] std::vector<std::optional<compensation>> factor() && {
     std::vector<std::optional<compensation>> groups;
     groups.reserve(grams_.size());
-    for (gram_matrix& gram : grams_) groups.push_back(compensation::of(std::move(gram), 1));
+    for (gram_matrix& gram : grams_) {
+      heartbeat::count(gram_matrix::bytes(layer_->width()));
+      groups.push_back(compensation::of(std::move(gram), 1));
+    }
     return groups;
   }
 

@@ -136,11 +136,12 @@ class ort_session final : public runner::session {
       options.AddConfigEntry("session.optimized_model_external_initializers_file_name", "weights");
     }
     choose_provider(options, provider);
-    // The runtime takes a model above 2 GiB only from files. It needs them no longer once it has loaded them.
-    const temporary_folder folder;
-    const std::filesystem::path file = (optimized.empty() ? folder.path() : optimized.parent_path()) / "model.onnx";
+    // The runtime takes a model above 2 GiB only from files. It maps them, so it must not get the user's, which could
+    // shrink. It needs their names no longer once it has loaded them.
+    const std::filesystem::path file = (optimized.empty() ? folder_.path() : optimized.parent_path()) / "model.onnx";
     with_taps(source, probes).save(file, {.external_data = true, .threads = threads});
     session_ = Ort::Session(environment_, file.c_str(), options);
+    folder_.remove();
     outputs_ = session_.GetOutputNames();
   }
 
@@ -187,6 +188,8 @@ class ort_session final : public runner::session {
     return outputs;
   }
 
+  /// It outlives the session, because Windows does not delete a mapped file.
+  temporary_folder folder_;
   Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL, "onnxq"};
   tap_operator tap_;
   Ort::CustomOpDomain domain_{tap_domain};

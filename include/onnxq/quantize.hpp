@@ -38,8 +38,8 @@ struct quantize_options {
   bool time_layers = false;
   /// 0 uses every core.
   std::size_t threads = 0;
-  /// Receives the name of a stage, its steps done, and its steps in all or 0 if they are not known. Throwing from it
-  /// cancels the work.
+  /// Receives the name of a stage, its steps done, and its steps in all or 0 if they are not known. It is called
+  /// like a `progress_callback`, and throwing from it cancels the work.
   std::function<void(std::string_view stage, std::size_t done, std::size_t total)> progress = {};
 };
 
@@ -123,16 +123,19 @@ inline quantized_model quantize(model source, const recipe& wanted) {
 
 /// Static quantization, with statistics from `calibrate` or ranges of one's own. It reads the weights to choose their
 /// scales, on `threads` threads or on every core, and they are encoded as the result is saved. Nothing is checked.
-inline quantized_model quantize(model source, const recipe& wanted, const statistics& gathered,
-                                std::size_t threads = 0) {
+/// `progress` receives zeros, since the work is not known beforehand; it serves to cancel.
+inline quantized_model quantize(model source, const recipe& wanted, const statistics& gathered, std::size_t threads = 0,
+                                const progress_callback& progress = {}) {
   if (!wanted.is_static()) detail::fail(wanted.kind(), " quantization takes no statistics");
   detail::check_needs_no_samples(wanted);
   if (!gathered.model.empty() && gathered.model != detail::fingerprint(source)) {
     detail::fail("the statistics are of another model than ", source.origin,
                  ", or of other weights; calibrate it again");
   }
-  return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
-    return detail::drafter(std::move(prepared), wanted, gathered, detail::thread_count(threads)).make(wanted);
+  return detail::cancellable(progress, {0, 0}, [&](const progress_callback&) {
+    return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
+      return detail::drafter(std::move(prepared), wanted, gathered, detail::thread_count(threads)).make(wanted);
+    });
   });
 }
 
@@ -146,8 +149,12 @@ inline quantized_model quantize(const model& source, const recipe& wanted, const
     detail::fail("effort::max needs a rounding method; pass onnxq::gptq, from <onnxq/gptq.hpp>");
   if (options.metric && (wanted.min_sqnr || !(options.max_loss >= 0)))
     detail::fail("a metric needs a max_loss of 0 or more, and takes the place of min_sqnr");
-  return detail::on_model(source, wanted, [&](detail::graph prepared) {
-    return detail::quantize_on_samples(source, std::move(prepared), wanted, engine, samples, options);
+  quantize_options watched = options;
+  return detail::cancellable(options.progress, {"calibrating", 0, samples.count}, [&](const auto& progress) {
+    watched.progress = progress;
+    return detail::on_model(source, wanted, [&](detail::graph prepared) {
+      return detail::quantize_on_samples(source, std::move(prepared), wanted, engine, samples, watched);
+    });
   });
 }
 
@@ -162,9 +169,12 @@ inline statistics calibrate(const model& source, const recipe& wanted, const run
                             const calibrate_options& options = {}) {
   if (!wanted.is_static()) detail::fail(wanted.kind(), " quantization needs no calibration");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
-  statistics result = detail::on_model(source, wanted, [&](const detail::graph& prepared) {
-    return detail::gather(prepared, wanted, engine, samples, options.for_any_recipe, options.progress);
+  statistics result = detail::cancellable(options.progress, {0, samples.count}, [&](const progress_callback& progress) {
+    return detail::on_model(source, wanted, [&](const detail::graph& prepared) {
+      return detail::gather(prepared, wanted, engine, samples, options.for_any_recipe, progress);
+    });
   });
+  source.check_unchanged();
   result.model = detail::fingerprint(source);
   return result;
 }

@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "onnxq/calibrate/sample.hpp"
 #include "onnxq/model/load.hpp"
@@ -46,6 +47,14 @@ inline void check_one_kind(const sample_files& files, const std::filesystem::pat
 }
 
 }  // namespace detail
+
+/// Every file that `read_samples` may read for `path`.
+inline std::vector<std::filesystem::path> sample_paths(const std::filesystem::path& path) {
+  detail::sample_files files(path);
+  for (const auto* kind : {&files.tensors, &files.images})
+    files.arrays.insert(files.arrays.end(), kind->begin(), kind->end());
+  return files.arrays;
+}
 
 /// The samples in a file, or in a folder and its subfolders, with the input names, types and shapes of `for_model`.
 /// Array headers and options are checked now. Values are read by `get`, which throws if they are damaged.

@@ -234,14 +234,16 @@ TEST_CASE("a model too large for one file turns to external data") {
   const model loaded = load(huge, folder / "");
   CHECK_FAILS(static_cast<void>(loaded.to_bytes()), "limit is 2 GiB");
 
-  // Stopping at the first tile spares writing it all. By then both temporary files exist.
+  // Stopping at the first tile spares writing it all.
   std::size_t total = 0;
   const auto stop = [&](std::size_t, std::size_t all) {
     total = all;
-    detail::fail(folder.files().size() - 3, " files");
+    detail::fail("stopped");
   };
-  CHECK_FAILS(loaded.save(folder / "out.onnx", {.threads = 1, .progress = stop}), "2 files");
+  CHECK_FAILS(loaded.save(folder / "out.onnx", {.threads = 1, .progress = stop}), "stopped");
   CHECK(total == 5'000'000'000 + 65536);
+  fs::create_directory(folder / "out.onnx.data");
+  CHECK_FAILS(loaded.save(folder / "out.onnx", {.progress = stop}), "out.onnx.data': it is not a regular file");
 }
 
 TEST_CASE("inspect tells which operator reads the bytes") {

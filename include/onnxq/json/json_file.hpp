@@ -16,8 +16,8 @@
 #include <tuple>
 #include <vector>
 
-#include "onnxq/model/file.hpp"
 #include "onnxq/model/foreign.hpp"
+#include "onnxq/model/output.hpp"
 
 namespace onnxq::detail::json_file {
 

@@ -15,7 +15,7 @@
 
 #include "onnxq/calibrate/statistics.hpp"
 #include "onnxq/core/error.hpp"
-#include "onnxq/model/file.hpp"
+#include "onnxq/model/output.hpp"
 
 namespace onnxq {
 namespace detail {
@@ -94,15 +94,11 @@ inline std::vector<std::string> save_tensorrt_tables(const statistics& stats, co
 
   std::error_code problem;
   if (!folder.empty()) std::filesystem::create_directories(folder, problem);
-  if (problem) detail::fail("cannot create ", detail::path_text(folder), ": ", problem.message());
-  detail::output_file table(folder / "calibration.flatbuffers", buffer.size());
-  detail::output_file cache(folder / "calibration.cache", text.size());
-  table.write(0, std::as_bytes(std::span(buffer.data(), buffer.size())));
-  cache.write(0, std::as_bytes(std::span(text)));
-  table.finish(table.replaces());
-  cache.finish(cache.replaces());
-  table.commit();
-  cache.commit();
+  if (problem) detail::fail_to("create", folder, problem);
+  detail::output_set outputs;
+  outputs.add(folder / "calibration.flatbuffers", std::as_bytes(std::span(buffer.data(), buffer.size())));
+  outputs.add(folder / "calibration.cache", std::as_bytes(std::span(text)));
+  outputs.commit();
   return not_in_text;
 }
 

@@ -11,6 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include "onnxq/core/progress.hpp"
+
 namespace onnxq::detail {
 
 /// The threads to use when a caller asks for `requested`; 0 means one per core.
@@ -26,7 +28,8 @@ inline void parallel_for(std::size_t count, std::size_t threads,
   std::mutex mutex;
   std::exception_ptr failure;
   std::size_t failed_index = count;
-  const auto work = [&](std::size_t worker) {
+  const auto work = [&, pulse = heartbeat::current()](std::size_t worker) {
+    const heartbeat::scope helping(pulse);
     for (std::size_t index = next++; index < count; index = next++) {
       try {
         body(index, worker);

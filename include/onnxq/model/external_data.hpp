@@ -73,7 +73,7 @@ class external_data {
 
   [[nodiscard]] std::filesystem::path path_of(const std::string& location) const {
     if (!folder_) fail("it is in the data file ", in_quotes(location), ", and no folder was given to look in");
-    const auto relative = std::filesystem::path(location).lexically_normal();
+    const auto relative = utf8_path(location).lexically_normal();
     if (location.empty() || location.find('\0') != std::string::npos) fail("it names no valid data file");
     std::filesystem::path path = *folder_ / relative;
     if (!relative.has_root_path() && *relative.begin() != "..") {

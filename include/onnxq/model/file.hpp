@@ -1,19 +1,15 @@
-// Every call to the operating system's files.
+// Paths as text, open files, inputs and temporary folders.
 //
 // Files are read by position and never mapped: that keeps them out of the resident memory, and a file that shrinks
 // gives an error where a mapping would give a signal.
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <atomic>
-#include <cerrno>
 #include <cstddef>
-#include <cstdio>
-#include <cstdlib>
 #include <filesystem>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <random>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21,36 +17,89 @@
 #include <utility>
 
 #include "onnxq/core/error.hpp"
+#include "onnxq/model/os.hpp"
 
 namespace onnxq::detail {
 
-inline std::string path_text(const std::filesystem::path& path) { return in_quotes(path.string()); }
-
-[[noreturn]] inline void fail_to(std::string_view action, const std::filesystem::path& path) {
-  const int code = errno;
-  fail("cannot ", action, " ", path_text(path), ": ", std::generic_category().message(code));
+/// Messages and the names in a model are UTF-8. On Windows, `path::string` may be in another encoding.
+inline std::string utf8_of(const std::filesystem::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
 }
 
-class descriptor {
+inline std::filesystem::path utf8_path(std::string_view text) {
+  try {
+    return std::u8string(text.begin(), text.end());
+  } catch (const std::system_error&) {  // where paths are not bytes
+    fail("the file name ", in_quotes(text), " is not UTF-8");
+  }
+}
+
+inline std::string path_text(const std::filesystem::path& path) { return in_quotes(utf8_of(path)); }
+
+[[noreturn]] inline void fail_to(std::string_view action, const std::filesystem::path& path,
+                                 std::error_code cause = os::last_error()) {
+  fail("cannot ", action, " ", path_text(path), ": ", cause.message());
+}
+
+[[noreturn]] inline void fail_as_changed(const std::filesystem::path& path) {
+  fail(path_text(path), " changed after it was loaded");
+}
+
+/// A name that no other run has used or will use.
+inline std::string unique_name() {
+  std::random_device random;
+  return join("onnxq-", random(), "-", random());
+}
+
+/// Any thread may read and write it.
+class open_file {
  public:
-  explicit descriptor(int number = -1) : number_(number) {}
-  descriptor(descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  descriptor& operator=(descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~descriptor() {
-    if (number_ >= 0) ::close(number_);
+  /// `name` is what messages call it.
+  explicit open_file(std::filesystem::path name) : name_(std::move(name)) {}
+  open_file(const open_file&) = delete;
+  open_file& operator=(const open_file&) = delete;
+  ~open_file() {
+    if (is_open()) os::close(handle_);
   }
 
-  [[nodiscard]] int get() const { return number_; }
-  [[nodiscard]] bool is_open() const { return number_ >= 0; }
+  /// Takes the result of a function that opens a file. Returns false if that failed.
+  [[nodiscard]] bool adopt(os::handle opened) { return (handle_ = opened) != os::no_file; }
 
-  /// Returns false if the system reports a write error this late, as network file systems do.
-  bool close() { return ::close(std::exchange(number_, -1)) == 0; }
+  [[nodiscard]] bool is_open() const { return handle_ != os::no_file; }
+  [[nodiscard]] os::handle handle() const { return handle_; }
+  [[nodiscard]] const std::filesystem::path& name() const { return name_; }
+
+  [[nodiscard]] os::file_status status() const {
+    const auto found = os::status_of(handle_);
+    if (!found) fail_to("read", name_);
+    return *found;
+  }
+
+  void read(std::size_t offset, std::span<std::byte> out) const {
+    for (std::size_t done = 0; done < out.size();) {
+      const std::ptrdiff_t count = os::read_at(handle_, offset + done, out.subspan(done));
+      if (count < 0) fail_to("read", name_);
+      if (count == 0) fail_as_changed(name_);
+      done += static_cast<std::size_t>(count);
+    }
+  }
+
+  void write(std::size_t offset, std::span<const std::byte> bytes) const {
+    for (std::size_t done = 0; done < bytes.size();) {
+      const std::ptrdiff_t count = os::write_at(handle_, offset + done, bytes.subspan(done));
+      if (count < 0) fail_to("write", name_);
+      done += static_cast<std::size_t>(count);
+    }
+  }
+
+  void close() {
+    if (!os::close(std::exchange(handle_, os::no_file))) fail_to("write", name_);
+  }
 
  private:
-  int number_;
+  std::filesystem::path name_;
+  os::handle handle_ = os::no_file;
 };
 
 /// A file that must stay as it was when opened. Any thread may read it.
@@ -58,154 +107,85 @@ class input_file {
  public:
   /// Without `keep_open` each read opens the file again, for models with more data files than a process may hold open.
   explicit input_file(const std::filesystem::path& path, bool keep_open = true)
-      : name_(path), path_(path.empty() ? path : std::filesystem::absolute(path)) {
-    descriptor file = open();
-    status_ = status_of(file);
-    if (!S_ISREG(status_.st_mode)) fail("cannot read ", path_text(name_), ": it is not a regular file");
-    if (keep_open) kept_ = std::move(file);
+      : path_(path.empty() ? path : std::filesystem::absolute(path)), kept_(path) {
+    open(kept_);
+    status_ = kept_.status();
+    if (!status_.is_regular) fail("cannot read ", path_text(name()), ": it is not a regular file");
+    if (!keep_open) kept_.close();
   }
 
-  [[nodiscard]] const std::filesystem::path& name() const { return name_; }
-  [[nodiscard]] std::size_t size() const { return static_cast<std::size_t>(status_.st_size); }
+  [[nodiscard]] const std::filesystem::path& name() const { return kept_.name(); }
+  [[nodiscard]] std::size_t size() const { return static_cast<std::size_t>(status_.size); }
 
   /// True if `path` leads to this file, by any name.
   [[nodiscard]] bool is_at(const std::filesystem::path& path) const {
-    struct stat other{};
-    return ::stat(path.c_str(), &other) == 0 && is_same_file(other);
+    const auto other = os::status_of(path);
+    return other && other->identity == status_.identity;
   }
 
   void read(std::size_t offset, std::span<std::byte> out) const {
-    const descriptor reopened = kept_.is_open() ? descriptor() : open();
-    const descriptor& file = kept_.is_open() ? kept_ : reopened;
-    while (!out.empty()) {
-      const ssize_t count = ::pread(file.get(), out.data(), out.size(), static_cast<off_t>(offset));
-      if (count == 0) break;
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) fail_to("read", name_);
-      out = out.subspan(static_cast<std::size_t>(count));
-      offset += static_cast<std::size_t>(count);
-    }
-    const struct stat now = status_of(file);
-    if (!out.empty() || !is_same_file(now) || now.st_size != status_.st_size || modified(now) != modified(status_)) {
-      fail(path_text(name_), " changed after it was loaded");
-    }
+    std::optional<open_file> reopened;
+    if (!kept_.is_open()) open(reopened.emplace(name()));
+    const open_file& file = reopened ? *reopened : kept_;
+    file.read(offset, out);
+    if (file.status() != status_) fail_as_changed(name());
+  }
+
+  void check_unchanged() const { read(0, {}); }
+
+ private:
+  void open(open_file& file) const {
+    if (!file.adopt(os::open_to_read(path_))) fail_to("open", name());
+  }
+
+  std::filesystem::path path_;
+  open_file kept_;
+  os::file_status status_{};
+};
+
+/// For inputs that are opened anew in each pass. Any thread may use it.
+class seen_files {
+ public:
+  /// Throws if the file is not as it was at the first call for it.
+  void check(const std::filesystem::path& path) const {
+    const auto now = os::status_of(path);
+    const std::scoped_lock lock(mutex_);
+    if (first_.try_emplace(path, now).first->second != now) fail_as_changed(path);
   }
 
  private:
-  static std::pair<time_t, long> modified(const struct stat& status) {
-#ifdef __APPLE__
-    return {status.st_mtimespec.tv_sec, status.st_mtimespec.tv_nsec};
-#else
-    return {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
-#endif
-  }
-
-  [[nodiscard]] bool is_same_file(const struct stat& other) const {
-    return other.st_dev == status_.st_dev && other.st_ino == status_.st_ino;
-  }
-
-  [[nodiscard]] descriptor open() const {
-    descriptor file(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));  // a named pipe must not block here
-    if (!file.is_open()) fail_to("open", name_);
-    return file;
-  }
-
-  [[nodiscard]] struct stat status_of(const descriptor& file) const {
-    struct stat status{};
-    if (::fstat(file.get(), &status) != 0) fail_to("read", name_);
-    return status;
-  }
-
-  std::filesystem::path name_;
-  std::filesystem::path path_;
-  descriptor kept_;
-  struct stat status_{};
+  mutable std::mutex mutex_;
+  mutable std::map<std::filesystem::path, std::optional<os::file_status>> first_;
 };
+
+/// A free name in the system's temporary folder.
+inline std::filesystem::path temporary_path() {
+  std::error_code problem;
+  const auto folder = std::filesystem::temp_directory_path(problem);
+  if (problem) fail("cannot use the temporary folder: ", problem.message(), "; set TMPDIR to another");
+  return folder / unique_name();
+}
 
 /// A private folder in the system's temporary one, removed with all in it.
 class temporary_folder {
  public:
   temporary_folder() {
-    std::string name = std::filesystem::temp_directory_path() / "onnxq-XXXXXX";
-    if (::mkdtemp(name.data()) == nullptr) fail_to("create", name);
-    path_ = name;
+    if (!os::create_private_folder(path_)) fail_to("create", path_);
   }
   temporary_folder(const temporary_folder&) = delete;
   temporary_folder& operator=(const temporary_folder&) = delete;
-  ~temporary_folder() {
+  ~temporary_folder() { remove(); }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  /// Removes now what the system lets go of.
+  void remove() const {
     std::error_code ignored;
     std::filesystem::remove_all(path_, ignored);
   }
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-
  private:
-  std::filesystem::path path_;
+  std::filesystem::path path_ = temporary_path();
 };
-
-/// A temporary file beside `path` that takes its name on `commit`, and is otherwise removed. Any thread may write it.
-class output_file {
- public:
-  output_file(std::filesystem::path path, std::size_t size) : path_(std::move(path)) {
-    struct stat old{};
-    replaces_ = ::stat(path_.c_str(), &old) == 0;
-    if (replaces_ && !S_ISREG(old.st_mode)) fail("cannot write ", path_text(path_), ": it is not a regular file");
-    static std::atomic<unsigned> serial = 0;
-    while (!file_.is_open()) {
-      temporary_ = path_.parent_path() / join(".onnxq-", ::getpid(), "-", serial++, ".tmp");
-      const mode_t mode = replaces_ ? old.st_mode & 0777U : 0666U;
-      file_ = descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-      if (!file_.is_open() && errno != EEXIST) fail_to("write", path_);
-    }
-    if (replaces_) ::fchmod(file_.get(), old.st_mode & 0777U);  // the umask may have narrowed it
-#ifdef __linux__
-    // Only for speed: writes into allocated blocks are faster, and a full disk still shows in `write`.
-    ::fallocate(file_.get(), 0, 0, static_cast<off_t>(size));
-#else
-    static_cast<void>(size);
-#endif
-  }
-
-  output_file(const output_file&) = delete;
-  output_file& operator=(const output_file&) = delete;
-  ~output_file() {
-    if (!temporary_.empty()) ::unlink(temporary_.c_str());
-  }
-
-  void write(std::size_t offset, std::span<const std::byte> bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t count = ::pwrite(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) fail_to("write", path_);
-      bytes = bytes.subspan(static_cast<std::size_t>(count));
-      offset += static_cast<std::size_t>(count);
-    }
-  }
-
-  [[nodiscard]] bool replaces() const { return replaces_; }
-
-  /// Ends the writing. Without `sync`, a power cut soon after the rename can leave an empty file under the name.
-  void finish(bool sync) {
-    if ((sync && ::fsync(file_.get()) != 0) || !file_.close()) fail_to("write", path_);
-  }
-
-  void commit() {
-    if (std::rename(temporary_.c_str(), path_.c_str()) != 0) fail_to("write", path_);
-    temporary_.clear();
-  }
-
- private:
-  std::filesystem::path path_;
-  std::filesystem::path temporary_;
-  descriptor file_;
-  bool replaces_ = false;
-};
-
-inline void write_whole_file(const std::filesystem::path& path, std::string_view content) {
-  output_file file(path, content.size());
-  file.write(0, std::as_bytes(std::span(content)));
-  file.finish(file.replaces());
-  file.commit();
-}
 
 }  // namespace onnxq::detail

@@ -103,4 +103,16 @@ inline layout lay_out_data(proto::ModelProto& skeleton, const payload_table& pay
   return data;
 }
 
+/// A serialized model whose data file is called `name` instead.
+inline std::string with_data_file(const std::string& bytes, const std::string& name) {
+  proto::ModelProto whole;
+  if (!whole.ParseFromString(bytes)) fail("the model is nested too deeply");
+  for_each_tensor(whole, [&](proto::TensorProto& header, const std::string&) {
+    for (auto& entry : *header.mutable_external_data()) {
+      if (entry.key() == "location") entry.set_value(name);
+    }
+  });
+  return whole.SerializeAsString();
+}
+
 }  // namespace onnxq::detail

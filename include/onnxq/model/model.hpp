@@ -1,18 +1,17 @@
 // A model: its graph in memory, its weights wherever they are. Saving is what streams them.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <deque>
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "onnxq/core/progress.hpp"
 #include "onnxq/kernels/quantize.hpp"
-#include "onnxq/model/file.hpp"
+#include "onnxq/model/output.hpp"
 #include "onnxq/model/writer.hpp"
 
 namespace onnxq {
@@ -51,7 +50,7 @@ class model {
   std::string origin = "the model";
 
   /// Writes the model to `path`, and large tensors to `path`.data if they do not fit or `options` say so.
-  /// On any failure, files of those names are left as they were.
+  /// After a failure or a kill at any moment, `path` holds the old model or the new one, with its own data.
   saved_files save(const std::filesystem::path& path, const save_options& options = {}) const {  // NOLINT(*-nodiscard)
     if (!path.has_filename()) detail::fail("cannot write ", detail::path_text(path), ": it names no file");
     saved_files saved;
@@ -59,29 +58,16 @@ class model {
     detail::layout data;
     if (options.external_data || main.size() > single_file_limit) {
       proto::ModelProto relocated = skeleton;
-      data = detail::lay_out_data(relocated, payloads, path.filename().string() + ".data");
+      data = detail::lay_out_data(relocated, payloads, detail::utf8_of(path.filename()) + ".data");
       main = detail::lay_out(relocated, payloads);
       check_fits_protobuf(main);
       if (data.size() > 0) saved.data_file = std::filesystem::path(path) += ".data";
     }
     saved.bytes = main.size() + data.size();
-
-    // The data file comes first, so that it is in place before the model that names it.
-    std::deque<detail::output_file> outputs;
-    detail::writer writer(options.progress);
-    const auto open = [&](const std::filesystem::path& name, const detail::layout& content) {
-      check_not_an_input(name);
-      const auto& file = outputs.emplace_back(name, content.size());
-      writer.add(content, [&file](std::size_t offset, std::span<const std::byte> bytes) { file.write(offset, bytes); });
-    };
-    if (data.size() > 0) open(saved.data_file, data);
-    open(path, main);
-    writer.run(detail::thread_count(options.threads));
-
-    const bool sync = std::ranges::any_of(outputs, &detail::output_file::replaces);
-    for (auto& file : outputs) file.finish(sync);
-    for (auto& file : outputs) file.commit();
-    return saved;
+    return detail::cancellable(options.progress, {0, main.hole_bytes + data.hole_bytes}, [&](const auto& progress) {
+      write(path, main, saved.data_file, data, {.threads = options.threads, .progress = progress});
+      return saved;
+    });
   }
 
   /// The serialized model, weights included. Throws above 2 GiB.
@@ -114,7 +100,35 @@ class model {
     }
   }
 
+  /// Throws if one of those files has changed.
+  void check_unchanged() const {
+    for (const auto& file : files) file->check_unchanged();
+  }
+
  private:
+  void write(const std::filesystem::path& path, const detail::layout& main, const std::filesystem::path& data_path,
+             const detail::layout& data, const save_options& options) const {
+    detail::output_set outputs;
+    detail::writer writer(options.progress);
+    const auto open = [&](const std::filesystem::path& name, const detail::layout& content) {
+      check_not_an_input(name);
+      auto& file = outputs.add(name, content.size());
+      writer.add(content, [&file](std::size_t offset, std::span<const std::byte> bytes) { file.write(offset, bytes); });
+      return &file;
+    };
+    // The data file comes first, so that it is in place before the model that names it.
+    detail::output_file* data_file = data_path.empty() ? nullptr : open(data_path, data);
+    detail::output_file& main_file = *open(path, main);
+    writer.run(detail::thread_count(options.threads));
+    check_unchanged();
+    if (data_file == nullptr || !main_file.replaces()) return outputs.commit();
+
+    std::string bridge(main.size(), '\0');
+    main_file.read(0, std::as_writable_bytes(std::span(bridge)));
+    bridge = detail::with_data_file(bridge, detail::utf8_of(data_file->temporary().filename()));
+    outputs.commit_pair(main_file, *data_file, std::as_bytes(std::span(bridge)));
+  }
+
   void check_fits_protobuf(const detail::layout& content) const {
     if (content.size() > detail::protobuf_limit) {
       detail::fail(origin, " needs ", content.size(), " bytes in one message, and protobuf's limit is 2 GiB");

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "onnxq/core/element_type.hpp"
+#include "onnxq/core/progress.hpp"
 #include "onnxq/kernels/codec.hpp"
 #include "onnxq/kernels/tiler.hpp"
 #include "onnxq/model/file.hpp"
@@ -59,6 +60,7 @@ class memory_source final : public source {
   explicit memory_source(Container values) : values_(std::move(values)) {}
 
   void read(std::size_t offset, std::span<std::byte> out) const override {
+    heartbeat::count(out.size());
     std::ranges::copy(std::as_bytes(std::span(values_)).subspan(offset, out.size()), out.begin());
   }
 
@@ -75,7 +77,10 @@ class file_source final : public source {
  public:
   explicit file_source(std::shared_ptr<const input_file> file) : file_(std::move(file)) {}
 
-  void read(std::size_t offset, std::span<std::byte> out) const override { file_->read(offset, out); }
+  void read(std::size_t offset, std::span<std::byte> out) const override {
+    heartbeat::count(out.size());
+    file_->read(offset, out);
+  }
 
  private:
   std::shared_ptr<const input_file> file_;

@@ -120,6 +120,8 @@ inline std::size_t saved_size(const model& source) { return lay_out(source.skele
 /// The passes over the samples. No more than two sessions are open at a time.
 class comparer {
  public:
+  static constexpr std::size_t passes = 3;
+
   comparer(const model& original, const model& quantized, const runner& engine, const sample_set& samples,
            const compare_options& options)
       : models_{&original, &quantized}, engine_(engine), samples_(samples), options_(options) {}
@@ -132,13 +134,12 @@ class comparer {
     compare_outputs();
     read_executed_nodes();
     compare_layers();
+    for (const model* each : models_) each->check_unchanged();
     if (options_.progress) options_.progress(passes * samples_.count, passes * samples_.count);
     return std::move(result_);
   }
 
  private:
-  static constexpr std::size_t passes = 3;
-
   template <class Work>
   [[nodiscard]] auto on_side(std::size_t side, const Work& work) const {
     return with_context([&] { return side == 0 ? "the float model" : "the quantized model"; }, work);
@@ -241,7 +242,12 @@ inline comparison compare(const model& float_model, const model& quantized, cons
                           const sample_set& samples, const compare_options& options = {}) {
   if (samples.count == 0) detail::fail("a comparison needs at least one sample");
   detail::check_same_inputs(float_model, quantized);
-  return detail::comparer(float_model, quantized, engine, samples, options).run();
+  compare_options watched = options;
+  return detail::cancellable(options.progress, {0, detail::comparer::passes * samples.count},
+                             [&](const auto& progress) {
+                               watched.progress = progress;
+                               return detail::comparer(float_model, quantized, engine, samples, watched).run();
+                             });
 }
 
 /// The same for samples in memory.

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "onnxq/core/version.hpp"
-#include "onnxq/model/file.hpp"
+#include "onnxq/model/output.hpp"
 #include "onnxq/refine/compare_plots.hpp"
 
 namespace onnxq {
@@ -236,7 +236,7 @@ inline std::string executed(const comparison& found) {
 inline std::string to_html(const comparison& found) {
   namespace page = detail::page;
   using detail::join;
-  const std::string name = page::escape(std::filesystem::path(found.quantized_model.name).filename().string());
+  const std::string name = page::escape(detail::utf8_of(detail::utf8_path(found.quantized_model.name).filename()));
   std::string notes;
   for (const std::string& note : found.notes)
     notes += join("<section class=\"note\">", page::escape(note), "</section>\n");

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <cstddef>
-#include <fstream>
+#include <filesystem>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -13,6 +14,14 @@ namespace onnxq::detail {
 
 class spool {
  public:
+  /// Its file loses its name at once, and so goes with the process.
+  spool() {
+    using std::filesystem::perms;
+    if (!file_.adopt(os::create(file_.name(), perms::owner_read | perms::owner_write))) fail_to("create", file_.name());
+    std::error_code problem;
+    if (!std::filesystem::remove(file_.name(), problem)) fail_to("remove", file_.name(), problem);
+  }
+
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
@@ -20,21 +29,19 @@ class spool {
     entry& added = entries_.emplace_back(bytes_);
     for (auto& [name, each] : values) {
       const std::vector<std::byte> content = std::move(each.bytes);
-      file_.write(reinterpret_cast<const char*>(content.data()), std::ssize(content));
+      with_context([] { return "keeping the float model's outputs"; }, [&] { file_.write(bytes_, content); });
       bytes_ += content.size();
     }
     added.headers = std::move(values);
-    if (!file_.flush()) fail("cannot keep the float model's outputs in ", path_text(folder_.path()));
   }
 
-  sample get(std::size_t index) {
-    sample values = entries_[index].headers;
-    file_.seekg(static_cast<std::streamoff>(entries_[index].start));
+  [[nodiscard]] sample get(std::size_t index) const {
+    auto [offset, values] = entries_[index];
     for (auto& [name, each] : values) {
       each.bytes.resize(byte_size(each.type, element_count(each.dims)));
-      file_.read(reinterpret_cast<char*>(each.bytes.data()), std::ssize(each.bytes));
+      file_.read(offset, each.bytes);
+      offset += each.bytes.size();
     }
-    if (!file_) fail("cannot read the float model's outputs back from ", path_text(folder_.path()));
     return values;
   }
 
@@ -44,8 +51,7 @@ class spool {
     sample headers = {};
   };
 
-  temporary_folder folder_;
-  std::fstream file_{folder_.path() / "outputs", std::ios::in | std::ios::out | std::ios::trunc | std::ios::binary};
+  open_file file_{temporary_path()};
   std::vector<entry> entries_;
   std::size_t bytes_ = 0;
 };

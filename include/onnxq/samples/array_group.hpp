@@ -55,7 +55,7 @@ inline offered_array offer_tensor(const std::filesystem::path& path, std::string
   auto opened = with_label(label, [&] { return open_tensor_file(path); });
   if (find_input(inputs, opened.first) == nullptr) {
     const auto required = required_inputs(inputs);
-    const std::string digits = path.stem().string().substr(tensor_file_prefix.size());
+    const std::string digits = utf8_of(path.stem()).substr(tensor_file_prefix.size());
     std::size_t number = required.size();
     std::from_chars(digits.data(), digits.data() + digits.size(), number);
     if (number >= required.size()) {
@@ -74,7 +74,7 @@ inline std::vector<offered_array> offer_arrays(const path_list& files, const dec
     if (kind_of(file) == file_kind::tensor) {
       offered.push_back(offer_tensor(file, std::move(label), inputs));
     } else {
-      offered.push_back({file.stem().string(), std::move(label), [file] { return open_npy(file); }});
+      offered.push_back({utf8_of(file.stem()), std::move(label), [file] { return open_npy(file); }});
     }
   }
   return offered;

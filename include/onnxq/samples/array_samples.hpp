@@ -20,7 +20,7 @@ namespace onnxq::detail {
 inline std::vector<path_list> group_files(const path_list& files, const declared_inputs& inputs) {
   const auto asks_for_group = [&](const std::filesystem::path& file) {
     const file_kind kind = kind_of(file);
-    return kind == file_kind::tensor || (kind == file_kind::npy && find_input(inputs, file.stem().string()) != nullptr);
+    return kind == file_kind::tensor || (kind == file_kind::npy && find_input(inputs, utf8_of(file.stem())) != nullptr);
   };
   std::vector<path_list> groups;
   for (auto first = files.begin(); first != files.end();) {
@@ -42,6 +42,7 @@ class array_samples {
   array_samples(const path_list& files, declared_inputs inputs, std::size_t wanted)
       : inputs_(std::move(inputs)), groups_(group_files(files, inputs_)) {
     for (std::size_t group = 0; group < groups_.size() && count() < wanted; ++group) {
+      check_unchanged(group);
       starts_.push_back(count() + in_group(group, [&] { return array_group(groups_[group], inputs_).count(); }));
     }
     groups_.resize(starts_.size() - 1);
@@ -65,12 +66,18 @@ class array_samples {
         open_ = std::move(opened);
         open_index_ = group;
       }
-      return open_->get(index - starts_[group]);
+      sample values = open_->get(index - starts_[group]);
+      check_unchanged(group);
+      return values;
     };
     return with_context([&] { return "cannot read " + name(index); }, read);
   }
 
  private:
+  void check_unchanged(std::size_t group) const {
+    for (const auto& file : groups_[group]) seen_.check(file);
+  }
+
   template <class Work>
   [[nodiscard]] std::size_t in_group(std::size_t group, const Work& work) const {
     return with_context([&] { return "cannot read " + group_name(group); }, work);
@@ -91,6 +98,7 @@ class array_samples {
   std::vector<path_list> groups_;
   /// The index of each group's first sample, and then the total.
   std::vector<std::size_t> starts_{0};
+  seen_files seen_;
   std::mutex mutex_;
   std::unique_ptr<array_group> open_;
   std::size_t open_index_ = 0;

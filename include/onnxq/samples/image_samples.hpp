@@ -59,6 +59,7 @@ class image_samples {
     const auto decode = [](const std::string& bytes) {
       return bytes.starts_with("\x89PNG") ? decode_png(bytes) : decode_jpeg(bytes);
     };
+    seen_.check(path);
     return with_context([&] { return join("cannot read ", path_text(path), " for ", input_.text()); },
                         [&] { return format_.to_array(decode(read_whole(path))); });
   }
@@ -66,6 +67,7 @@ class image_samples {
   path_list files_;
   declared_input input_;
   image_format format_;
+  seen_files seen_;
 };
 
 }  // namespace onnxq::detail

@@ -25,11 +25,11 @@ inline constexpr std::string_view decimal_digits = "0123456789";
 inline constexpr std::string_view tensor_file_prefix = "input_";
 
 inline file_kind kind_of(const std::filesystem::path& path) {
-  const std::string extension = lower_case(path.extension().string());
+  const std::string extension = lower_case(utf8_of(path.extension()));
   if (extension == ".npz") return file_kind::npz;
   if (extension == ".npy") return file_kind::npy;
   if (extension == ".jpg" || extension == ".jpeg" || extension == ".png") return file_kind::image;
-  const std::string stem = path.stem().string();
+  const std::string stem = utf8_of(path.stem());
   const bool numbered = stem.starts_with(tensor_file_prefix) && stem != tensor_file_prefix &&
                         stem.find_first_not_of(decimal_digits, tensor_file_prefix.size()) == std::string::npos;
   return extension == ".pb" && numbered ? file_kind::tensor : file_kind::other;
@@ -91,7 +91,7 @@ struct sample_files {
     std::vector<std::pair<std::string, std::string>> files;
     std::vector<std::pair<std::string, std::string>> folders;
     for (std::filesystem::directory_iterator entry(folder, problem), end; entry != end; entry.increment(problem)) {
-      const std::string name = entry->path().filename().string();
+      const std::string name = utf8_of(entry->path().filename());
       std::error_code ignored;  // a broken link counts as a file, and is an error only if it is to be read
       if (!name.starts_with('.'))
         (entry->is_directory(ignored) ? folders : files).emplace_back(natural_key(name), name);
@@ -99,8 +99,8 @@ struct sample_files {
     if (problem) fail("cannot list ", path_text(folder), ": ", problem.message());
     std::ranges::sort(files);
     std::ranges::sort(folders);
-    for (const auto& file : files) add_file(folder / file.second);
-    for (const auto& inner : folders) add_folder(folder / inner.second, above);
+    for (const auto& file : files) add_file(folder / utf8_path(file.second));
+    for (const auto& inner : folders) add_folder(folder / utf8_path(inner.second), above);
     above.erase(real);
   }
 };

@@ -27,7 +27,8 @@ class zip_archive {
   explicit zip_archive(const std::filesystem::path& path) {
     const input_file checked(path);  // says why a file cannot be opened, and refuses a pipe
     refuse_lfs_pointer(head_of(checked, checked.size()));
-    if (mz_zip_reader_init_file(&zip_, path.c_str(), 0) == MZ_FALSE) refuse("it is truncated, or not a zip archive");
+    if (mz_zip_reader_init_file(&zip_, utf8_of(path).c_str(), 0) == MZ_FALSE)
+      refuse("it is truncated, or not a zip archive");
   }
   zip_archive(const zip_archive&) = delete;
   zip_archive& operator=(const zip_archive&) = delete;
