@@ -1,5 +1,9 @@
-// The library's version.
+// The library's version, and the language's.
 #pragma once
+
+#ifndef __cpp_concepts
+#error "onnxq needs C++20"
+#endif
 
 #include <string_view>
 

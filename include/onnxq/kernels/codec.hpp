@@ -126,4 +126,17 @@ void decode(std::span<const typename Q::storage> codes, quant_params params, std
   });
 }
 
+// These two only give a message.
+template <class Q>
+  requires(!quant_type<Q>)
+void encode(const auto&...) {
+  static_assert(quant_type<Q>, "onnxq: encode takes a quant type, such as onnxq::int8");
+}
+
+template <class Q>
+  requires(!quant_type<Q>)
+void decode(const auto&...) {
+  static_assert(quant_type<Q>, "onnxq: decode takes a quant type, such as onnxq::int8");
+}
+
 }  // namespace onnxq

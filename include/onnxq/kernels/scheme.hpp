@@ -40,6 +40,11 @@ class scheme {
     if constexpr (requires { rule.codes(); }) used_codes_ = rule.codes();
   }
 
+  template <quant_type Q>
+  scheme(Q) : scheme(symmetric<int8>{}) {  // NOLINT(*-explicit-*)
+    static_assert(policy<Q>, "onnxq: a quant type needs a policy here, as in symmetric<int8>{}");
+  }
+
   [[nodiscard]] scheme_description description() const { return self_->describe(); }
 
   /// The same for all copies of a scheme.

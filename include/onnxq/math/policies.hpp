@@ -76,8 +76,9 @@ constexpr code_range reduced_codes() {
 ///
 /// x86 kernels without VNNI add two neighbouring uint8 x int8 products in 16 bits and saturate. That is exact when
 /// |q[2k] + q[2k+1]| <= 128, which rounding keeps if scale >= pair_sum / 127. `pair_safe` applies this bound to int8.
-template <integer_type Q>
+template <class Q>
 struct symmetric {
+  static_assert(integer_type<Q>, "onnxq: symmetric takes an integer quant type, such as onnxq::int8");
   using type = Q;
   static constexpr std::string_view name = "symmetric";
 
@@ -106,9 +107,10 @@ struct symmetric {
 ///
 /// The zero point adds to both codes of a pair (see `symmetric`), so pair-safe int8 weights use the codes -63..63,
 /// where one code of rounding still keeps the bound.
-template <integer_type Q>
+template <class Q>
 struct asymmetric {
-  static_assert(Q::bits < 32, "onnxq: int32 has no zero point; use symmetric<int32>");
+  static_assert(integer_type<Q>, "onnxq: asymmetric takes an integer quant type, such as onnxq::uint8");
+  static_assert(!std::same_as<Q, int32>, "onnxq: int32 has no zero point; use symmetric<int32>");
   using type = Q;
   static constexpr std::string_view name = "asymmetric";
 
@@ -131,8 +133,9 @@ struct asymmetric {
 };
 
 /// scale = max|x| / the format's largest finite value.
-template <float8_type Q>
+template <class Q>
 struct float8 {
+  static_assert(float8_type<Q>, "onnxq: float8 takes a float8 quant type, such as onnxq::float8_e4m3fn");
   using type = Q;
   static constexpr std::string_view name = "maximum";
 
@@ -148,8 +151,9 @@ struct float8 {
 
 /// scale = the deviation of the values / that of the format's own finite values, so E4M3FN saturates at 4.5 deviations.
 /// Both are taken about zero, so that a large mean counts too. If it was not measured, this is `float8`.
-template <float8_type Q>
+template <class Q>
 struct float8_deviation {
+  static_assert(float8_type<Q>, "onnxq: float8_deviation takes a float8 quant type, such as onnxq::float8_e4m3fn");
   using type = Q;
   static constexpr std::string_view name = "deviation";
 

@@ -189,6 +189,23 @@ struct recipe {
   [[nodiscard]] tensor_selection tensors(std::string pattern) & { return {*this, std::move(pattern)}; }
 };
 
+namespace detail {
+
+/// A quant type in the place of a policy is let in, so that `scheme` can say what is wrong with it.
+template <class T>
+concept policy_or_type = policy<T> || quant_type<T>;
+
+template <class Activations, class Weights>
+constexpr bool go_together(model_format format) {
+  if constexpr (policy<Activations> && policy<Weights>) {
+    return objection_to(format, Activations::type::type, Weights::type::type).empty();
+  } else {
+    return true;
+  }
+}
+
+}  // namespace detail
+
 /// uint8 activations, and pair-safe int8 weights with a scale for each channel.
 inline recipe dynamic_recipe() { return {}; }
 
@@ -200,24 +217,26 @@ inline recipe dynamic_recipe(const target& runtime) {
 }
 
 /// The activation policy only names a formula, which the model then applies at run time; its members are not used.
-template <policy Activations, policy Weights>
+template <detail::policy_or_type Activations, detail::policy_or_type Weights>
 recipe dynamic_recipe(const Activations& activations, const Weights& weights, granularity scales = per_channel) {
   static_assert(std::same_as<Activations, asymmetric<uint8>> || std::same_as<Activations, symmetric<int8>>,
                 "onnxq: dynamic activations are asymmetric<uint8> or symmetric<int8>");
-  static_assert(detail::objection_to(model_format::integer_ops, Activations::type::type, Weights::type::type).empty(),
+  static_assert(detail::go_together<Activations, Weights>(model_format::integer_ops),
                 "onnxq: dynamic weights are int8, or uint8 with uint8 activations");
   return {.activations = activations, .weights = weights, .weight_granularity = scales};
 }
 
 /// The defaults are those of `dynamic_recipe`.
-template <class Format = qdq, policy Activations = asymmetric<uint8>, policy Weights = symmetric<int8>>
+template <class Format = qdq, detail::policy_or_type Activations = asymmetric<uint8>,
+          detail::policy_or_type Weights = symmetric<int8>>
 recipe static_recipe(const Activations& activations = {}, const Weights& weights = {},
                      granularity scales = per_channel) {
   static_assert(std::same_as<Format, qdq> || std::same_as<Format, qoperator>,
                 "onnxq: the static formats are qdq and qoperator");
-  static_assert(detail::objection_to(Format::format, Activations::type::type, Weights::type::type).empty(),
+  constexpr model_format format = std::same_as<Format, qoperator> ? qoperator::format : qdq::format;
+  static_assert(detail::go_together<Activations, Weights>(format),
                 "onnxq: this format does not take these activation and weight types together");
-  return {.format = Format::format, .activations = activations, .weights = weights, .weight_granularity = scales};
+  return {.format = format, .activations = activations, .weights = weights, .weight_granularity = scales};
 }
 
 /// A target's defaults.
