@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "onnxq/quantize.hpp"
+#include "onnxq/onnxq.hpp"
 #include "onnxq/refine/gptq_codes.hpp"
 
 namespace onnxq {

@@ -2,47 +2,17 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "onnxq/prepare/prepare.hpp"
+#include "onnxq/refine/calls.hpp"
 #include "onnxq/refine/checked_values.hpp"
 #include "onnxq/refine/repair.hpp"
 #include "onnxq/refine/tune.hpp"
 
 namespace onnxq {
-
-struct calibrate_options {
-  /// Watch every tensor that any static recipe could need, with histograms. Otherwise only what this recipe needs,
-  /// which is faster.
-  bool for_any_recipe = true;
-  /// Receives the samples done and the samples in all.
-  progress_callback progress = {};
-};
-
-/// A way to round weights so that their errors cancel. <onnxq/gptq.hpp> has one.
-using rounding_method = void (*)(const detail::graph&, detail::plan&, const runner&, const sample_set&,
-                                 std::size_t threads, const progress_callback&);
-
-struct quantize_options {
-  /// A measure to check by, in place of the recipe's `min_sqnr`. Its mean over all samples may be at most `max_loss`.
-  onnxq::metric metric = {};
-  double max_loss = 0.01;
-  /// Needed for `effort::max`.
-  rounding_method rounding = nullptr;
-  /// Time the layers that are in doubt, in place of trusting the target's costs. The result then depends on the
-  /// machine.
-  bool time_layers = false;
-  /// 0 uses every core.
-  std::size_t threads = 0;
-  /// Receives the name of a stage, its steps done, and its steps in all or 0 if they are not known. It is called
-  /// like a `progress_callback`, and throwing from it cancels the work.
-  std::function<void(std::string_view stage, std::size_t done, std::size_t total)> progress = {};
-};
-
 namespace detail {
 
 inline graph prepare(model source, const recipe& wanted) {
@@ -110,9 +80,7 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
 
 }  // namespace detail
 
-/// Dynamic or weight-only quantization without samples. It decides and rewrites the graph, which is quick; the weights
-/// are encoded as the result is saved.
-inline quantized_model quantize(model source, const recipe& wanted) {
+ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted) {
   if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
   detail::check_needs_no_samples(wanted);
   return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
@@ -121,11 +89,8 @@ inline quantized_model quantize(model source, const recipe& wanted) {
   });
 }
 
-/// Static quantization, with statistics from `calibrate` or ranges of one's own. It reads the weights to choose their
-/// scales, on `threads` threads or on every core, and they are encoded as the result is saved. Nothing is checked.
-/// `progress` receives zeros, since the work is not known beforehand; it serves to cancel.
-inline quantized_model quantize(model source, const recipe& wanted, const statistics& gathered, std::size_t threads = 0,
-                                const progress_callback& progress = {}) {
+ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted, const statistics& gathered,
+                                           std::size_t threads, const progress_callback& progress) {
   if (!wanted.is_static()) detail::fail(wanted.kind(), " quantization takes no statistics");
   detail::check_needs_no_samples(wanted);
   if (!gathered.model.empty() && gathered.model != detail::fingerprint(source)) {
@@ -139,10 +104,8 @@ inline quantized_model quantize(model source, const recipe& wanted, const statis
   });
 }
 
-/// Dynamic or static quantization on samples: it calibrates, checks the result against the float model, and gives the
-/// layers at fault more precision. Throws if the recipe's floor cannot be met.
-inline quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
-                                const sample_set& samples, const quantize_options& options = {}) {
+ONNXQ_ENTRY_POINT quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
+                                           const sample_set& samples, const quantize_options& options) {
   if (wanted.is_weight_only()) detail::fail("weight-only quantization takes no samples");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
   if (wanted.effort == effort::max && options.rounding == nullptr)
@@ -158,15 +121,8 @@ inline quantized_model quantize(const model& source, const recipe& wanted, const
   });
 }
 
-/// The same for samples in memory.
-inline quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
-                                std::span<const sample> samples, const quantize_options& options = {}) {
-  return quantize(source, wanted, engine, sample_set::of(samples), options);
-}
-
-/// Runs the model on `samples` and gathers statistics of its activations. A recipe that cannot apply is refused first.
-inline statistics calibrate(const model& source, const recipe& wanted, const runner& engine, const sample_set& samples,
-                            const calibrate_options& options = {}) {
+ONNXQ_ENTRY_POINT statistics calibrate(const model& source, const recipe& wanted, const runner& engine,
+                                       const sample_set& samples, const calibrate_options& options) {
   if (!wanted.is_static()) detail::fail(wanted.kind(), " quantization needs no calibration");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
   statistics result = detail::cancellable(options.progress, {0, samples.count}, [&](const progress_callback& progress) {
@@ -177,12 +133,6 @@ inline statistics calibrate(const model& source, const recipe& wanted, const run
   source.check_unchanged();
   result.model = detail::fingerprint(source);
   return result;
-}
-
-/// The same for samples in memory.
-inline statistics calibrate(const model& source, const recipe& wanted, const runner& engine,
-                            std::span<const sample> samples, const calibrate_options& options = {}) {
-  return calibrate(source, wanted, engine, sample_set::of(samples), options);
 }
 
 }  // namespace onnxq

@@ -19,13 +19,7 @@
 #include "onnxq/refine/spool.hpp"
 #include "onnxq/refine/standard.hpp"
 
-namespace onnxq {
-
-/// What quantizing costs on the sample with that index, from the outputs of the float and the quantized model. It
-/// should be 0 if they are equal: say, 1 for a label that is lost and -1 for one that is gained.
-using metric = std::function<double(std::size_t index, const sample& expected, const sample& actual)>;
-
-namespace detail {
+namespace onnxq::detail {
 
 /// The numbers below `count`, in an order of which every beginning is spread over them all.
 inline std::size_t spread_index(std::size_t at, std::size_t count) {
@@ -218,5 +212,4 @@ class checker {
   std::size_t runs_ = 0;
 };
 
-}  // namespace detail
-}  // namespace onnxq
+}  // namespace onnxq::detail

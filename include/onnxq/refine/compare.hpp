@@ -13,22 +13,11 @@
 
 #include "onnxq/core/format.hpp"
 #include "onnxq/prepare/prepare.hpp"
+#include "onnxq/refine/calls.hpp"
 #include "onnxq/refine/compare_layers.hpp"
 #include "onnxq/refine/timing.hpp"
 
 namespace onnxq {
-
-struct compare_options {
-  /// How often each model is timed, on samples spread over the set.
-  std::size_t timed_runs = 20;
-  /// How many layers are named as the worst, and get a histogram.
-  std::size_t worst = 6;
-  /// The most bytes of the float model's activations that are kept. Tensors above an equal share of it are thinned.
-  std::size_t memory = std::size_t{256} << 20U;
-  /// Receives the steps done and the steps in all.
-  progress_callback progress = {};
-};
-
 namespace detail {
 
 /// The inputs that have no default.
@@ -237,9 +226,8 @@ class comparer {
 
 }  // namespace detail
 
-/// Runs both models on `samples`, which are read three times over. Throws if their inputs differ.
-inline comparison compare(const model& float_model, const model& quantized, const runner& engine,
-                          const sample_set& samples, const compare_options& options = {}) {
+ONNXQ_ENTRY_POINT comparison compare(const model& float_model, const model& quantized, const runner& engine,
+                                     const sample_set& samples, const compare_options& options) {
   if (samples.count == 0) detail::fail("a comparison needs at least one sample");
   detail::check_same_inputs(float_model, quantized);
   compare_options watched = options;
@@ -248,12 +236,6 @@ inline comparison compare(const model& float_model, const model& quantized, cons
                                watched.progress = progress;
                                return detail::comparer(float_model, quantized, engine, samples, watched).run();
                              });
-}
-
-/// The same for samples in memory.
-inline comparison compare(const model& float_model, const model& quantized, const runner& engine,
-                          std::span<const sample> samples, const compare_options& options = {}) {
-  return compare(float_model, quantized, engine, sample_set::of(samples), options);
 }
 
 }  // namespace onnxq

@@ -19,14 +19,7 @@
 #include "onnxq/refine/rescale.hpp"
 #include "onnxq/refine/standard.hpp"
 
-namespace onnxq {
-
-struct quantized_model : model {
-  onnxq::report report;
-  check_report check = {};
-};
-
-namespace detail {
+namespace onnxq::detail {
 
 /// Raises the opset of `prepared` if the plan needs that.
 inline plan make_plan(graph& prepared, const recipe& wanted, const statistics* gathered, std::size_t threads,
@@ -125,5 +118,4 @@ class drafter {
   std::vector<rescaling> rescalings_;
 };
 
-}  // namespace detail
-}  // namespace onnxq
+}  // namespace onnxq::detail

@@ -1,16 +1,24 @@
-// What a result is held to.
+// A result, and what it is held to.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 
+#include "onnxq/calibrate/sample.hpp"
 #include "onnxq/core/format.hpp"
+#include "onnxq/model/model.hpp"
+#include "onnxq/plan/report.hpp"
 
 namespace onnxq {
+
+/// What quantizing costs on the sample with that index, from the outputs of the float and the quantized model. It
+/// should be 0 if they are equal: say, 1 for a label that is lost and -1 for one that is gained.
+using metric = std::function<double(std::size_t index, const sample& expected, const sample& actual)>;
 
 /// How close a result is to the float model on the samples.
 struct check_report {
@@ -22,6 +30,11 @@ struct check_report {
   std::optional<double> loss = {};
   /// The models that were run, the result included.
   std::size_t runs = 0;
+};
+
+struct quantized_model : model {
+  onnxq::report report;
+  check_report check = {};
 };
 
 namespace detail {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "onnxq/kernels/scheme.hpp"
-#include "onnxq/rules/products.hpp"
+#include "onnxq/rules/lowering.hpp"
 
 namespace onnxq {
 
@@ -49,7 +49,7 @@ constexpr std::string_view objection_to(model_format format, element_type activa
 
 /// An activation is at most 255 steps from its zero point, and a weight 128 from a fixed one or else 255.
 inline std::int64_t longest_sum(const scheme& weights) {
-  return rules::longest_uncentred_sum * (weights.fixed_zero_point() ? 2 : 1);
+  return longest_uncentred_sum * (weights.fixed_zero_point() ? 2 : 1);
 }
 
 /// The demand that is left once `chosen` is taken into account: `any` if that meets it.

@@ -12,6 +12,10 @@
 
 namespace onnxq::detail {
 
+/// The most products of two 8-bit differences that int32 holds.
+inline constexpr std::int64_t longest_uncentred_sum = 32768;
+inline constexpr std::string_view too_long = "its sums could overflow int32";
+
 /// What an integer kernel demands of a weight's parameters.
 enum class weight_demand : std::uint8_t {
   any,

@@ -8,10 +8,6 @@
 
 namespace onnxq::detail::rules {
 
-/// The most products of two 8-bit differences that int32 holds.
-inline constexpr std::int64_t longest_uncentred_sum = 32768;
-inline constexpr std::string_view too_long = "its sums could overflow int32";
-
 /// MatMulInteger and ConvInteger take the same inputs.
 inline integer_form integer_product(std::string op_type, std::vector<int> activations) {
   using enum argument::part;

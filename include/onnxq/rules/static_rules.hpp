@@ -57,7 +57,7 @@ inline std::optional<static_form> product(const site& at) {
   if (values != nullptr) {
     if (values->rank() < 2 || at.weight(1 - slot) != nullptr) return std::nullopt;
     const std::size_t summed = rules::summed_axis(at, slot);
-    if (values->dims[summed] > rules::longest_uncentred_sum) return std::nullopt;
+    if (values->dims[summed] > longest_uncentred_sum) return std::nullopt;
     const std::int64_t terms = values->dims[summed];
     const std::size_t kept = summed + 1 == values->rank() ? summed - 1 : summed + 1;
     form.work = {workload::kernel::matrix, 1 - slot, terms, terms, values->dims[kept], values->size()};
@@ -93,7 +93,7 @@ inline std::optional<static_form> conv(const site& at) {
     return form;
   }
   const auto terms = static_cast<std::int64_t>(extent(values->dims, 1, values->rank()));
-  if (terms > rules::longest_uncentred_sum) return std::nullopt;
+  if (terms > longest_uncentred_sum) return std::nullopt;
   const bool depthwise = values->dims[1] == 1 && values->dims[0] == at.attribute("group", 1);
   form.work = {depthwise ? workload::kernel::depthwise : workload::kernel::dense,
                0,
