@@ -11,7 +11,7 @@ includes = include_directories('include')
 kernel_deps = [dependency('libhwy', include_type: 'system'), dependency('threads')]
 # ONNX's CMake target does not link protobuf.
 model_deps = [
-  dependency('ONNX', method: 'cmake', modules: ['ONNX::onnx'], include_type: 'system'),
+  dependency('ONNX', method: 'cmake', modules: ['ONNX::onnx'], version: '>=1.19', include_type: 'system'),
   dependency('protobuf', include_type: 'system'),
 ]
 
@@ -34,7 +34,7 @@ cli_deps = [
 command = executable('onnxq', 'examples/cli/main.cpp', dependencies: [onnxq_dep, cli_deps], install: true)
 
 if not meson.is_subproject()
-  install_subdir('include/onnxq', install_dir: get_option('includedir'))
+  subdir('packaging')
 endif
 
 if get_option('examples').disable_auto_if(meson.is_subproject()).allowed()

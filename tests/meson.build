@@ -98,14 +98,4 @@ if get_option('b_sanitize') in ['none', []]
   test('threads', thread_tests, env: {'TSAN_OPTIONS': f'suppressions="@suppressions@"'}, suite: 'threads', timeout: 300)
 endif
 
-header_tests = executable(
-  'header_tests',
-  'headers/single_header_test.cpp',
-  'headers/user_kernel.cpp',
-  include_directories: '../single_include',
-  override_options: ['unity=off'],  # it tests the header in two source files
-  dependencies: [common, kernel_deps, model_deps, cli_deps],
-)
-test('single header', header_tests, suite: 'headers')
-
 test('parity', python, args: [files('parity/parity.py'), command], suite: 'parity', timeout: 300)

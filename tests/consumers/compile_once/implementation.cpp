@@ -1,0 +1,2 @@
+#define ONNXQ_IMPLEMENTATION
+#include <onnxq/onnxq.hpp>

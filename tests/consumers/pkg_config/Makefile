@@ -1,0 +1,2 @@
+app: main.cpp
+	$(CXX) -std=c++20 $< $(LDFLAGS) $(shell pkg-config --cflags --libs onnxq) -o $@

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.20)
+project(app CXX)
+
+find_package(onnxq ${version} EXACT CONFIG REQUIRED)
+find_package(onnxruntime CONFIG REQUIRED)
+add_executable(app main.cpp)
+target_link_libraries(app PRIVATE onnxq::onnxq onnxruntime::onnxruntime)
