@@ -381,3 +381,29 @@ TEST_CASE("an interlaced PNG of 16 bits is refused, not misread") {
   test::write_file(folder / "a.png", png);
   CHECK_FAILS(image("float[1, 3, 8, 8]", folder / "a.png"), "without interlacing");
 }
+
+TEST_CASE("a decoder needs only its token ids") {
+  const std::string decoder =
+      "int64[batch, n] x, int64[batch, all] attention_mask, int32[batch, n] position_ids, "
+      "float16[batch, 2, seen, 4] past_key, float[2, 1, ?, 4] cache_values, bool[1] use_cache_branch";
+  const test::scratch_folder folder;
+  test::write_file(folder / "text.npy", npy({2, 3}, 7));
+  const sample_set samples = samples_for(decoder, folder / "text.npy");
+  REQUIRE(samples.count == 2);
+  const sample last = samples.get(1);
+  CHECK(values_of<std::int64_t>(last.at("x")) == shape{10, 11, 12});
+  CHECK(values_of<std::int64_t>(last.at("attention_mask")) == shape{1, 1, 1});
+  CHECK(values_of<std::int32_t>(last.at("position_ids")) == std::vector{0, 1, 2});
+  CHECK(values_of<std::uint8_t>(last.at("use_cache_branch")) == std::vector<std::uint8_t>{0});
+  CHECK(last.at("past_key").dims == shape{1, 2, 0, 4});
+  CHECK(last.at("cache_values").dims == shape{2, 1, 0, 4});
+
+  const std::string past = ", float[b, 2, seen, 4] past";
+  CHECK(cut("int64[b, n] x, float[b, m, 8] states, int64[b, m] states_mask" + past,
+            {{"x", {1, 3}}, {"states", {1, 5, 8}}}) == "1 past[1, 2, 0, 4] states[1, 5, 8] states_mask[1, 5] x[1, 3]");
+  // Nothing is derived without a cache, after a full one, or for a mask that may be added or multiplied.
+  CHECK_FAILS(cut("int64[b, n] x, int64[b, n] mask", {{"x", {1, 3}}}), "'mask'");
+  CHECK_FAILS(cut("int64[b, n] x, int64[b, m] mask" + past, {{"x", {1, 3}}, {"past", {1, 2, 5, 4}}}), "'mask'");
+  CHECK_FAILS(cut("int64[b, n] x, float[b, 1, n, m] mask" + past, {{"x", {1, 3}}}), "'mask'");
+  CHECK_FAILS(cut(decoder, {{"attention_mask", {1, 3}}}), "'x'");
+}

@@ -14,6 +14,7 @@
 
 #include "onnxq/calibrate/sample.hpp"
 #include "onnxq/samples/convert.hpp"
+#include "onnxq/samples/decoder_inputs.hpp"
 #include "onnxq/samples/listing.hpp"
 #include "onnxq/samples/npz.hpp"
 #include "onnxq/samples/stacking.hpp"
@@ -80,14 +81,15 @@ inline std::vector<offered_array> offer_arrays(const path_list& files, const dec
   return offered;
 }
 
-/// The array for `input`; null if there is none and the input can do without.
+/// The array for `input`; null if there is none and the input can do without. `derived` inputs need none.
 inline const offered_array* choose_array(const std::vector<offered_array>& offered, const declared_input& input,
-                                         const declared_inputs& inputs) {
+                                         const declared_inputs& inputs, std::size_t derived) {
   const auto named = std::ranges::count(offered, input.name, &offered_array::name);
   if (named > 1) fail(input.text(), ", has ", named, " arrays");
   if (named == 1) return &*std::ranges::find(offered, input.name, &offered_array::name);
   if (!input.required) return nullptr;
-  if (offered.size() == 1 && required_inputs(inputs).size() == 1 && find_input(inputs, offered[0].name) == nullptr) {
+  if (offered.size() == 1 && required_inputs(inputs).size() == derived + 1 &&
+      find_input(inputs, offered[0].name) == nullptr) {
     return offered.data();
   }
   constexpr std::size_t most = 8;
@@ -101,10 +103,14 @@ inline const offered_array* choose_array(const std::vector<offered_array>& offer
 /// The samples in one .npz, or in .npy or .pb files that belong together. `inputs` must outlive it.
 class array_group {
  public:
-  array_group(const path_list& files, const declared_inputs& inputs) {
+  array_group(const path_list& files, const declared_inputs& inputs) : inputs_(inputs) {
     const std::vector<offered_array> offered = offer_arrays(files, inputs);
+    derived_ = derived_inputs(inputs, [&](const declared_input& input) {
+      return std::ranges::count(offered, input.name, &offered_array::name) > 0;
+    });
     for (const auto& input : inputs) {
-      const offered_array* chosen = choose_array(offered, input, inputs);
+      if (std::ranges::count(derived_, &input) > 0) continue;
+      const offered_array* chosen = choose_array(offered, input, inputs, derived_.size());
       if (chosen == nullptr) continue;
       const stored_array& values =
           feeds_.emplace_back(feed{chosen->label, with_label(chosen->label, chosen->open)}).values;
@@ -133,6 +139,7 @@ class array_group {
       result[cut.input->name] = with_context([&] { return "input " + in_quotes(cut.input->name); },
                                              [&] { return converted(std::move(stored), cut.input->type); });
     }
+    for (const declared_input* input : derived_) result[input->name] = derived_array(*input, inputs_, result);
     return result;
   }
 
@@ -153,6 +160,8 @@ class array_group {
     }
   }
 
+  const declared_inputs& inputs_;
+  std::vector<const declared_input*> derived_;
   std::vector<feed> feeds_;
   std::vector<array_cut> cuts_;
   std::size_t count_ = 0;
