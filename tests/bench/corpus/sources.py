@@ -39,8 +39,8 @@ def find(folder: Path, pattern: str) -> list[Path]:
     return files
 
 
-def sentences(*collections: str) -> list[tuple[str, float]]:
-    """Distinct sentences in a fixed random order, each with its sentiment from -4 to 4.
+def rated_sentences(*collections: str) -> list[tuple[str, float]]:
+    """Distinct sentences in the order of their texts, each with its sentiment from -4 to 4.
 
     The ratings are means over people, collected by C. J. Hutto and E. Gilbert for VADER (ICWSM 2014).
     The collections are movieReview (from B. Pang and L. Lee), amazonReview (from M. Hu and B. Liu) and nytEditorial.
@@ -54,7 +54,12 @@ def sentences(*collections: str) -> list[tuple[str, float]]:
                 _, rating, text = line.split("\t", 2)
                 if text.isascii() and len(text.split()) >= 5:
                     rated[text.strip()] = float(rating)
-    pairs = list(rated.items())
+    return list(rated.items())
+
+
+def sentences(*collections: str) -> list[tuple[str, float]]:
+    """The same in a fixed random order."""
+    pairs = rated_sentences(*collections)
     return [pairs[index] for index in np.random.default_rng(0).permutation(len(pairs))]
 
 
