@@ -47,6 +47,7 @@ model_tests = executable(
   'prepare/constants_test.cpp',
   'prepare/fold_test.cpp',
   'prepare/opset_test.cpp',
+  'refine/block_data_test.cpp',
   'refine/compare_test.cpp',
   'refine/gptq_test.cpp',
   'refine/repair_test.cpp',

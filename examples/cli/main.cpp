@@ -31,11 +31,11 @@ class quantize_command {
   quantize_command(CLI::App& command, const onnxq::recipe& usual) : recipe_(usual) {
     command.add_option("MODEL", model_, "The float model")->required();
     command.add_option("-o,--output", output_, "Where to write the result")->type_name("OUT");
-    CLI::Option* data = usual.is_weight_only() ? nullptr : data_.add_to(command);
+    CLI::Option* data = data_.add_to(command);
     if (usual.is_static())
       command.add_option("--stats", stats_, "Statistics, in place of --data")->type_name("FILE")->excludes(data);
     recipe_.add_to(command);
-    if (data != nullptr)
+    if (!usual.is_weight_only())
       command.add_flag("--time-layers", time_layers_, "Choose the integer layers by timing them here")->needs(data);
     command.add_option("--save-recipe", saved_recipe_, "Also write the recipe that the options make")
         ->type_name("FILE");
@@ -54,6 +54,8 @@ class quantize_command {
     const onnxq::recipe chosen = recipe_.make();
     if (chosen.is_static() && stats_.empty() && data_.path.empty()) throw CLI::RequiredError("--data or --stats");
     if (chosen.min_sqnr && data_.path.empty()) throw CLI::ValidationError("a floor needs --data to check on");
+    if (chosen.is_weight_only() && chosen.effort == onnxq::effort::max && data_.path.empty())
+      throw CLI::ValidationError("--effort max needs --data");
     onnxq::model source = onnxq::load(model_);
     if (!dry_run_)
       cli::check_outputs({output_, output_ + ".data"}, {&source}, {stats_, recipe_.file, saved_recipe_}, data_.path);

@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <charconv>
 #include <cstddef>
 #include <onnxq/json/recipe_file.hpp>
 #include <optional>
@@ -50,6 +51,15 @@ class calibration_options {
   bool symmetric_ = false;
 };
 
+/// CLI11 knows the units, but takes only whole numbers of them.
+inline std::size_t bytes_of(const std::string& text) {
+  double number = 0;
+  std::string unit = std::string("1 ") + std::from_chars(text.data(), text.data() + text.size(), number).ptr;
+  if (!CLI::AsSizeValue(true)(unit).empty() || !(number > 0 && number * std::stod(unit) < 1e18))
+    throw CLI::ValidationError("--max-size takes a size such as 3.5GB or 900MiB, not '" + onnxq::printable(text) + "'");
+  return static_cast<std::size_t>(number * std::stod(unit));
+}
+
 /// The options of `onnxq weights` alone.
 class block_options {
  public:
@@ -63,6 +73,13 @@ class block_options {
     group.add_option("--block-size", size_, "The weights that share a scale; 32 by default")
         ->check(CLI::IsMember({16, 32, 64, 128, 256}));
     group.add_flag("--float16-scales", float16_scales_, "Store scales as float16 in a float32 model too");
+    auto* size = group
+                     .add_option_function<std::string>(
+                         "--max-size", [this](const std::string& text) { max_size_ = bytes_of(text); },
+                         "Choose each weight's blocks so that the result fits, as in 3.5GB or 900MiB")
+                     ->type_name("SIZE");
+    group.add_option("--bits-per-weight", bits_per_weight_, "Or so that a weight takes this many bits on average")
+        ->excludes(size);
     group.add_option("--format", format_, "qoperator by default, if the target runs it")
         ->transform(CLI::IsMember({"qdq", "qoperator"}, CLI::ignore_case));
     group.add_flag("--float-math", float_math_, "Do not let MatMulNBits round its input to 8 bits; slower");
@@ -80,13 +97,18 @@ class block_options {
       type = onnxq::integer_blocks(bits_.value_or(bits_of(type)), !symmetric_ && has_zero_points(type));
     chosen.blocks.size = size_.value_or(chosen.blocks.size);
     chosen.float16_scales |= float16_scales_;
+    if (max_size_ || bits_per_weight_) {
+      chosen.max_size = max_size_;
+      chosen.bits_per_weight = bits_per_weight_;
+    }
     if (float_math_ && chosen.format == model_format::block_qdq)
       throw onnxq::error("--float-math needs the QOperator format; in QDQ the runtime chooses the math");
     if (float_math_) chosen.nodes("*").float_math();
   }
 
  private:
-  std::optional<std::size_t> bits_, size_;
+  std::optional<std::size_t> bits_, size_, max_size_;
+  std::optional<double> bits_per_weight_;
   std::string type_, format_;
   bool symmetric_ = false;
   bool float16_scales_ = false;
@@ -100,14 +122,8 @@ class recipe_options {
 
   void add_to(CLI::App& command) {
     add_selection(*command.add_option_group("Nodes"));
-    if (usual_.is_weight_only()) {
-      blocks_.add_to(command);
-      command.add_option("--effort", effort_, "fast only rounds; default searches for each block's parameters")
-          ->transform(CLI::IsMember({"fast", "default"}, CLI::ignore_case));
-    } else {
-      add_types(*command.add_option_group("Numbers"));
-      add_effort(*command.add_option_group("Accuracy"));
-    }
+    usual_.is_weight_only() ? blocks_.add_to(command) : add_types(*command.add_option_group("Numbers"));
+    add_effort(*command.add_option_group("Accuracy"));
     command.add_option("--target", target_, "The runtime that the result is for; cpu by default")
         ->transform(one_of(onnxq::target_names));
     command.add_option("--recipe", file, "Start from this recipe")->type_name("FILE");
@@ -178,14 +194,17 @@ class recipe_options {
   }
 
   void add_effort(CLI::App& group) {
+    const double floor = usual_.is_weight_only() ? onnxq::default_block_sqnr : onnxq::default_min_sqnr;
     group.add_option("--effort", effort_, "fast only rounds; max also rounds so that errors cancel")
         ->transform(one_of(onnxq::effort_names));
     group
-        .add_option("--min-sqnr", given_.min_sqnr,
-                    "The signal-to-noise ratio that each output must keep; 20 by default")
+        .add_option(
+            "--min-sqnr", given_.min_sqnr,
+            "The signal-to-noise ratio that each output must keep; " + onnxq::text::brief(floor) + " by default")
         ->type_name("DB");
     group.add_flag("!--no-equalize", given_.equalize, "Move no factors between the weights of neighbouring layers");
     group.add_flag("!--no-smooth", given_.smooth, "Add no Mul to even out the channels before a product");
+    if (usual_.is_weight_only()) return;
     group.add_flag("!--no-correct-bias", given_.correct_bias, "Leave biases as they are");
   }
 

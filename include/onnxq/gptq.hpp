@@ -18,7 +18,7 @@ namespace onnxq {
 namespace detail {
 
 /// The most inputs that one output may sum over.
-inline constexpr std::size_t gptq_widest = 8192;
+inline constexpr std::size_t gptq_widest = 16384;
 /// The bytes of the Gram matrices that are gathered in one pass over the samples.
 inline constexpr std::size_t gptq_budget = std::size_t{512} << 20U;
 
@@ -50,12 +50,12 @@ class layer_grams {
     taken_[input] += taking;
   }
 
-  [[nodiscard]] std::vector<std::optional<compensation>> factor() && {
+  [[nodiscard]] std::vector<std::optional<compensation>> factor(double doubt) && {
     std::vector<std::optional<compensation>> groups;
     groups.reserve(grams_.size());
     for (gram_matrix& gram : grams_) {
       heartbeat::count(gram_matrix::bytes(layer_->width()));
-      groups.push_back(compensation::of(std::move(gram), 1));
+      groups.push_back(compensation::of(std::move(gram), 1, doubt));
     }
     return groups;
   }
@@ -93,27 +93,41 @@ inline std::vector<layer_grams> gather_grams(const graph& prepared, std::span<co
   return grams;
 }
 
-/// Runs of layers whose Gram matrices fit `budget`. A layer that alone does not is left out.
+/// Runs of layers whose Gram matrices fit `budget`. A wider layer is a run of its own.
 inline std::vector<std::vector<gptq_layer>> gptq_batches(std::vector<gptq_layer> layers, std::size_t budget) {
   std::vector<std::vector<gptq_layer>> batches;
   std::size_t room = 0;
   for (gptq_layer& layer : layers) {
     const std::size_t bytes = layer_grams::bytes(layer);
-    if (bytes > budget) continue;
+    if (bytes > gram_matrix::bytes(gptq_widest)) continue;
     if (bytes > room) {
       batches.emplace_back();
       room = budget;
     }
-    room -= bytes;
+    room -= std::min(bytes, room);
     batches.back().push_back(std::move(layer));
   }
   return batches;
+}
+
+inline void round_weight(plan& chosen, const layer_weight& layout, std::size_t width,
+                         std::span<const std::optional<compensation>> groups, std::size_t threads) {
+  if (chosen.block_weights.empty()) {
+    planned_weight& weight = chosen.weights[layout.index];
+    on_weight("", weight.name, [&] { weight.params = params_of(weight, threads); });
+    weight.values = compensated_weight(weight, layout, width).round(groups, threads);
+  } else if (const auto& solver = groups.front()) {
+    planned_blocks& weight = chosen.block_weights[layout.index];
+    weight.encoded = compensated_blocks(weight, *solver, threads);
+  }
 }
 
 inline void gptq_within(std::size_t budget, const graph& prepared, plan& chosen, const runner& engine,
                         const sample_set& samples, std::size_t threads, const progress_callback& progress) {
   if (samples.count == 0) fail("error-compensating rounding needs at least one sample");
   const auto batches = gptq_batches(gptq_layers(prepared, chosen, gptq_widest), budget);
+  // How the inputs of a language model correlate depends much on the kind of text.
+  const double doubt = chosen.block_weights.empty() ? 0 : 0.25;
   std::size_t done = 0;
   std::size_t total = 0;
   for (const auto& batch : batches) total += samples.count + batch.size();
@@ -124,14 +138,12 @@ inline void gptq_within(std::size_t budget, const graph& prepared, plan& chosen,
     std::vector<layer_grams> grams = gather_grams(prepared, batch, engine, samples, threads, step);
     std::vector<std::vector<std::optional<compensation>>> solvers(batch.size());
     parallel_for(batch.size(), threads,
-                 [&](std::size_t at, std::size_t) { solvers[at] = std::move(grams[at]).factor(); });
+                 [&](std::size_t at, std::size_t) { solvers[at] = std::move(grams[at]).factor(doubt); });
     for (std::size_t at = 0; at < batch.size(); ++at) {
       const auto groups = std::move(solvers[at]);
       const bool seen = std::ranges::any_of(groups, [](const auto& each) { return each.has_value(); });
       for (const layer_weight& layout : seen ? batch[at].weights : std::vector<layer_weight>()) {
-        planned_weight& weight = chosen.weights[layout.index];
-        on_weight("", weight.name, [&] { weight.params = params_of(weight, threads); });
-        weight.values = compensated_weight(weight, layout, batch[at].width()).round(groups, threads);
+        round_weight(chosen, layout, batch[at].width(), groups, threads);
       }
       step();
     }
@@ -145,7 +157,8 @@ inline void gptq_within(std::size_t budget, const graph& prepared, plan& chosen,
 /// does not depend on `threads`, where 0 means every core. `progress` counts runs of the model and layers.
 ///
 /// These keep nearest rounding: stacks of matrices; weights that are also looked up, or read in two layouts; codes of
-/// 16 bits or float8; sums of more than 8,192 terms; and layers that no sample reaches with finite values.
+/// 16 bits or float8; blocks of 8 bits, or that cross rows; sums of more than 16,384 terms; and layers that no sample
+/// reaches with finite values.
 inline void gptq(const detail::graph& prepared, detail::plan& chosen, const runner& engine, const sample_set& samples,
                  std::size_t threads, const progress_callback& progress) {
   detail::gptq_within(detail::gptq_budget, prepared, chosen, engine, samples, detail::thread_count(threads), progress);

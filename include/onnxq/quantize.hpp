@@ -7,9 +7,11 @@
 #include <utility>
 
 #include "onnxq/prepare/prepare.hpp"
+#include "onnxq/refine/budget.hpp"
 #include "onnxq/refine/calls.hpp"
 #include "onnxq/refine/checked_values.hpp"
 #include "onnxq/refine/repair.hpp"
+#include "onnxq/refine/sensitivity.hpp"
 #include "onnxq/refine/tune.hpp"
 
 namespace onnxq {
@@ -37,6 +39,7 @@ auto on_model(model source, const recipe& wanted, const Work& work) {
 
 inline void check_needs_no_samples(const recipe& wanted) {
   if (wanted.min_sqnr) fail("a floor for the signal-to-noise ratio needs samples to check on");
+  if (wanted.is_weight_only() && wanted.effort == effort::max) fail("the effort max needs samples");
 }
 
 inline quantized_model quantize_on_samples(const model& source, graph prepared, const recipe& given,
@@ -54,12 +57,21 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   const bool checks = given.effort != effort::fast || given.min_sqnr || options.metric;
   const recipe wanted = checks ? values.with_visible_values(given) : given;
   statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
-  const standard floors = options.metric ? standard{.limit = options.max_loss} : values.floors(wanted.min_sqnr);
+  const auto floor = wanted.is_weight_only() ? wanted.min_sqnr.value_or(default_block_sqnr) : wanted.min_sqnr;
+  const standard floors = options.metric ? standard{.limit = options.max_loss} : values.floors(floor);
   repairer::ambition goals;
-  if (!options.metric && !wanted.min_sqnr) goals = [&](const measurement& first) { return values.goals(first); };
+  if (!options.metric && !floor) goals = [&](const measurement& first) { return values.goals(first); };
   const drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
-  const timed_recipe timed =
+  std::optional<checker> check;
+  if (checks || wanted.has_budget())
+    check.emplace(normalize(source).model(), floors, options.metric, engine, samples, counter("checking"));
+  timed_recipe timed =
       options.time_layers ? tune(drafts, wanted, engine, samples.get(0), counter("timing")) : timed_recipe{wanted};
+  if (check && wanted.has_budget()) {
+    timed.chosen = budget(drafts, wanted, threads).spend([&](const graph& input, const plan& chosen) {
+      return measure_block_losses(input, chosen, *check, threads, stage("weighing"));
+    });
+  }
 
   drafter::step round;
   if (wanted.effort == effort::max) {
@@ -67,13 +79,8 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
       options.rounding(input, chosen, engine, samples, threads, stage("rounding"));
     };
   }
-  quantized_model result;
-  if (checks) {
-    checker check(normalize(source).model(), floors, options.metric, engine, samples, counter("checking"));
-    result = repairer(drafts, check, timed.chosen, floors).run(goals, round);
-  } else {
-    result = drafts.make(timed.chosen);
-  }
+  quantized_model result =
+      check && checks ? repairer(drafts, *check, timed.chosen, floors).run(goals, round) : drafts.make(timed.chosen);
   timed.explain(result.report);
   return result;
 }
@@ -84,6 +91,10 @@ ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted) {
   if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
   detail::check_needs_no_samples(wanted);
   return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
+    if (wanted.has_budget()) {
+      const detail::drafter drafts(std::move(prepared), wanted, {}, 1);
+      return drafts.make(detail::budget(drafts, wanted, detail::thread_count(0)).spend({}));
+    }
     detail::plan chosen = detail::make_plan(prepared, wanted, nullptr, 1);
     return detail::carry_out(std::move(prepared), std::move(chosen));
   });
@@ -106,7 +117,7 @@ ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted, c
 
 ONNXQ_ENTRY_POINT quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
                                            const sample_set& samples, const quantize_options& options) {
-  if (wanted.is_weight_only()) detail::fail("weight-only quantization takes no samples");
+  if (wanted.is_weight_only() && options.time_layers) detail::fail("weight-only quantization times no layers");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
   if (wanted.effort == effort::max && options.rounding == nullptr)
     detail::fail("effort::max needs a rounding method; pass onnxq::gptq, from <onnxq/gptq.hpp>");

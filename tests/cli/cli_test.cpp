@@ -213,12 +213,19 @@ TEST_CASE_FIXTURE(command_fixture, "onnxq weights writes what the library writes
   fast.nodes("*").float_math();
   recipe aimed = weight_only_recipe<qdq>();
   aimed.aim_at(targets::openvino);
+  recipe sized = weight_only_recipe();
+  sized.max_size = 1'500'000;
+  recipe averaged = weight_only_recipe();
+  averaged.bits_per_weight = 6.5;
   const std::vector<std::pair<std::string, recipe>> cases{
       {"", weight_only_recipe()},
       {"--bits 8 --symmetric --block-size 64 --effort fast --float16-scales --float-math --save-recipe r.json", fast},
       {"--recipe r.json", fast},
       {"--weight-type nf4", weight_only_recipe<qoperator, nf4>()},
       {"--target openvino", aimed},
+      {"--max-size 1.5MB --save-recipe r.json", sized},
+      {"--recipe r.json", sized},
+      {"--recipe r.json --bits-per-weight 6.5", averaged},
   };
   for (const auto& entry : cases) {
     CAPTURE(entry.first);
@@ -227,6 +234,7 @@ TEST_CASE_FIXTURE(command_fixture, "onnxq weights writes what the library writes
     quantize(load(folder / "in.onnx"), entry.second).save(folder / "library.onnx");
     CHECK((test::read_file(folder / "out.onnx") == test::read_file(folder / "library.onnx")));
   }
-  for (const std::string wrong : {"--bits 3", "--data .", "--effort max", "--format qdq --bits 2", "--target qnn"})
+  for (const std::string wrong :
+       {"--bits 3", "--max-size 3apples", "--max-size -1", "--effort max", "--format qdq --bits 2", "--target qnn"})
     CHECK(run("weights in.onnx -o out.onnx " + wrong) == 2);
 }

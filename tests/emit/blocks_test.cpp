@@ -227,7 +227,7 @@ TEST_CASE("weight-only choices that cannot apply are errors") {
   CHECK_FAILS(with([](recipe& r) { r.blocks.type = block_type::float8_e4m3fn; }), "needs the QDQ format");
   CHECK_FAILS(with([](recipe& r) { r.weights = symmetric<int4>{}; }), "takes blocks");
   CHECK_FAILS(with([](recipe& r) { r.activation_products = true; }), "leaves activations");
-  CHECK_FAILS(with([](recipe& r) { r.effort = effort::max; }), "takes no samples");
+  CHECK_FAILS(with([](recipe& r) { r.effort = effort::max; }), "needs samples");
   CHECK_FAILS(with([](recipe& r) { r.aim_at(targets::qnn); }), "qnn has no weight-only form");
   CHECK_FAILS(with([](recipe& r) { r.aim_at(targets::openvino); }), "cannot run the QOperator format");
   CHECK_FAILS(with([](recipe& r) { r.nodes("Relu").include(); }), "no weight-only form");

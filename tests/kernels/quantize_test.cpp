@@ -232,6 +232,8 @@ TEST_CASE("blocks depend on no target, thread count, strip or order of the sourc
   std::vector<float> by_output(by_input.size());
   for (std::size_t at = 0; at < by_input.size(); ++at)
     by_output[(at % block_outputs * block_inputs) + (at / block_outputs)] = by_input[at];
+  std::vector<float> powers = test::gaussian(block_inputs, 6);
+  for (float& power : powers) power = std::exp(3 * power);
   using enum detail::block_layout;
   for (const auto& entry : {std::pair{block_type::uint2, rows},
                             {block_type::int4, rows},
@@ -243,8 +245,11 @@ TEST_CASE("blocks depend on no target, thread count, strip or order of the sourc
     const detail::block_layout layout = entry.second;
     const detail::block_rule rule{{entry.first, 16}, true, false, layout == rows};
     const stored_blocks expected = in_blocks(by_output, {block_outputs, block_inputs, false}, rule, layout);
+    const stored_blocks weighted = in_blocks(by_output, {block_outputs, block_inputs, false, powers}, rule, layout);
+    CHECK((weighted == expected) == (layout == flat));  // whose blocks cross the rows here
     test::on_every_target([&] {
       CHECK((in_blocks(by_output, {block_outputs, block_inputs, false}, rule, layout, 3, 1) == expected));
+      CHECK((in_blocks(by_output, {block_outputs, block_inputs, false, powers}, rule, layout, 3, 1) == weighted));
       if (layout != flat)
         CHECK((in_blocks(by_input, {block_outputs, block_inputs, true}, rule, layout, 2, 1) == expected));
     });

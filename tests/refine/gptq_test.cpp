@@ -218,6 +218,18 @@ TEST_CASE("the codes keep their limits and the pair bound") {
   CHECK(gain(make_model(matmul), reduced) > 1);
 }
 
+TEST_CASE("compensation serves blocks, in every layout") {
+  const auto model = make_model("g (float[48, 96] x, float[96, 150] w) => (float[48, 150] y) { y = MatMul(x, w) }", 21);
+  recipe half_scales = weight_only_recipe<qoperator, int4>(64);
+  half_scales.float16_scales = true;
+  for (const recipe& wanted : {weight_only_recipe(), half_scales, weight_only_recipe<qoperator, uint2>(),
+                               weight_only_recipe<qdq, int4>(), weight_only_recipe<qoperator, nf4>()}) {
+    CAPTURE(std::string(name_of(wanted.blocks.type)));
+    CHECK(gain(model, wanted) > 4);
+    CHECK(rounded(model, wanted).SerializeAsString() == rounded(model, wanted, {.threads = 3}).SerializeAsString());
+  }
+}
+
 TEST_CASE("only the codes change, whatever the threads and the memory") {
   const auto model = make_model(R"(g (float[40, 400] x, float[400, 150] w1, float[400, 150] w2, float[150, 20] w3)
     => (float[40, 20] y) { a = MatMul(x, w1) b = MatMul(x, w2) s = Add(a, b) y = MatMul(s, w3) })");
@@ -248,7 +260,7 @@ TEST_CASE("weights that it cannot serve keep their nearest codes") {
              dynamic_recipe(asymmetric<uint8>{}, symmetric<int8>{}, per_tensor));
   check_same("g (float[9, 70] x, float[70, 40] w) => (float[9, 40] y) { l = Log(x) y = MatMul(l, w) }",
              dynamic_recipe());
-  check_same("g (float[1, 8193] x, float[8193, 2] w) => (float[1, 2] y) { y = MatMul(x, w) }", dynamic_recipe());
+  check_same("g (float[1, 16385] x, float[16385, 2] w) => (float[1, 2] y) { y = MatMul(x, w) }", dynamic_recipe());
   check_same(matmul, static_recipe(asymmetric<uint16>{}, symmetric<int16>{}));
   check_same(matmul, static_recipe(float8<float8_e4m3fn>{}, float8<float8_e4m3fn>{}));
 }

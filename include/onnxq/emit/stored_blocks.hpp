@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "onnxq/emit/emitter.hpp"
 #include "onnxq/emit/weight_job.hpp"
@@ -23,17 +24,24 @@ class block_job final : public job {
   [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
 
   void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
-    const tensor& values = weight_.values;
-    const auto inputs = static_cast<std::size_t>(values.dims.back());
-    const bool crosses_rows = weight_.layout == block_layout::flat && inputs % weight_.rule.format.size != 0;
-    const block_matrix matrix{values.size() / inputs, inputs, values.flipped && !crosses_rows};
-    const float_reader read = (matrix.by_input ? values.as_stored() : values).reader();
-    const quantized_sinks sinks = weight_job::sinks_of(outputs);
-    on_weight(origin_, weight_.name,
-              [&] { block_stream(read, matrix, weight_.rule, weight_.layout, sinks).run(threads); });
+    with_stream(weight_job::sinks_of(outputs), [&](const block_stream& stream) { stream.run(threads); });
+  }
+
+  /// The same in narrow strips, each of which `reviser` sees.
+  void revise(const quantized_sinks& sinks, std::size_t threads, const strip_reviser& reviser) const {
+    with_stream(sinks, [&](const block_stream& stream) { stream.run(threads, 128 * weight_.inputs(), reviser); });
   }
 
  private:
+  template <class Run>
+  void with_stream(const quantized_sinks& sinks, const Run& run) const {
+    const tensor& values = weight_.values;
+    const block_matrix matrix{values.size() / weight_.inputs(), weight_.inputs(),
+                              values.flipped && !weight_.crosses_rows(), weight_.powers};
+    const float_reader read = (matrix.by_input ? values.as_stored() : values).reader();
+    on_weight(origin_, weight_.name, [&] { run(block_stream(read, matrix, weight_.rule, weight_.layout, sinks)); });
+  }
+
   planned_blocks weight_;
   std::string origin_;
 };
@@ -57,28 +65,16 @@ struct stored_blocks {
         blocks((inputs + block - 1) / block),
         bits(static_cast<std::int64_t>(bits_of(weight.rule.format.type))) {
     const auto producer = std::make_shared<const block_job>(weight, origin + ": ");
-    const auto store = [&](std::string_view role, element_type type, const shape& dims, weight_job::output part) {
-      return edit.constant(views.fresh(role), type, dims, job_output{producer, part});
+    const std::vector<tensor> stored = weight.parts();
+    const auto store = [&](std::string_view role, weight_job::output part) {
+      const tensor& form = stored[part];
+      if (!weight.encoded.empty())
+        return edit.constant(views.fresh(role), {form.type, form.dims, weight.encoded[part]});
+      return edit.constant(views.fresh(role), form.type, form.dims, job_output{producer, part});
     };
-    const auto [codes, scales, zero_points] = shapes();
-    const element_type code_type =
-        weight.layout == block_layout::columns ? facts_of(weight.rule.format.type).element : element_type::uint8;
-    const element_type scale_type = weight.rule.half_scales ? element_type::float16 : element_type::float32;
-    parts.codes = store("codes", code_type, codes, weight_job::codes);
-    parts.scale = views.cast(store("scale", scale_type, scales, weight_job::scales), scale_type, weight.math);
-    if (has_zero_points(weight.rule.format.type))
-      parts.zero_point = store("zero_point", code_type, zero_points, weight_job::zero_points);
-  }
-
- private:
-  /// Of the codes, the scales and the zero points.
-  [[nodiscard]] std::array<shape, 3> shapes() const {
-    if (planned->layout == block_layout::columns)
-      return {shape{inputs, outputs}, shape{blocks, outputs}, shape{blocks, outputs}};
-    if (planned->layout == block_layout::flat)
-      return {shape{((outputs * inputs) + 1) / 2}, shape{((outputs * inputs) + block - 1) / block}, shape()};
-    return {shape{outputs, blocks, block * bits / 8}, shape{outputs, blocks},
-            shape{outputs, ((blocks * bits) + 7) / 8}};
+    parts.codes = store("codes", weight_job::codes);
+    parts.scale = views.cast(store("scale", weight_job::scales), stored[weight_job::scales].type, weight.math);
+    if (stored.size() > weight_job::zero_points) parts.zero_point = store("zero_point", weight_job::zero_points);
   }
 };
 

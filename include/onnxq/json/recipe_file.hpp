@@ -51,6 +51,8 @@ void fields(auto& field, recipe& value) {
   if (value.is_weight_only()) {
     field("blocks", value.blocks);
     field("float16_scales", value.float16_scales);
+    field("max_size", value.max_size);
+    field("bits_per_weight", value.bits_per_weight);
     field("effort", value.effort);
   } else {
     activation_mode_fields(field, value);

@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -26,9 +28,35 @@ struct block_matrix {
   std::size_t inputs;
   /// It is read as [inputs, outputs]. A `flat` one whose blocks cross rows must not be.
   bool by_input;
+  /// The search counts each input's errors by this, if it is given. Blocks that cross rows ignore it.
+  std::span<const float> powers = {};
 };
 
-/// A strip is some outputs with all their inputs. Each thread encodes one at a time, and then writes it.
+/// Some outputs with all their inputs: those from `first` on, each a column of tables whose rows are `stride` long.
+struct block_strip {
+  const block_rule* rule;
+  std::size_t first, count, stride, inputs;
+  std::uint8_t* codes;
+  std::uint32_t* scales;
+  std::uint8_t* zero_points;
+  /// The weights, if the strip is to be revised.
+  float* values;
+
+  [[nodiscard]] std::span<float> values_of(std::size_t input) const { return {values + (input * stride), stride}; }
+
+  /// Gives one input the codes nearest to `stride` other weights, and replaces those by what the codes stand for.
+  void round(std::size_t input, float* weights) const {
+    const std::size_t at = input / rule->format.size * stride;
+    dispatch([&](auto kernels) {
+      kernels.round_row(weights, stride, *rule, codes + (input * stride), scales + at, zero_points + at);
+    });
+  }
+};
+
+/// Sees a strip after it is encoded, and may change its codes. Several threads call it at once.
+using strip_reviser = std::function<void(const block_strip&)>;
+
+/// Each thread encodes one strip at a time, and then writes it.
 class block_stream {
  public:
   block_stream(const float_reader& read, const block_matrix& matrix, const block_rule& rule, block_layout layout,
@@ -44,10 +72,12 @@ class block_stream {
     if (layout == block_layout::flat && matrix.inputs % block_ != 0)
       matrix_ = {divide_up(size_, block_), block_, false};
     blocks_ = divide_up(matrix_.inputs, block_);
+    if (!matrix_.powers.empty()) weigh_inputs();
   }
 
   /// `strip_codes` bounds a strip, and so the memory of a thread. It does not change the result.
-  void run(std::size_t threads, std::size_t strip_codes = std::size_t{4} << 20U) const {
+  void run(std::size_t threads, std::size_t strip_codes = std::size_t{4} << 20U,
+           const strip_reviser& revise = {}) const {
     const std::size_t widest = std::clamp<std::size_t>(strip_codes / (blocks_ * block_), group, 2048);
     const std::size_t width = padded(divide_up(matrix_.outputs, divide_up(matrix_.outputs, widest)));
     const element_type element = facts_of(rule_.format.type).element;
@@ -58,13 +88,17 @@ class block_stream {
       workspace& space = spaces[worker];
       const std::size_t count = std::min(width, matrix_.outputs - (index * width));
       const std::size_t stride = padded(count);
-      const strip part{index * width,
+      const strip part{&rule_,
+                       index * width,
                        count,
                        stride,
+                       matrix_.inputs,
                        space.codes.reserve(blocks_ * block_ * stride),
                        space.scales.reserve(blocks_ * stride),
-                       space.zero_points.reserve(blocks_ * stride)};
+                       space.zero_points.reserve(blocks_ * stride),
+                       revise ? space.kept.reserve(blocks_ * block_ * stride) : nullptr};
       matrix_.by_input ? encode_by_input(part, space) : encode_by_output(part, space);
+      if (revise) revise(part);
       layout_ == block_layout::columns ? write_columns(part, codes, zero_points, space) : write_rows(part, space);
     });
   }
@@ -74,18 +108,24 @@ class block_stream {
   static constexpr std::size_t group = 16;
 
   struct workspace {
-    buffer<float> values, tile;
+    buffer<float> values, tile, kept;
     buffer<std::uint8_t> codes, zero_points, bytes;
     buffer<std::uint32_t> scales;
   };
 
-  /// The outputs from `first` on, each a column of three tables whose rows are `stride` long.
-  struct strip {
-    std::size_t first, count, stride;
-    std::uint8_t* codes;
-    std::uint32_t* scales;
-    std::uint8_t* zero_points;
-  };
+  using strip = block_strip;
+
+  /// Powers of two, as the kernel needs. None is far below the greatest of its block, which would then set the scale
+  /// alone.
+  void weigh_inputs() {
+    importance_.resize(blocks_ * block_);
+    for (std::size_t first = 0; first < matrix_.inputs; first += block_) {
+      const auto powers = matrix_.powers.subspan(first, std::min(block_, matrix_.inputs - first));
+      const float greatest = std::ranges::max(powers);
+      for (std::size_t at = 0; at < powers.size(); ++at)
+        importance_[first + at] = std::ldexp(1.0F, std::ilogb(std::max(powers[at] / greatest, 0x1p-6F) * 1.414F));
+    }
+  }
 
   static std::size_t padded(std::size_t outputs) { return divide_up(outputs, group) * group; }
 
@@ -99,8 +139,12 @@ class block_stream {
   void encode(const float* tile, std::size_t columns, std::size_t block, std::size_t left, const strip& part) const {
     const std::size_t at = (block * part.stride) + left;
     std::uint8_t* codes = part.codes + (block * block_ * part.stride) + left;
+    const float* importance = importance_.empty() ? nullptr : &importance_[block * block_];
+    for (std::size_t row = 0; part.values != nullptr && row < block_; ++row)
+      std::copy_n(tile + (row * columns), columns, &part.values_of((block * block_) + row)[left]);
     const bool finite = dispatch([&](auto kernels) {
-      return kernels.encode_blocks(tile, columns, rule_, codes, part.stride, part.scales + at, part.zero_points + at);
+      return kernels.encode_blocks(tile, columns, rule_, importance, codes, part.stride, part.scales + at,
+                                   part.zero_points + at);
     });
     if (!finite) throw non_finite_error(std::span(tile, block_ * columns));
     const auto saturates = [](std::uint32_t bits) { return (bits & 0x7FFFU) == float16::format.largest; };
@@ -211,6 +255,7 @@ class block_stream {
   block_layout layout_;
   const quantized_sinks& sinks_;
   std::size_t size_, block_, bits_, blocks_ = 0;
+  std::vector<float> importance_;
 };
 
 }  // namespace onnxq::detail

@@ -1,10 +1,10 @@
 // The kernel of weight-only quantization. kernels.inc includes this for every target.
 //
 // Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
-// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+// result, and the importance of a channel is one factor for a row of the two sums in `fit`.
 //
 // Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
-// added to something has two factors of 12 bits, and is exact.
+// added to something has two factors of 12 bits, and a power of two, and is exact.
 
 /// Rounds to 12 significant bits.
 inline f32_vec shortened(f32_vec values) {
@@ -28,8 +28,11 @@ inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<flo
 template <block_grid Grid>
 class block_encoder {
  public:
-  explicit block_encoder(const block_rule& rule)
-      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+  block_encoder(const block_rule& rule, const float* importance)
+      : rule_(rule),
+        facts_(facts_of(rule.format.type)),
+        span_(static_cast<float>((1U << facts_.bits) - 1)),
+        importance_(importance) {}
 
   bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
               std::uint32_t* scales, std::uint8_t* zero_points) {
@@ -54,6 +57,15 @@ class block_encoder {
     for (std::size_t row = 0; row < size; ++row)
       store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
     return true;
+  }
+
+  /// Moves one value of each block to the nearest level.
+  void round(float* values, const std::uint32_t* scales, const std::uint8_t* zero_points, std::uint8_t* codes) const {
+    const f32_vec scale = value_of_scale(hn::BitCast(i32_tag{}, hn::LoadU(u32_tag{}, scales)));
+    const f32_vec zero_point = hn::ConvertTo(f32_tag{}, load_codes(zero_points));
+    const f32_vec steps = hn::Div(load(values), scale);
+    store_codes(code_of(steps, zero_point), codes);
+    hn::StoreU(hn::Mul(level_of(steps, zero_point), scale), f32_tag{}, values);
   }
 
  private:
@@ -106,6 +118,7 @@ class block_encoder {
 
   /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
   /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  template <bool Weighted>
   f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
     const f32_vec inverse = hn::Div(floats(1), scale);
     f32_vec products = floats(0);
@@ -113,8 +126,9 @@ class block_encoder {
     for (std::size_t row = 0; row < rule_.format.size; ++row) {
       const f32_vec value = load(&normalized_[row * lanes]);
       const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
-      products = hn::MulAdd(value, level, products);
-      squares = hn::MulAdd(level, level, squares);
+      const f32_vec weighted = Weighted ? hn::Mul(level, floats(importance_[row])) : level;
+      products = hn::MulAdd(value, weighted, products);
+      squares = hn::MulAdd(level, weighted, squares);
     }
     scale = hn::Div(products, squares);
     return hn::Mul(scale, products);
@@ -128,7 +142,7 @@ class block_encoder {
     for (int trial = 0; trial < trials; ++trial) {
       f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
       const f32_vec point = zero_point_for(middle, tried);
-      const f32_vec explained = fit(tried, point);
+      const f32_vec explained = importance_ != nullptr ? fit<true>(tried, point) : fit<false>(tried, point);
       const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
       best = hn::IfThenElse(wins, explained, best);
       scale = hn::IfThenElse(wins, tried, scale);
@@ -142,38 +156,63 @@ class block_encoder {
     scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
     const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
     hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
-    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+    return value_of_scale(bits);
+  }
+
+  [[nodiscard]] f32_vec value_of_scale(i32_vec bits) const {
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : hn::BitCast(f32_tag{}, bits);
   }
 
   block_rule rule_;
   block_facts facts_;
   /// The steps from the lowest code to the highest.
   float span_;
+  const float* importance_;
   std::array<float, largest_block * lanes> values_;
   std::array<float, largest_block * lanes> normalized_;
 };
 
 struct block_kernels {
   /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
-  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
-  /// finite.
-  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. `importance` is null, or a power
+  /// of two for each row, by which the search counts its errors. Returns false if a value is not finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                            std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                            std::uint8_t* zero_points) {
     const block_grid grid = facts_of(rule.format.type).grid;
     auto* run = &encode_on<block_grid::asymmetric>;
     if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
     if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
-    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+    return run(values, columns, rule, importance, codes, code_stride, scales, zero_points);
+  }
+
+  /// Encodes one row with the parameters that `encode_blocks` gave, and replaces its values by those of the codes.
+  static void round_row(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    const block_grid grid = facts_of(rule.format.type).grid;
+    auto* run = &round_on<block_grid::asymmetric>;
+    if (grid == block_grid::float8) run = &round_on<block_grid::float8>;
+    if (grid == block_grid::codebook) run = &round_on<block_grid::codebook>;
+    run(values, columns, rule, codes, scales, zero_points);
   }
 
  private:
   template <block_grid Grid>
-  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    block_encoder<Grid> encoder(rule);
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                        std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                        std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule, importance);
     for (std::size_t at = 0; at < columns; at += lanes) {
       if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
     }
     return true;
+  }
+
+  template <block_grid Grid>
+  static void round_on(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                       const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    const block_encoder<Grid> encoder(rule, nullptr);
+    for (std::size_t at = 0; at < columns; at += lanes)
+      encoder.round(values + at, scales + at, zero_points + at, codes + at);
   }
 };

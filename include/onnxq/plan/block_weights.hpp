@@ -53,6 +53,10 @@ class block_planner {
 
   static bool looks_up(const candidate* each) { return each->how.blocks.is_lookup; }
 
+  static bool is_tied(std::span<const candidate* const> uses) {
+    return std::ranges::any_of(uses, looks_up) && !std::ranges::all_of(uses, looks_up);
+  }
+
   [[nodiscard]] value_id weight_of(const candidate& each) const {
     return graph_.nodes()[each.node].input(each.how.weights.front().slot);
   }
@@ -88,7 +92,7 @@ class block_planner {
     };
     block_format chosen = own.empty() ? recipe_.blocks : std::ranges::max(own, {}, fineness);
     if (std::ranges::none_of(uses, looks_up)) return chosen;
-    const bool tied = !std::ranges::all_of(uses, looks_up);
+    const bool tied = is_tied(uses);
     const bool small = !uses.front()->is_lookup();  // as `decode_small_tables` found
     if ((tied || small) && bits_of(chosen.type) < 8 && own.empty() &&
         std::ranges::none_of(uses, &candidate::demanded)) {
@@ -127,9 +131,10 @@ class block_planner {
 
   [[nodiscard]] planned_blocks copy_for(std::span<const candidate* const> uses) const {
     planned_blocks copy{.name = std::string(known_.origin(weight_of(*uses.front()))),
-                        .values = matrix_of(*uses.front())};
+                        .values = matrix_of(*uses.front()),
+                        .is_tied = is_tied(uses)};
     block_format format = format_for(uses, copy.reason);
-    const auto inputs = static_cast<std::size_t>(copy.values.dims.back());
+    const std::size_t inputs = copy.inputs();
     const bool whole = recipe_.target.whole_blocks_only;
     if (const std::size_t most = whole ? std::gcd(inputs, largest_block) : std::bit_ceil(inputs); most < format.size) {
       format.size = most;

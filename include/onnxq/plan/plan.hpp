@@ -1,6 +1,7 @@
 // Every choice that a quantization makes. Emitters read this and decide nothing.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -92,6 +93,41 @@ struct planned_blocks {
   element_type math = element_type::float32;
   /// Why its format is not the recipe's.
   std::string reason = {};
+  /// It is both looked up and multiplied by.
+  bool is_tied = false;
+  /// The power of each input, if samples tell.
+  std::vector<float> powers = {};
+  /// Its parts, if they are made already. Otherwise they are made as it is written.
+  std::vector<source_ptr> encoded = {};
+
+  [[nodiscard]] std::size_t inputs() const { return static_cast<std::size_t>(values.dims.back()); }
+  [[nodiscard]] bool crosses_rows() const { return layout == block_layout::flat && inputs() % rule.format.size != 0; }
+
+  /// The types and shapes of its codes, its scales and, if it has them, its zero points.
+  [[nodiscard]] std::vector<tensor> parts() const {
+    const std::int64_t outputs = values.dims.front();
+    const std::int64_t length = values.dims.back();
+    const auto block = static_cast<std::int64_t>(rule.format.size);
+    const auto bits = static_cast<std::int64_t>(bits_of(rule.format.type));
+    const std::int64_t blocks = (length + block - 1) / block;
+    std::array<shape, 3> dims{
+        {{outputs, blocks, block * bits / 8}, {outputs, blocks}, {outputs, ((blocks * bits) + 7) / 8}}};
+    if (layout == block_layout::columns) dims = {{{length, outputs}, {blocks, outputs}, {blocks, outputs}}};
+    if (layout == block_layout::flat)
+      dims = {shape{((outputs * length) + 1) / 2}, shape{((outputs * length) + block - 1) / block}, shape()};
+    const element_type code =
+        layout == block_layout::columns ? facts_of(rule.format.type).element : element_type::uint8;
+    std::vector<tensor> result{{code, dims[0], nullptr},
+                               {rule.half_scales ? element_type::float16 : element_type::float32, dims[1], nullptr}};
+    if (has_zero_points(rule.format.type)) result.push_back({code, dims[2], nullptr});
+    return result;
+  }
+
+  [[nodiscard]] std::size_t bytes() const {
+    std::size_t sum = 0;
+    for (const tensor& part : parts()) sum += part.bytes();
+    return sum;
+  }
 };
 
 struct block_use {

@@ -25,7 +25,7 @@ inline constexpr granularity per_tensor = granularity::per_tensor;
 enum class effort : std::uint8_t {
   fast,    ///< Round, and nothing more.
   normal,  ///< With samples or their statistics, also rescale channels and correct biases; with samples, also check.
-           ///< Weight-only: search for the parameters of each block.
+           ///< Weight-only: search for the parameters of each block; with samples, by the size of each input.
   max,     ///< With samples, also round so that errors cancel.
 };
 
@@ -53,6 +53,8 @@ struct tensor_override {
 };
 
 inline constexpr double default_min_sqnr = 20;
+/// Weight-only. Four bits cannot keep more than about 20 dB through a single layer.
+inline constexpr double default_block_sqnr = 10;
 
 struct recipe {
   model_format format = model_format::integer_ops;
@@ -74,8 +76,8 @@ struct recipe {
   bool smooth = true;
   /// Take the mean error of the rounded weights out of the biases.
   bool correct_bias = true;
-  /// The signal-to-noise ratio, in dB, that each output must keep on the samples. Without it, `default_min_sqnr`, and
-  /// no check at `effort::fast`.
+  /// The signal-to-noise ratio, in dB, that each output must keep on the samples. Without it, `default_min_sqnr` or
+  /// `default_block_sqnr`, and no check at `effort::fast`.
   std::optional<double> min_sqnr = {};
 
   /// Static only: how ranges are taken from the statistics.
@@ -95,6 +97,10 @@ struct recipe {
   block_format blocks = {};
   /// Weight-only: store scales as float16 in any model. MatMulNBits then takes and gives float16 too.
   bool float16_scales = false;
+  /// Weight-only: a budget, as the bytes of the saved files or as the mean bits of a weight in blocks, with its share
+  /// of the scales and zero points. `blocks` then gives the fewest bits and the smallest size.
+  std::optional<std::size_t> max_size = {};
+  std::optional<double> bits_per_weight = {};
 
   /// Patterns of the only nodes to quantize; with none, all may be.
   std::vector<std::string> included = {};
@@ -109,6 +115,8 @@ struct recipe {
   [[nodiscard]] bool is_weight_only() const {
     return format == model_format::block_ops || format == model_format::block_qdq;
   }
+
+  [[nodiscard]] bool has_budget() const { return max_size || bits_per_weight; }
 
   /// For messages.
   [[nodiscard]] std::string_view kind() const {

@@ -80,9 +80,9 @@ inline void check_blocks(model_format format, const block_format& blocks) {
 inline void check_weight_only(const recipe& wanted) {
   const auto any_node = [&](const auto& has) { return std::ranges::any_of(wanted.node_overrides, has); };
   if (!wanted.is_weight_only()) {
-    if (wanted.blocks != block_format{} || wanted.float16_scales ||
+    if (wanted.blocks != block_format{} || wanted.float16_scales || wanted.has_budget() ||
         any_node([](const node_override& choice) { return choice.blocks.has_value(); }))
-      fail("blocks and float16 scales need weight-only quantization");
+      fail("blocks, float16 scales and budgets need weight-only quantization");
     return;
   }
   check_blocks(wanted.format, wanted.blocks);
@@ -95,8 +95,9 @@ inline void check_weight_only(const recipe& wanted) {
     fail("weight-only quantization takes blocks, in place of a scheme and a granularity");
   if (differs(wanted.activations, recipe().activations) || wanted.activation_products || wanted.integer_conv)
     fail("weight-only quantization leaves activations and Conv nodes in float");
-  if (wanted.effort == effort::max || wanted.min_sqnr)
-    fail("weight-only quantization takes no samples, so it has neither the effort max nor a floor");
+  if (wanted.max_size && wanted.bits_per_weight) fail("give either a size or the bits for a weight, not both");
+  if (const double bits = wanted.bits_per_weight.value_or(1); !(bits > 0 && bits <= 32))
+    fail("the bits for a weight must be above 0 and at most 32");
 }
 
 }  // namespace detail

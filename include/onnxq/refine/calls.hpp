@@ -76,7 +76,7 @@ ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted);
 ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted, const statistics& gathered,
                                            std::size_t threads = 0, const progress_callback& progress = {});
 
-/// Dynamic or static quantization on samples: it calibrates, checks the result against the float model, and gives the
+/// Quantization of any kind on samples: it calibrates, checks the result against the float model, and gives the
 /// layers at fault more precision. Throws if the recipe's floor cannot be met.
 ONNXQ_ENTRY_POINT quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
                                            const sample_set& samples, const quantize_options& options = {});

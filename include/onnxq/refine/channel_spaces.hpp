@@ -118,9 +118,11 @@ class space_finder {
       start(node, matrix.outputs, matrix.trailing);
   }
 
-  /// A LayerNormalization over the last axis, or a Mul by a vector, as at the end of one that is spelled out.
+  /// A layer or RMS normalization over the last axis, or a Mul by a vector, as at the end of one that is spelled out.
   bool visit_gain(const graph::node& node) {
-    const bool is_norm = is_op(*node.proto, "LayerNormalization") && int_attribute(*node.proto, "axis", -1) == -1;
+    const bool is_norm =
+        is_one_of(*node.proto, {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}) &&
+        int_attribute(*node.proto, "axis", -1) == -1;
     if (!is_norm && !is_op(*node.proto, "Mul")) return false;
     const int slot = !is_norm && known_.find(node.input(0)) != nullptr ? 0 : 1;
     const tensor* gain = known_.find(node.input(1 - slot)) == nullptr ? known_.find(node.input(slot)) : nullptr;

@@ -71,6 +71,19 @@ struct row_noise {
   }
 };
 
+/// Drops the outputs that continue an empty input, as a decoder's keys and values do, unless all do. Their errors count
+/// as far as they reach the others.
+inline void drop_caches(const sample& inputs, sample& outputs) {
+  const auto is_cache = [&](const auto& output) {
+    return std::ranges::any_of(inputs, [&](const auto& input) {
+      const auto continues = [](std::int64_t before, std::int64_t after) { return before == 0 || before == after; };
+      return input.second.bytes.empty() && input.second.dims.size() > 2 &&
+             std::ranges::equal(input.second.dims, output.second.dims, continues);
+    });
+  };
+  if (!std::ranges::all_of(outputs, is_cache)) std::erase_if(outputs, is_cache);
+}
+
 struct measurement {
   check_report summary;
   /// For each value, what each sample adds.
@@ -127,6 +140,19 @@ class checker {
             needed > 8};
   }
 
+  /// Opens a model once, and gives its loss with further inputs, on as few samples as give a steady one.
+  std::function<double(const sample&)> feeder_for(const model& candidate) {
+    constexpr std::size_t enough_bytes = std::size_t{1} << 14U;
+    const auto fed = std::make_shared<sample>();
+    std::vector<std::size_t> places = all_;
+    const std::size_t steady = divide_up(enough_bytes * all_.size(), std::max<std::size_t>(expected_.bytes(), 1));
+    if (!own_ && !draws_) places.resize(std::min({all_.size(), steady, std::size_t{8}}));
+    return [this, fed, places, run = open(candidate, fed)](sample inputs) {
+      *fed = std::move(inputs);
+      return floors_.loss(measure(run, places).summary);
+    };
+  }
+
   [[nodiscard]] std::size_t runs() const { return runs_; }
 
  private:
@@ -137,8 +163,12 @@ class checker {
   }
 
   measurement measure(const model& candidate, const std::vector<std::size_t>& places) {
-    const auto run = with_context([] { return "the check of the quantized model, which --effort fast skips"; },
-                                  [&] { return open(candidate); });
+    return measure(with_context([] { return "the check of the quantized model, which --effort fast skips"; },
+                                [&] { return open(candidate); }),
+                   places);
+  }
+
+  measurement measure(const std::function<sample(std::size_t)>& run, const std::vector<std::size_t>& places) {
     measurement found{{.samples = places.size(), .runs = ++runs_}};
     std::map<std::string, row_noise> rows;
     double loss = 0;
@@ -173,8 +203,8 @@ class checker {
     draws_ = true;
   }
 
-  /// A function from a place among the checked samples to the values to compare.
-  std::function<sample(std::size_t)> open(model source) {
+  /// A function from a place among the checked samples to the values to compare. It adds `fed` to each sample.
+  std::function<sample(std::size_t)> open(model source, std::shared_ptr<const sample> fed = nullptr) {
     for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) { fix_seed(node); });
     const graph indexed(std::move(source));
     std::vector<probe> probes;
@@ -185,13 +215,17 @@ class checker {
     }
     poll_();
     const std::shared_ptr session = engine_.open(indexed.model(), probes);
-    return [this, session, probes](std::size_t at) {
+    return [this, session, probes, fed = std::move(fed)](std::size_t at) {
       poll_();
       sample seen;
-      sample outputs = run_sample(*session, samples_, spread_index(at, samples_.count),
+      const std::size_t index = spread_index(at, samples_.count);
+      sample inputs = samples_.get(index);
+      if (fed) inputs.insert(fed->begin(), fed->end());
+      sample outputs = run_sample(*session, inputs, samples_.name(index),
                                   [&](std::size_t probe, std::span<const float> values, const shape& dims) {
                                     seen[probes.at(probe).tensor] = array::of(element_type::float32, dims, values);
                                   });
+      if (!own_) drop_caches(inputs, outputs);
       for (auto& [name, values] : outputs) {
         const bool is_real = is_quantizable(values.type) || values.type == element_type::float64;
         if (own_ || (is_real && floors_.min_sqnr.contains(name))) seen[name] = std::move(values);

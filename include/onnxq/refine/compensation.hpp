@@ -77,11 +77,12 @@ class compensation {
   /// scales may change along that axis.
   using quantizer = std::function<void(std::size_t input, std::span<float> values)>;
 
-  /// Nothing if the inputs were all zero, or not finite. It works in the memory of `gram`.
-  static std::optional<compensation> of(gram_matrix gram, std::size_t threads) {
+  /// Nothing if the inputs were all zero, or not finite. It works in the memory of `gram`. `doubt` says how much
+  /// of an input's power, and of the median power, is taken to be unlike anything in the samples.
+  static std::optional<compensation> of(gram_matrix gram, std::size_t threads, double doubt = 0) {
     const auto vectors = static_cast<double>(gram.vectors());
     compensation result(std::move(gram).finish(threads));
-    return result.factor(vectors) ? std::optional(std::move(result)) : std::nullopt;
+    return result.factor(vectors, doubt) ? std::optional(std::move(result)) : std::nullopt;
   }
 
   /// Rounds the weights of some outputs, the strongest inputs first. Outputs do not affect each other, so callers may
@@ -115,7 +116,7 @@ class compensation {
   [[nodiscard]] std::size_t input_at(Eigen::Index at) const { return order_[static_cast<std::size_t>(at)]; }
 
   /// Turns the Gram matrix in the upper triangle into the factor in the lower.
-  bool factor(double vectors) {
+  bool factor(double vectors, double doubt) {
     const auto sum = [&](std::size_t a, std::size_t b) {
       return lower_(static_cast<Eigen::Index>(std::min(a, b)), static_cast<Eigen::Index>(std::max(a, b)));
     };
@@ -129,9 +130,9 @@ class compensation {
 
     // The damping, as a share of the mean power. The fewer the vectors for each input, the more of their correlation
     // is chance, and following that would raise the error on other data.
-    const double damping = 0.01 + (0.05 * width / vectors);
+    const double damping = 0.01 + (0.05 * width / vectors) + (doubt * powers[order_[order_.size() / 2]] / mean);
     for (Eigen::Index column = 0; column < lower_.cols(); ++column) {
-      lower_(column, column) = static_cast<float>((powers[input_at(column)] / mean) + damping);
+      lower_(column, column) = static_cast<float>(((1 + doubt) * powers[input_at(column)] / mean) + damping);
       for (Eigen::Index row = column + 1; row < lower_.rows(); ++row)
         lower_(row, column) = static_cast<float>(sum(input_at(row), input_at(column)) / mean);
     }

@@ -62,8 +62,9 @@ class drafter {
     if (!used.empty() && drop_idle(used, input, wanted)) input = rescaled(graph_, gathered_, wanted, used);
     const auto planned = [&] { return make_plan(input.indexed, wanted, &input.gathered, threads_, {.trial = trial}); };
     plan chosen = planned();
+    if (wanted.is_weight_only()) weigh_blocks(input.indexed, input.gathered, chosen);
     if (visit) visit(input.indexed, chosen, input.gathered);
-    if (wanted.effort != effort::fast && wanted.correct_bias) {
+    if (wanted.effort != effort::fast && wanted.correct_bias && !wanted.is_weight_only()) {
       input.indexed = with_corrected_biases(std::move(input.indexed), input.gathered, chosen, threads_);
       const plan first = std::exchange(chosen, planned());
       keep_rounding(first, chosen);
@@ -91,7 +92,7 @@ class drafter {
     std::set<std::string> integer;
     const planner planning(input.indexed, wanted, &input.gathered, {.trial = true});
     for (const planned_node& each : planning.outline().nodes) {
-      if (computes_in_integers(each)) integer.insert(label_of(*input.indexed.nodes()[each.node].proto));
+      if (is_swayed_by_factors(each)) integer.insert(label_of(*input.indexed.nodes()[each.node].proto));
     }
     const auto is_integer = [&](node_id id) { return integer.contains(label_of(*graph_.nodes()[id].proto)); };
     return std::erase_if(used, [&](const rescaling& each) {

@@ -1,5 +1,5 @@
 // Decides where channels are rescaled: between the weights of neighbouring layers (cross-layer equalization), or by
-// a Mul before a product (SmoothQuant).
+// a Mul before a product (SmoothQuant). For weights in blocks the same two ways serve AWQ.
 #pragma once
 
 #include <algorithm>
@@ -14,6 +14,7 @@
 #include "onnxq/plan/selection.hpp"
 #include "onnxq/plan/weights.hpp"
 #include "onnxq/prepare/clamp.hpp"
+#include "onnxq/refine/block_noise.hpp"
 #include "onnxq/refine/channel_factors.hpp"
 #include "onnxq/refine/channel_spaces.hpp"
 #include "onnxq/refine/observations.hpp"
@@ -28,14 +29,25 @@ struct rescaling {
 
 inline bool computes_in_integers(const planned_node& node) { return node.calibrated || node.how.integer; }
 
+/// The noise of such a node depends on how the channels of its input are scaled.
+inline bool is_swayed_by_factors(const planned_node& node) {
+  return node.blocks ? !node.how.blocks.is_lookup : computes_in_integers(node);
+}
+
 class equalizer {
  public:
   equalizer(const graph& input, const recipe& wanted, const statistics& gathered, const plan& outline)
-      : graph_(input), known_(input), recipe_(wanted), seen_(input, gathered), planned_(input.nodes().size()) {
+      : graph_(input),
+        known_(input),
+        recipe_(wanted),
+        outline_(outline),
+        seen_(input, gathered),
+        planned_(input.nodes().size()) {
     for (const planned_node& each : outline.nodes) {
       const auto& node = input.nodes()[each.node];
       planned_[each.node] = &each;
-      if (each.how.integer && each.how.integer->activations == std::vector{0})
+      if (each.blocks ? is_swayed_by_factors(each)
+                      : each.how.integer && each.how.integer->activations == std::vector{0})
         rounded_.emplace(node.input(0), wanted.activations);
       if (!each.calibrated) continue;
       const auto note = [&](std::size_t index) {
@@ -61,7 +73,8 @@ class equalizer {
     }
     parallel_for(result.size(), threads, [&](std::size_t index, std::size_t) {
       try {
-        result[index].factors = factors_for(result[index].space);
+        const channel_space& space = result[index].space;
+        result[index].factors = recipe_.is_weight_only() ? factors_for_blocks(space) : factors_for(space);
       } catch (const non_finite_error&) {  // NOLINT(bugprone-empty-catch): the planner names such a weight
       }
     });
@@ -70,8 +83,8 @@ class equalizer {
   }
 
  private:
-  [[nodiscard]] bool is_integer(node_id id) const {
-    return planned_[id] != nullptr && computes_in_integers(*planned_[id]);
+  [[nodiscard]] bool is_swayed(node_id id) const {
+    return planned_[id] != nullptr && is_swayed_by_factors(*planned_[id]);
   }
 
   /// A Mul helps only where the value is at hand as floats, and all who round it are products that can take factors.
@@ -88,10 +101,13 @@ class equalizer {
       return {};
     channel_space space;
     for (const graph::use& use : value.uses) {
-      if (use.node == none || !is_integer(use.node)) continue;
+      if (use.node == none || !is_swayed(use.node)) continue;
       const auto& node = graph_.nodes()[use.node];
       const auto matrix = weight_matrix::of(node, known_);
-      if (!matrix || use.slot != 0 || !can_rescale(node, known_) || seen_.channels(node, *matrix) == nullptr ||
+      // The factors for blocks are mild enough for 16-bit floats.
+      const bool takes_factors =
+          matrix && (planned_[use.node]->blocks ? !known_.is_shared(node.input(1)) : can_rescale(node, known_));
+      if (!takes_factors || use.slot != 0 || seen_.channels(node, *matrix) == nullptr ||
           (!space.sinks.empty() && graph_.nodes()[space.sinks.front()].scope != node.scope))
         return {};
       space.channels = matrix->inputs;
@@ -149,12 +165,27 @@ class equalizer {
     return noise.best_factors(is_dear ? 0.6 : 0.9).value_or(std::vector<float>());
   }
 
+  /// Only spaces whose products all read one value. Eight bits gain nothing that would show.
+  [[nodiscard]] std::vector<float> factors_for_blocks(const channel_space& space) const {
+    const value_id read = graph_.nodes()[space.sinks.front()].input(0);
+    const std::vector<float> powers = input_powers(seen_.channels(read, space.channels, 0));
+    std::vector<planned_blocks> weights;
+    for (const node_id id : space.sinks) {
+      if (graph_.nodes()[id].input(0) != read || powers.empty()) return {};
+      const std::optional<block_use> use = planned_[id] != nullptr ? planned_[id]->blocks : std::nullopt;
+      if (use && bits_of(outline_.block_weights[use->weight].rule.format.type) < 8)
+        weights.emplace_back(outline_.block_weights[use->weight]).powers = powers;
+    }
+    return weights.empty() ? std::vector<float>() : block_factors(weights, space.sources.empty() ? 0.8 : 0.98);
+  }
+
   const graph& graph_;
   constants known_;
   const recipe& recipe_;
+  const plan& outline_;
   observations seen_;
   std::vector<const planned_node*> planned_;
-  /// The activations whose range sets a scale.
+  /// The activations whose range sets a scale, or that weights in blocks read.
   std::map<value_id, scheme> rounded_;
 };
 

@@ -1,4 +1,4 @@
-// Chooses the codes of one planned weight by error compensation, and puts the values that they stand for in its place.
+// Chooses the codes of one planned weight by error compensation.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "onnxq/emit/weight_job.hpp"
+#include "onnxq/emit/stored_blocks.hpp"
 #include "onnxq/math/reference.hpp"
 #include "onnxq/refine/compensation.hpp"
 #include "onnxq/refine/gptq_layers.hpp"
@@ -124,5 +124,23 @@ class compensated_weight {
   std::size_t width_, outputs_;
   std::vector<std::uint8_t> steps_;
 };
+
+/// The parts of a weight in blocks, with the scales and zero points of its search and compensated codes.
+inline std::vector<source_ptr> compensated_blocks(const planned_blocks& weight, const compensation& solver,
+                                                  std::size_t threads) {
+  std::vector<std::vector<std::byte>> parts;
+  std::vector<byte_sink> sinks;
+  for (const tensor& part : weight.parts()) sinks.push_back(memory_sink(parts.emplace_back(part.bytes()).data()));
+  block_job(weight, "").revise(weight_job::sinks_of(sinks), threads, [&](const block_strip& strip) {
+    solver.round(
+        strip.stride,
+        [&](std::size_t input, std::span<float> values) { std::ranges::copy(strip.values_of(input), values.begin()); },
+        [&](std::size_t input, std::span<float> values) { strip.round(input, values.data()); });
+  });
+  std::vector<source_ptr> result;
+  result.reserve(parts.size());
+  for (std::vector<std::byte>& part : parts) result.push_back(in_memory(std::move(part)));
+  return result;
+}
 
 }  // namespace onnxq::detail

@@ -24,7 +24,7 @@ struct layer_input {
 
 /// A planned weight as a matrix, whose inputs are the entries of a patch.
 struct layer_weight {
-  /// Into `plan::weights`.
+  /// Into `plan::weights`, or in a weight-only plan into `plan::block_weights`.
   std::size_t index;
   bool outputs_first;
   /// It is a Conv's, and is stored with its last two axes swapped.
@@ -92,6 +92,16 @@ inline std::optional<gptq_layer> layer_of(const graph& input, const plan& chosen
   return gptq_layer{{source}, {std::move(weight)}};
 }
 
+/// The same for a product in blocks.
+inline std::optional<gptq_layer> layer_of_blocks(const graph& input, const planned_node& planned, std::size_t index,
+                                                 const planned_blocks& weight, std::size_t widest) {
+  const block_form& form = planned.how.blocks;
+  if (form.is_lookup || weight.crosses_rows() || weight.inputs() > widest) return std::nullopt;
+  const layer_input source{input.nodes()[planned.node].input(0),
+                           {.channels = weight.inputs(), .sums_last = form.input_perm.empty()}};
+  return gptq_layer{{source}, {{index, true}}};
+}
+
 /// Adds another use of a layer's one weight. False if that sees the weight differently.
 inline bool merge_use(gptq_layer& layer, const gptq_layer& use) {
   layer_weight& first = layer.weights.front();
@@ -103,26 +113,34 @@ inline bool merge_use(gptq_layer& layer, const gptq_layer& use) {
   return true;
 }
 
-/// The layers with at most `widest` inputs and integer codes of at most a byte.
+/// Integer codes of at most a byte. Blocks of 8 bits have too little noise for the time that it would take.
+inline bool gains_from_compensation(const plan& chosen, std::size_t index) {
+  if (!chosen.block_weights.empty()) return bits_of(chosen.block_weights[index].rule.format.type) < 8;
+  const scheme& format = chosen.weights[index].format;
+  return format.integer_codes() && format.code_size() == 1;
+}
+
+/// The layers with at most `widest` inputs.
 inline std::vector<gptq_layer> gptq_layers(const graph& input, const plan& chosen, std::size_t widest) {
-  std::vector<gptq_layer> by_weight(chosen.weights.size());
-  std::vector<bool> refused(chosen.weights.size());
-  for (const planned_node& planned : chosen.nodes) {
-    for (std::size_t at = 0; at < planned.uses.size(); ++at) {
-      const std::size_t index = planned.uses[at].weight;
-      auto use = layer_of(input, chosen, planned, at, widest);
-      if (use && by_weight[index].weights.empty()) {
-        by_weight[index] = std::move(*use);
-      } else if (!use || !merge_use(by_weight[index], *use)) {
-        refused[index] = true;
-      }
+  std::vector<gptq_layer> by_weight(std::max(chosen.weights.size(), chosen.block_weights.size()));
+  std::vector<bool> refused(by_weight.size());
+  const auto add = [&](std::size_t index, std::optional<gptq_layer> use) {
+    if (use && by_weight[index].weights.empty()) {
+      by_weight[index] = std::move(*use);
+    } else if (!use || !merge_use(by_weight[index], *use)) {
+      refused[index] = true;
     }
+  };
+  for (const planned_node& planned : chosen.nodes) {
+    for (std::size_t at = 0; at < planned.uses.size(); ++at)
+      add(planned.uses[at].weight, layer_of(input, chosen, planned, at, widest));
+    if (const auto& use = planned.blocks)
+      add(use->weight, layer_of_blocks(input, planned, use->weight, chosen.block_weights[use->weight], widest));
   }
   std::vector<gptq_layer> layers;
   for (std::size_t index = 0; index < by_weight.size(); ++index) {
-    const scheme& format = chosen.weights[index].format;
     gptq_layer& layer = by_weight[index];
-    if (refused[index] || layer.weights.empty() || !format.integer_codes() || format.code_size() > 1) continue;
+    if (refused[index] || layer.weights.empty() || !gains_from_compensation(chosen, index)) continue;
     const auto same = std::ranges::find(layers, layer.inputs, &gptq_layer::inputs);
     if (same == layers.end()) {
       layers.push_back(std::move(layer));

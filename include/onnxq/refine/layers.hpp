@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,7 @@ namespace onnxq::detail {
 
 /// A quantized node, and those without weights that follow it.
 struct layer {
-  enum class step : std::uint8_t { wider_activations, float_math, unchanged };
+  enum class step : std::uint8_t { more_bits, float_math, unchanged };
 
   std::vector<std::string> labels;
   /// Its operator and the shape of its weight.
@@ -28,16 +29,20 @@ struct layer {
   double bytes = 0;
   /// The square of its input's greatest magnitude over its power, which the rounding noise grows with.
   double crest = 0;
+  /// What more bits mean for a weight in blocks. For others they are the target's wider activations.
+  std::optional<block_format> wider_blocks = {};
 
   /// Adds to `wanted` what the first `taken` steps come to.
   void write(std::size_t taken, recipe& wanted) const {
-    const bool in_float = is_stored || (taken > 0 && steps[taken - 1] != step::wider_activations);
+    const bool in_float = is_stored || (taken > 0 && steps[taken - 1] != step::more_bits);
     for (const std::string& label : labels) {
       const recipe::node_selection nodes = wanted.nodes("exact:" + label);
       if (in_float && (taken == steps.size() || &label != &labels.front())) {
         nodes.keep_float();
       } else if (in_float) {
         nodes.float_math();
+      } else if (taken > 0 && wider_blocks) {
+        nodes.weights(*wider_blocks);
       } else if (taken > 0 && wanted.target.wider_activations) {
         nodes.activations(*wanted.target.wider_activations);
       }
@@ -64,6 +69,16 @@ inline bool is_settled_by(const recipe& wanted, const graph::node& node, const p
          std::ranges::any_of(planned.uses, is_named);
 }
 
+inline layer layer_in_blocks(const proto::NodeProto& node, const planned_blocks& weight) {
+  layer result{{label_of(node)}, node.op_type(), {layer::step::unchanged}};
+  result.bytes = static_cast<double>(weight.values.bytes());
+  if (bits_of(weight.rule.format.type) < 8) {
+    result.steps.insert(result.steps.begin(), layer::step::more_bits);
+    result.wider_blocks = {block_type::int8, weight.rule.format.size};
+  }
+  return result;
+}
+
 inline std::vector<layer> layers_of(const graph& input, const plan& chosen, const statistics& gathered,
                                     const recipe& wanted) {
   const observations seen(input, gathered);
@@ -71,6 +86,10 @@ inline std::vector<layer> layers_of(const graph& input, const plan& chosen, cons
   for (const planned_node& planned : chosen.nodes) {
     const auto& node = input.nodes()[planned.node];
     if (is_settled_by(wanted, node, chosen, planned)) continue;
+    if (planned.blocks) {
+      layers.push_back(layer_in_blocks(*node.proto, chosen.block_weights[planned.blocks->weight]));
+      continue;
+    }
     const bool has_weight = !planned.uses.empty() && rule_for(*node.proto).dynamic != nullptr;
     if (!has_weight && !layers.empty() && layers.back().steps.size() > 1) {
       layers.back().labels.push_back(label_of(*node.proto));
@@ -79,7 +98,7 @@ inline std::vector<layer> layers_of(const graph& input, const plan& chosen, cons
     layer& added = layers.emplace_back(std::vector{label_of(*node.proto)}, node.proto->op_type());
     if (has_weight) added.kind += to_string(planned.uses.front().dims);
     const bool is_lookup = planned.how.integer && planned.how.integer->is_static;
-    if (planned.calibrated && wanted.target.wider_activations) added.steps.push_back(layer::step::wider_activations);
+    if (planned.calibrated && wanted.target.wider_activations) added.steps.push_back(layer::step::more_bits);
     if (computes_in_integers(planned) && has_weight && !is_lookup) added.steps.push_back(layer::step::float_math);
     added.steps.push_back(layer::step::unchanged);
     added.is_stored = !computes_in_integers(planned);

@@ -89,9 +89,10 @@ class rescaler {
   std::string add_mul(const rescaling& chosen, value_id id) {
     const std::string_view name = graph_.values()[id].name;
     const shape dims = channel_dims(chosen.space.channels, chosen.space.values.at(id));
-    const std::string factors = edit_.constant(edit_.fresh(name, "factors"),
-                                               tensor::of(element_type::float32, dims, quotients({1}, chosen.factors)));
     const node_id first = std::ranges::min(chosen.space.sinks);
+    const element_type type = known_.find(graph_.nodes()[first].input(1))->type;
+    const std::string factors =
+        edit_.constant(edit_.fresh(name, "factors"), float_tensor(type, dims, quotients({1}, chosen.factors)));
     std::string result = edit_.fresh(name, "smoothed");
     edit_.add({graph_.nodes()[first].scope, first}, "Mul", {name, factors}, result);
     for (const node_id sink : chosen.space.sinks) changes_[sink].reads = result;
