@@ -255,3 +255,17 @@ TEST_CASE("blocks depend on no target, thread count, strip or order of the sourc
     });
   }
 }
+
+TEST_CASE("blocks of a tall weight, whose rows are read in bands, are those of its transpose") {
+  constexpr std::size_t inputs = 10007;
+  for (const std::size_t outputs : {7, 16}) {
+    const std::vector<float> by_input = test::gaussian(inputs * outputs, 7);
+    std::vector<float> by_output(by_input.size());
+    for (std::size_t at = 0; at < by_input.size(); ++at)
+      by_output[(at % outputs * inputs) + (at / outputs)] = by_input[at];
+    test::on_every_target([&] {
+      CHECK((in_blocks(by_input, {outputs, inputs, true}, {}, detail::block_layout::rows) ==
+             in_blocks(by_output, {outputs, inputs, false}, {}, detail::block_layout::rows)));
+    });
+  }
+}

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -76,9 +77,11 @@ class block_stream {
   }
 
   /// `strip_codes` bounds a strip, and so the memory of a thread. It does not change the result.
-  void run(std::size_t threads, std::size_t strip_codes = std::size_t{4} << 20U,
-           const strip_reviser& revise = {}) const {
-    const std::size_t widest = std::clamp<std::size_t>(strip_codes / (blocks_ * block_), group, 2048);
+  void run(std::size_t threads, std::optional<std::size_t> strip_codes = {}, const strip_reviser& revise = {}) const {
+    // Each row of a strip that is read by input takes a call to the system, so those of tall weights get more room.
+    const std::size_t usual =
+        std::clamp<std::size_t>(matrix_.by_input ? 1024 * matrix_.inputs : 0, 4U << 20U, 16U << 20U);
+    const std::size_t widest = std::clamp<std::size_t>(strip_codes.value_or(usual) / (blocks_ * block_), group, 2048);
     const std::size_t width = padded(divide_up(matrix_.outputs, divide_up(matrix_.outputs, widest)));
     const element_type element = facts_of(rule_.format.type).element;
     code_writer codes(sinks_.codes, element, size_);
@@ -154,16 +157,22 @@ class block_stream {
 
   void encode_by_input(const strip& part, workspace& space) const {
     float* tile = space.tile.reserve(block_ * part.stride);
+    // Whole rows follow each other, so those of many blocks are read at once.
+    const std::size_t at_once = part.count == matrix_.outputs ? divide_up(default_tile / 4, block_ * part.count) : 0;
+    const std::size_t band = at_once * block_ * part.count;
+    float* values = space.values.reserve(band);
     for (std::size_t block = 0; block < blocks_; ++block) {
-      const std::size_t rows = std::min(block_, matrix_.inputs - (block * block_));
       const std::size_t start = (block * block_ * matrix_.outputs) + part.first;
-      if (part.count == matrix_.outputs && part.count == part.stride) {
-        read(start, rows * part.count, tile, block_ * part.stride);
-      } else {
-        for (std::size_t row = 0; row < block_; ++row)
-          read(start + (row * matrix_.outputs), row < rows ? part.count : 0, tile + (row * part.stride), part.stride);
+      if (band > 0 && start % band == 0) read(start, std::min(band, size_ - start), values, band);
+      const float* whole_rows = band > 0 ? values + (start % band) : nullptr;
+      const bool in_place = band > 0 && part.count == part.stride;
+      for (std::size_t row = 0; !in_place && row < block_; ++row) {
+        float* to = tile + (row * part.stride);
+        const std::size_t first = start + (row * matrix_.outputs);
+        if (band == 0) read(first, first < size_ ? part.count : 0, to, part.stride);
+        if (band > 0) std::fill(std::copy_n(whole_rows + (row * part.count), part.count, to), to + part.stride, 0.0F);
       }
-      encode(tile, part.stride, block, 0, part);
+      encode(in_place ? whole_rows : tile, part.stride, block, 0, part);
     }
   }
 
@@ -176,10 +185,7 @@ class block_stream {
       read(start, std::min(group * inputs, size_ - start), values, group * inputs);
       for (std::size_t block = 0; block < blocks_; ++block) {
         const std::size_t rows = std::min(block_, inputs - (block * block_));
-        for (std::size_t column = 0; column < group; ++column) {
-          const float* from = values + (column * inputs) + (block * block_);
-          for (std::size_t row = 0; row < rows; ++row) tile[(row * group) + column] = from[row];
-        }
+        dispatch([&](auto kernels) { kernels.transpose(values + (block * block_), group, rows, inputs, tile); });
         std::fill(tile + (rows * group), tile + (block_ * group), 0.0F);
         encode(tile, group, block, left, part);
       }

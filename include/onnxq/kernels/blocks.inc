@@ -13,14 +13,27 @@ inline f32_vec shortened(f32_vec values) {
 
 inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
 
-/// The entry of `table` for the nearest level.
-inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
-  f32_vec found = floats(table[0]);
-  for (std::size_t at = 1; at < table.size(); ++at) {
-    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
-    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+/// The entry of `table` for the nearest level, among `Count` from `First` on. It is found by halving.
+template <std::size_t First = 0, std::size_t Count = 16>
+HWY_INLINE f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  if constexpr (Count == 1) {
+    return floats(table[First]);
+  } else if constexpr (Count == lanes && lanes >= 8) {  // one vector holds them all, so each lane can search by index
+    const auto entry = [](const float* from, i32_vec at) HWY_ATTR {
+      return hn::TableLookupLanes(load(from + First), hn::IndicesFromVec(f32_tag{}, at));
+    };
+    i32_vec at = ints(0);
+    HWY_UNROLL(4)
+    for (int step = Count / 2; step > 0; step /= 2) {
+      const auto above = hn::Gt(steps, entry(book.borders.data(), hn::Or(at, ints(step - 1))));
+      at = hn::IfThenElse(hn::RebindMask(i32_tag{}, above), hn::Or(at, ints(step)), at);
+    }
+    return entry(table.data(), at);
+  } else {
+    constexpr std::size_t half = Count / 2;
+    return hn::IfThenElse(hn::Gt(steps, floats(book.borders[First + half - 1])),
+                          look_up<First + half, half>(steps, book, table), look_up<First, half>(steps, book, table));
   }
-  return found;
 }
 
 /// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.

@@ -1,7 +1,8 @@
 // The SIMD kernels, written once and compiled for every target.
 //
 // A row that is no multiple of the vector width ends on a vector that overlaps the one before it, wherever doing a
-// value twice is harmless. Rows shorter than one vector take the scalar reference. No pointer need be aligned.
+// value twice is harmless. The vector of a shorter row reaches into the rows after it, which are done later, and
+// only what is left of them all takes the scalar reference. No pointer need be aligned.
 
 using f32_tag = hn::ScalableTag<float>;
 using i32_tag = hn::RebindToSigned<f32_tag>;
@@ -195,7 +196,7 @@ struct kernels : observing_kernels, block_kernels {
   static void encode_runs(const float* values, std::size_t runs, std::size_t length, const float* scales,
                           const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
     for (std::size_t run = 0; run < runs; ++run, values += length, out += length) {
-      if (length < lanes) {
+      if ((runs - run) * length < lanes) {
         for (std::size_t at = 0; at < length; ++at) {
           out[at] = reference::encode<Q>(values[at], {scales[run], zero_points[run]}, codes);
         }
@@ -213,8 +214,14 @@ struct kernels : observing_kernels, block_kernels {
   template <quant_type Q>
   static void encode_columns(const float* values, std::size_t rows, std::size_t columns, const float* scales,
                              const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
+    const auto few_scales = padded(scales, columns);
+    const auto few_zero_points = padded(zero_points, columns);
+    if (columns < lanes) {
+      scales = few_scales.data();
+      zero_points = few_zero_points.data();
+    }
     for (std::size_t row = 0; row < rows; ++row, values += columns, out += columns) {
-      if (columns < lanes) {
+      if ((rows - row) * columns < lanes) {
         encode_runs<Q>(values, columns, 1, scales, zero_points, codes, out);
         continue;
       }
@@ -301,6 +308,35 @@ struct kernels : observing_kernels, block_kernels {
     }
   }
 
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
   /// out[column * rows + row] = bytes[row * stride + column]
   static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
                         std::uint8_t* out) {
@@ -320,10 +356,31 @@ struct kernels : observing_kernels, block_kernels {
   }
 
  private:
+  /// One vector of the first values, and ones after them.
+  template <class T>
+  static std::array<T, lanes> padded(const T* values, std::size_t count) {
+    std::array<T, lanes> vector;
+    for (std::size_t at = 0; at < lanes; ++at) vector[at] = at < count ? values[at] : 1;
+    return vector;
+  }
+
   static bool measure_few_columns(const float* values, std::size_t rows, std::size_t columns, float* min, float* max,
                                   float* pair_sum) {
-    bool finite = true;
-    for (std::size_t row = 0; row < rows; ++row, values += columns) {
+    extremes seen;
+    std::size_t row = 0;
+    for (; (rows - row) * columns >= columns + lanes; row += 2, values += 2 * columns)
+      seen.add_pair(load(values), load(values + columns));
+    std::array<float, 3 * lanes> found;
+    hn::StoreU(seen.min, f32_tag{}, found.data());
+    hn::StoreU(seen.max, f32_tag{}, &found[lanes]);
+    hn::StoreU(seen.pair_sum, f32_tag{}, &found[2 * lanes]);
+    for (std::size_t at = 0; at < columns; ++at) {
+      min[at] = std::min(min[at], found[at]);
+      max[at] = std::max(max[at], found[lanes + at]);
+      pair_sum[at] = std::max(pair_sum[at], found[(2 * lanes) + at]);
+    }
+    bool finite = is_clean(seen.poison);
+    for (; row < rows; ++row, values += columns) {
       for (std::size_t at = 0; at < columns; ++at) {
         finite = finite && std::isfinite(values[at]);
         min[at] = std::min(min[at], values[at]);

@@ -53,6 +53,12 @@ namespace detail {
 struct codebook {
   std::array<float, 16> levels;
   std::array<float, 16> codes;
+  /// Halfway between each level and the next.
+  std::array<float, 16> borders = [this] {
+    std::array<float, 16> middles{};
+    for (std::size_t at = 0; at + 1 < middles.size(); ++at) middles[at] = (levels[at] + levels[at + 1]) / 2;
+    return middles;
+  }();
 };
 
 inline constexpr codebook nf4_codebook{
