@@ -94,6 +94,18 @@ inline model with_taps(const model& source, std::span<const probe> probes) {
     tap.add_output(names.fresh(probes[index].tensor, "tap"));
     set_attribute(tap, "probe", index);
   }
+  // It also sorts the nodes by a list of those that are ready, in quadratic time if the taps wait there to the end. So
+  // in the main graph, which may be in any order, they follow only the nodes that nothing reads.
+  const auto is_last = [&](const proto::NodeProto* node) {
+    return std::ranges::all_of(node->output(), [&](const std::string& name) {
+      const value_id id = indexed.find(0, name);
+      return id == none ||
+             std::ranges::all_of(indexed.values()[id].uses, [](const graph::use& use) { return use.node == none; });
+    });
+  };
+  auto& nodes = *indexed.scopes().front().proto->mutable_node();
+  const auto taps = nodes.pointer_begin() + source.skeleton.graph().node_size();
+  std::rotate(std::stable_partition(nodes.pointer_begin(), taps, is_last), taps, nodes.pointer_end());
   model tapped = std::move(indexed).release();
   import_domain(tapped.skeleton, tap_domain);
   return tapped;

@@ -1,3 +1,5 @@
+#include <onnxq/onnxruntime.hpp>
+
 #include "support/models.hpp"
 #include "support/recipes.hpp"
 
@@ -185,4 +187,16 @@ TEST_CASE("a bad sample is named") {
   CHECK_FAILS(calibrated(model, static_recipe(), {{{"x", {element_type::float32, {0, 3}}}}}),
               "sample 0: ONNX Runtime cannot run it");
   CHECK_FAILS(calibrate(load(model), static_recipe(), echo_runner(), std::vector<sample>()), "at least one sample");
+}
+
+TEST_CASE("tensors are observed in the order in which they are computed") {
+  const auto source = test::make_model(R"(g (float[2, 8] x) => (float[2, 8] y) {
+    a = Tanh(x) b = Sin(a) c = Cos(b) y = Exp(c) })");
+  const std::vector<probe> probes{{"x"}, {"a"}, {"b"}, {"c"}, {"y"}};
+  std::vector<std::size_t> order;
+  ort_runner{}
+      .open(load(source), probes)
+      ->run(test::random_samples(source).front(),
+            [&](std::size_t index, std::span<const float>, const shape&) { order.push_back(index); });
+  CHECK(order == std::vector<std::size_t>{0, 1, 2, 3, 4});
 }

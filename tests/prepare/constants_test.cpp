@@ -159,3 +159,19 @@ TEST_CASE("a default input that meets a weight is the activation") {
                            {"wb", {element_type::float32, {4}, {1, 2, 3, 4}}}};
   CHECK(test::sqnr(model, result, inputs) > 30);
 }
+
+TEST_CASE("the types that need no inference are those that it gives") {
+  const detail::graph indexed(load(make_model(R"(g (float16[2, 8] x, bool c, float[8, 8] w) => (float[2, 8] y) {
+    s = Shape(x) n = Size(x) z = ConstantOfShape<value = int32[1] {1}>(s) k = Constant<value = double {1}>()
+    r = Relu(x) f = Cast<to = 1>(r) p = MatMul(f, w) i = ArgMax(p) e = Equal(i, i) o = ConstantOfShape(s)
+    b = If<then_branch = t () => (float16[2, 8] u) { u = Neg(r) },
+           else_branch = l () => (float16[2, 8] v) { v = Abs(r) }>(c)
+    y = Add(p, o) })")));
+  const detail::value_types inferred(indexed);
+  REQUIRE(inferred.rank(indexed.find(0, "p")) == 2);
+  for (detail::value_id id = 0; id < indexed.values().size(); ++id) {
+    CAPTURE(indexed.values()[id].name);
+    CHECK(inferred.type(id) != element_type::undefined);
+    CHECK(detail::value_types(indexed).type(id) == inferred.type(id));
+  }
+}

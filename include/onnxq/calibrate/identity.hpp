@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "onnxq/model/graph.hpp"
@@ -16,11 +15,12 @@ namespace onnxq::detail {
 
 /// The key of each value: its name, with "@2", "@3" and so on for later subgraphs that use the same name.
 inline std::vector<std::string> statistics_keys(const graph& input) {
-  std::unordered_map<std::string_view, std::size_t> seen;
+  name_table seen;
+  seen.reserve(input.values().size());
   std::vector<std::string> keys;
   keys.reserve(input.values().size());
   for (const auto& value : input.values()) {
-    const std::size_t number = ++seen[value.name];
+    const std::size_t number = ++*seen.insert(value.name, 0).first;
     keys.push_back(number == 1 ? std::string(value.name) : join(value.name, "@", number));
   }
   return keys;

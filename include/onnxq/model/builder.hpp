@@ -7,6 +7,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
@@ -67,8 +68,8 @@ class builder {
   /// The reference stays valid until `apply`.
   proto::NodeProto& add(place where, proto::NodeProto node) {
     changed_ = true;
-    proto::NodeProto& stored = storage_.emplace_back(std::move(node));
-    added_[{where.scope, where.node}].push_back(&stored);
+    proto::NodeProto& stored =
+        *added_[{where.scope, where.node}].emplace_back(std::make_unique<proto::NodeProto>(std::move(node)));
     if (!is_standard(stored.domain())) domains_.insert(stored.domain());
     return stored;
   }
@@ -105,19 +106,17 @@ class builder {
   /// Takes the model out of the graph and returns it edited.
   model apply() && {
     const std::vector<bool> dead = sweep();
-    // All that is looked up by name comes before any edit, since the index's names point into the proto.
-    std::vector<std::unordered_set<std::string>> gone(graph_.scopes().size());
-    for (value_id id = 0; id < dead.size(); ++id) {
-      if (dead[id]) gone[graph_.values()[id].scope].emplace(graph_.values()[id].name);
-    }
     const auto& scopes = graph_.scopes();
     model edited = std::move(graph_).release();
     for (scope_id id = scopes.size(); id-- > 0;) {
       proto::GraphProto& body = *scopes[id].proto;
-      const auto is_gone = [&](const auto& item) { return gone[id].contains(item.name()); };
-      erase_where(*body.mutable_initializer(), is_gone);
+      const auto is_gone = [&](const auto& item) {
+        const value_id* found = scopes[id].names.find(item.name());
+        return found != nullptr && dead[*found];
+      };
       erase_where(*body.mutable_value_info(), is_gone);
       erase_where(*body.mutable_input(), is_gone);
+      erase_where(*body.mutable_initializer(), is_gone);  // last, since the index's names point into these
       rebuild_nodes(id, scopes[id]);
     }
     for (auto& [header, values] : constants_) {
@@ -141,7 +140,7 @@ class builder {
   [[nodiscard]] std::vector<std::size_t> new_mentions(bool outputs) const {
     std::vector<std::size_t> counts(graph_.values().size());
     for (const auto& [where, nodes] : added_) {
-      for (const proto::NodeProto* node : nodes) {
+      for (const auto& node : nodes) {
         for (const auto& name : outputs ? node->output() : node->input()) {
           if (const value_id id = graph_.find(where.first, name); id != none) ++counts[id];
         }
@@ -175,28 +174,32 @@ class builder {
     return dead;
   }
 
+  /// Only pointers move.
   void rebuild_nodes(scope_id id, const graph::scope& scope) {
-    google::protobuf::RepeatedPtrField<proto::NodeProto> nodes;
+    auto& nodes = *scope.proto->mutable_node();
+    const int count = nodes.size();
+    std::vector<proto::NodeProto*> order;
+    std::vector<proto::NodeProto*> gone;
     const auto insert = [&](node_id before) {
       const auto found = added_.find({id, before});
       if (found == added_.end()) return;
-      for (proto::NodeProto* node : found->second) nodes.Add(std::move(*node));
+      for (auto& node : found->second) nodes.AddAllocated(order.emplace_back(node.release()));
     };
     insert(none);
-    node_id at = scope.first_node;
-    for (auto& node : *scope.proto->mutable_node()) {
-      insert(at);
-      if (!removed_[at++]) nodes.Add(std::move(node));
+    for (int at = 0; at < count; ++at) {
+      const node_id old = scope.first_node + static_cast<node_id>(at);
+      insert(old);
+      (removed_[old] ? gone : order).push_back(nodes.Mutable(at));
     }
-    scope.proto->mutable_node()->Swap(&nodes);
+    std::copy(gone.begin(), gone.end(), std::copy(order.begin(), order.end(), nodes.pointer_begin()));
+    nodes.DeleteSubrange(static_cast<int>(order.size()), static_cast<int>(gone.size()));
   }
 
   graph& graph_;
   name_allocator names_;
   std::vector<bool> removed_;
-  std::deque<proto::NodeProto> storage_;
-  std::map<std::pair<scope_id, node_id>, std::vector<proto::NodeProto*>> added_;
-  std::vector<new_constant> constants_;
+  std::map<std::pair<scope_id, node_id>, std::vector<std::unique_ptr<proto::NodeProto>>> added_;
+  std::deque<new_constant> constants_;
   std::set<std::string> domains_;
   std::map<std::string, std::string, std::less<>> ancestors_;
   bool changed_ = false;

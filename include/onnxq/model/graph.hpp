@@ -6,12 +6,12 @@
 #include <limits>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "onnxq/model/foreign.hpp"
 #include "onnxq/model/model.hpp"
+#include "onnxq/model/name_table.hpp"
 
 namespace onnxq::detail {
 
@@ -63,7 +63,7 @@ class graph {
     node_id owner = none;  ///< The node whose attribute it is.
     int depth = 0;
     node_id first_node = 0;
-    std::unordered_map<std::string_view, value_id> names = {};
+    name_table names = {};
   };
 
   /// The levels of subgraphs that protobuf can parse. Inlining, or a program, could make more.
@@ -93,7 +93,7 @@ class graph {
   /// The value that `name` means in scope `from`, or `none`.
   [[nodiscard]] value_id find(scope_id from, std::string_view name) const {
     for (; from != none; from = scopes_[from].parent) {
-      if (const auto found = scopes_[from].names.find(name); found != scopes_[from].names.end()) return found->second;
+      if (const value_id* found = scopes_[from].names.find(name)) return *found;
     }
     return none;
   }
@@ -110,9 +110,22 @@ class graph {
     return read.uses.size() == 1 && read.uses.front().scope == read.scope ? read.uses.front().node : none;
   }
 
+  /// The other input of the Add that alone reads `id`, as a bias is given to a MatMul. Its node is `none` if there is
+  /// no such Add.
+  [[nodiscard]] use addend_of(value_id id) const {
+    const node_id next = id != none ? sole_consumer(id) : none;
+    if (next == none || !is_op(*nodes_[next].proto, "Add")) return {none, 0, none};
+    return {next, nodes_[next].input(0) == id ? 1 : 0, nodes_[next].scope};
+  }
+
+  /// The value that a node reads at `place`, or `none`.
+  [[nodiscard]] value_id read_at(const use& place) const {
+    return place.node != none ? nodes_[place.node].input(place.slot) : none;
+  }
+
  private:
   value_id define(scope_id in, const std::string& name) {
-    if (!scopes_[in].names.try_emplace(name, values_.size()).second)
+    if (!scopes_[in].names.insert(name, values_.size()).second)
       fail("tensor ", in_quotes(name), " is defined twice", get_it_again);
     values_.push_back({name, in});
     return values_.size() - 1;
@@ -128,8 +141,8 @@ class graph {
     for (const auto& tensor : body.initializer()) values_[define(id, tensor.name())].initializer = &tensor;
     for (const auto& sparse : body.sparse_initializer()) define(id, sparse.values().name());
     for (const auto& input : body.input()) {
-      const auto known = scopes_[id].names.find(input.name());
-      values_[known != scopes_[id].names.end() ? known->second : define(id, input.name())].is_input = true;
+      const value_id* known = scopes_[id].names.find(input.name());
+      values_[known != nullptr ? *known : define(id, input.name())].is_input = true;
     }
     for (auto& each : *body.mutable_node()) {
       node indexed{&each, id};

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "onnxq/model/payload.hpp"
@@ -80,10 +82,10 @@ inline layout splice(std::string_view bytes, const google::protobuf::Descriptor&
 
 /// The model as one file.
 inline layout lay_out(const proto::ModelProto& skeleton, const payload_table& payloads) {
-  std::string bytes;
-  if (skeleton.ByteSizeLong() > protobuf_limit || !skeleton.SerializeToString(&bytes)) {
-    fail("the graph alone exceeds protobuf's limit of 2 GiB");
-  }
+  const std::size_t size = skeleton.ByteSizeLong();
+  if (size > protobuf_limit) fail("the graph alone exceeds protobuf's limit of 2 GiB");
+  std::string bytes(size, '\0');
+  std::ignore = skeleton.SerializeWithCachedSizesToArray(reinterpret_cast<std::uint8_t*>(bytes.data()));
   return splice(bytes, *proto::ModelProto::descriptor(), payloads);
 }
 

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <string>
 #include <string_view>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "onnxq/model/graph.hpp"
 
@@ -18,27 +17,25 @@ class name_allocator {
 
   /// `stem`_`role`, with a number after it if that is taken.
   std::string fresh(std::string_view stem, std::string_view role) {
-    if (existing_.empty()) collect();
+    if (made_.empty()) collect();
     const std::string wanted = join(stem, "_", role);
-    std::string name = wanted;
-    while (existing_.contains(name) || !made_.try_emplace(name, 1).second) {
-      name = join(wanted, "_", ++made_.try_emplace(wanted, 1).first->second);
-    }
+    std::string& name = made_.emplace_back(wanted);
+    while (!taken_.insert(name, 1).second) name = join(wanted, "_", ++*taken_.insert(wanted, 1).first);
     return name;
   }
 
  private:
   void collect() {
-    existing_.reserve(graph_.values().size());
-    for (const auto& value : graph_.values()) existing_.insert(value.name);
+    taken_.reserve(graph_.values().size());
+    for (const auto& value : graph_.values()) taken_.insert(value.name, 1);
     for (const auto& scope : graph_.scopes()) {
-      for (const auto& info : scope.proto->value_info()) existing_.insert(info.name());  // these may be stale
+      for (const auto& info : scope.proto->value_info()) taken_.insert(info.name(), 1);  // these may be stale
     }
   }
 
   const graph& graph_;
-  std::unordered_set<std::string_view> existing_;
-  std::unordered_map<std::string, std::size_t> made_;  // with the last number tried after each
+  name_table taken_;  // with the last number tried after each
+  std::deque<std::string> made_;
 };
 
 }  // namespace onnxq::detail

@@ -5,10 +5,12 @@
 #include <cmath>
 #include <cstddef>
 #include <limits>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "onnxq/calibrate/identity.hpp"
@@ -83,13 +85,15 @@ class evidence {
     return known_.parameter(id) != nullptr && range_of(known_.parameter(id)->floats()).magnitude() > mask_magnitude;
   }
 
-  /// The range that the recipe's method gives a value with statistics.
+  /// The range that the recipe's method gives a value with statistics. A search takes up to a millisecond, so it is
+  /// done once.
   [[nodiscard]] value_range range(value_id id, const scheme& format) const {
-    value_range result =
-        with_context([&] { return "tensor " + in_quotes(graph_.values()[id].name); },
-                     [&] { return found_[id]->range(recipe_.calibration, std::size_t{1} << bits_of(format.type())); });
+    const std::size_t levels = std::size_t{1} << bits_of(format.type());
+    if (const auto known = ranges_.find({id, levels}); known != ranges_.end()) return known->second;
+    value_range result = with_context([&] { return "tensor " + in_quotes(graph_.values()[id].name); },
+                                      [&] { return found_[id]->range(recipe_.calibration, levels); });
     result.root_mean_square = static_cast<float>(found_[id]->root_mean_square());
-    return result;
+    return ranges_[{id, levels}] = result;
   }
 
  private:
@@ -153,6 +157,7 @@ class evidence {
   std::vector<const tensor_statistics*> found_;
   std::vector<std::string_view> flaws_;
   std::vector<bool> feeds_softmax_;
+  mutable std::map<std::pair<value_id, std::size_t>, value_range> ranges_;
 };
 
 }  // namespace onnxq::detail

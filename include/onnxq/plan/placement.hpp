@@ -76,15 +76,15 @@ class placement {
   /// The value whose range the output `slot` of a node gets.
   [[nodiscard]] value_id ranged_by(const placed_node& each, int slot) const { return each.ranged_by(graph_, slot); }
 
-  /// The Add that gives a MatMul with a float output its bias, or `none`.
-  [[nodiscard]] node_id bias_node(const placed_node& each) const {
-    const value_id output = graph_.nodes()[each.node].output(0);
-    const node_id next = each.form.bias_follows ? graph_.sole_consumer(output) : none;
-    if (next == none || is_placed(next) || !is_op(*graph_.nodes()[next].proto, "Add")) return none;
-    const value_id added = graph_.nodes()[next].input(graph_.nodes()[next].input(0) == output ? 1 : 0);
+  /// Where an Add gives a MatMul with a float output its bias.
+  [[nodiscard]] std::optional<graph::use> following_bias(const placed_node& each) const {
+    const graph::use place = graph_.addend_of(graph_.nodes()[each.node].output(0));
+    const value_id added = graph_.read_at(place);
     const tensor* bias = known_.find(added);
+    if (!each.form.bias_follows || bias == nullptr || is_placed(place.node)) return std::nullopt;
     const tensor& weight = *known_.parameter(graph_.nodes()[each.node].input(1));
-    return bias != nullptr && bias->dims == shape{weight.dims.back()} && !seen_.is_masking_bias(added) ? next : none;
+    if (bias->dims != shape{weight.dims.back()} || seen_.is_masking_bias(added)) return std::nullopt;
+    return place;
   }
 
   /// ONNX Runtime carries a DequantizeLinear on through float nodes that only move values, and fuses it with what it
@@ -342,9 +342,8 @@ class placement {
   /// ONNX Runtime turns a MatMul and an Add into a Gemm, which is then a float one unless the addend is an int32 bias.
   [[nodiscard]] bool would_become_gemm(const placed_node& each) const {
     const auto& node = graph_.nodes()[each.node];
-    const node_id next = graph_.sole_consumer(node.output(0));
-    return recipe_.format == model_format::qdq && is_op(*node.proto, "MatMul") && next != none &&
-           is_op(*graph_.nodes()[next].proto, "Add") && bias_node(each) == none && types_.rank(node.output(0)) == 2;
+    return recipe_.format == model_format::qdq && is_op(*node.proto, "MatMul") &&
+           graph_.addend_of(node.output(0)).node != none && !following_bias(each) && types_.rank(node.output(0)) == 2;
   }
 
   const graph& graph_;

@@ -167,9 +167,10 @@ class static_planner {
     reader.input_scale = result.encodings[input].params.scale;
 
     float_bias bias{each.node, each.form.bias, {}, {}};
-    if (each.float_output && recipe_.format == model_format::qdq && placed_.bias_node(each) != none) {
-      bias.node = placed_.bias_node(each);
-      bias.slot = graph_.nodes()[bias.node].input(0) == node.output(0) ? 1 : 0;
+    const bool may_follow = each.float_output && recipe_.format == model_format::qdq;
+    if (const auto place = may_follow ? placed_.following_bias(each) : std::nullopt) {
+      bias.node = place->node;
+      bias.slot = place->slot;
     }
     if (bias.slot < 0) return;
     const tensor& stored = *known_.parameter(graph_.nodes()[bias.node].input(bias.slot));

@@ -28,6 +28,7 @@ class affine_folder {
     const auto layout = output_channels(*node.proto, weight->dims);
     if (!layout || element_count(layout->channels) > most_channels || !allowed_(*node.proto)) return;
     const bool is_matmul = is_op(*node.proto, "MatMul");
+    if (is_matmul && !has_steps_to_fold(node.output(0))) return;
     const channel_axis axis{element_count(layout->channels), weight->rank() - 2, is_matmul ? 1 : weight->rank()};
     // Rescaling one use of a tied weight would make two weights of it.
     const auto acceptable = [&](const affine& map) {
@@ -75,6 +76,18 @@ class affine_folder {
     // It normalizes axis 1, which is a MatMul's channel axis only in a matrix.
     if (slot != 0 || (is_op(*head.proto, "MatMul") && types_.rank(value) != 2)) return std::nullopt;
     return batch_norm_step(node, head.input(1), known_, axis);
+  }
+
+  /// False if nothing that could fold follows a MatMul, or only its bias. That is told without reading a value.
+  [[nodiscard]] bool has_steps_to_fold(value_id product) const {
+    const auto step_of = [&](value_id value) {
+      const node_id id = value != none ? graph_.sole_consumer(value) : none;
+      const bool may_fold =
+          id != none && is_one_of(*graph_.nodes()[id].proto, {"Add", "Sub", "Mul", "Div", "BatchNormalization"});
+      return may_fold ? id : none;
+    };
+    const node_id first = step_of(product);
+    return first != none && (!is_plain_bias(first, product) || step_of(graph_.nodes()[first].output(0)) != none);
   }
 
   static bool stays_finite(const tensor& weight, const affine& map) {

@@ -17,13 +17,17 @@
 
 namespace onnxq::detail {
 
-/// Inference runs on the first question, and most models raise none: a weight tells the type of its activation.
+/// ONNX's inference copies the model, and takes time for every value in each subgraph that could see it. So it runs
+/// only for a question about a shape, or about a type that the declarations and the schemas leave open.
 class value_types {
  public:
   explicit value_types(const graph& indexed) : graph_(indexed) {}
 
   /// `undefined` if it is not known.
-  [[nodiscard]] element_type type(value_id id) const { return known()[id].type; }
+  [[nodiscard]] element_type type(value_id id) const {
+    if (facts_.empty()) read_types(graph_);
+    return (facts_[id].type != element_type::undefined ? facts_ : known())[id].type;
+  }
 
   [[nodiscard]] std::optional<std::size_t> rank(value_id id) const {
     const auto& dims = known()[id].dims;
@@ -49,26 +53,23 @@ class value_types {
   };
 
   const std::vector<facts>& known() const {
-    if (facts_.empty()) {
-      infer();
-      for (const auto& node : graph_.nodes()) equate_types(node);
-    }
-    return facts_;
-  }
-
-  void infer() const {
+    if (std::exchange(inferred_, true)) return facts_;
     model annotated = graph_.model();
     try {
       proto::shape_inference::InferShapes(annotated.skeleton);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): what it found until then still holds
     }
-    const graph inferred(std::move(annotated));  // the same nodes, so the same ids
-    facts_.resize(inferred.values().size());
-    for (scope_id scope = 0; scope < inferred.scopes().size(); ++scope) {
-      const proto::GraphProto& body = *inferred.scopes()[scope].proto;
+    read_types(graph(std::move(annotated)));  // the same nodes, so the same ids
+    return facts_;
+  }
+
+  void read_types(const graph& annotated) const {
+    facts_.assign(annotated.values().size(), {});
+    for (scope_id scope = 0; scope < annotated.scopes().size(); ++scope) {
+      const proto::GraphProto& body = *annotated.scopes()[scope].proto;
       for (const auto* infos : {&body.value_info(), &body.input(), &body.output()}) {
         for (const auto& info : *infos) {
-          const value_id id = inferred.find(scope, info.name());
+          const value_id id = annotated.find(scope, info.name());
           const auto& type = info.type().tensor_type();
           if (id != none && type.has_elem_type()) facts_[id].type = static_cast<element_type>(type.elem_type());
           if (id == none || !type.has_shape()) continue;
@@ -77,12 +78,28 @@ class value_types {
         }
       }
       for (const auto& stored : body.initializer())
-        facts_[inferred.find(scope, stored.name())] = {type_of(stored), dims_of(stored)};
+        facts_[annotated.find(scope, stored.name())] = {type_of(stored), dims_of(stored)};
+    }
+    for (const auto& node : annotated.nodes()) {
+      const value_id output = node.output(0);
+      if (output != none && facts_[output].type == element_type::undefined)
+        facts_[output].type = stated_type(*node.proto);
+      equate_types(node);
     }
   }
 
-  /// Inference stops at an operator that it does not know. Past that, the inputs and outputs which share a type
-  /// parameter in a node's schema still share their type, so one weight among them tells it.
+  /// The type of the first output, for the common nodes that take it from none of their inputs.
+  static element_type stated_type(const proto::NodeProto& node) {
+    if (is_one_of(node, {"Shape", "Size"})) return element_type::int64;
+    if (is_op(node, "Cast")) return static_cast<element_type>(int_attribute(node, "to", 0));
+    if (is_op(node, "If") && !node.attribute().empty() && !node.attribute(0).g().output().empty())
+      return static_cast<element_type>(node.attribute(0).g().output(0).type().tensor_type().elem_type());
+    const auto* value = is_one_of(node, {"Constant", "ConstantOfShape"}) ? find_attribute(node, "value") : nullptr;
+    return value != nullptr ? type_of(value->t()) : element_type::undefined;
+  }
+
+  /// The inputs and outputs which share a type parameter in a node's schema share their type, so one weight among them
+  /// tells it. That holds also past an operator that inference does not know.
   void equate_types(const graph::node& node) const {
     const auto opset = static_cast<int>(opset_of(graph_.model().skeleton));
     const auto* schema =
@@ -125,6 +142,7 @@ class value_types {
 
   const graph& graph_;
   mutable std::vector<facts> facts_;
+  mutable bool inferred_ = false;
   mutable std::optional<bool> only_float32_;
 };
 

@@ -73,9 +73,10 @@ inline std::optional<placed_bias> bias_of(const graph& input, const constants& k
     return std::nullopt;
   placed_bias bias{id, 2, std::vector<float>(outputs)};
   if (is_op(*node.proto, "MatMul")) {
-    bias.node = input.sole_consumer(node.output(0));
-    if (bias.node == none || !is_op(*input.nodes()[bias.node].proto, "Add")) return std::nullopt;
-    bias.slot = input.nodes()[bias.node].input(0) == node.output(0) ? 1 : 0;
+    const graph::use place = input.addend_of(node.output(0));
+    if (place.node == none) return std::nullopt;
+    bias.node = place.node;
+    bias.slot = place.slot;
   }
   const value_id given = input.nodes()[bias.node].input(bias.slot);
   if (given == none) return bias;

@@ -58,7 +58,8 @@ class drafter {
   /// `wanted` is the recipe given above, or a trial: that with more choices for single nodes.
   [[nodiscard]] quantized_model make(const recipe& wanted, bool trial = false, const step& visit = {}) const {
     std::vector<rescaling> used = rescalings_;
-    calibrated_graph input = rescaled(graph_, gathered_, wanted, used);
+    calibrated_graph input =
+        used.empty() ? calibrated_graph{graph(graph_.model()), gathered_} : rescaled(graph_, gathered_, wanted, used);
     if (!used.empty() && drop_idle(used, input, wanted)) input = rescaled(graph_, gathered_, wanted, used);
     const auto planned = [&] { return make_plan(input.indexed, wanted, &input.gathered, threads_, {.trial = trial}); };
     plan chosen = planned();

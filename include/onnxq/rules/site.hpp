@@ -55,10 +55,7 @@ struct site {
 
   /// The constant that the next node adds to this one's result, if that is all that reads it; or null.
   [[nodiscard]] const tensor* added_constant() const {
-    const node_id next = has_output(0) ? whole.sole_consumer(node.output(0)) : none;
-    if (next == none || !is_op(*whole.nodes()[next].proto, "Add")) return nullptr;
-    const graph::node& add = whole.nodes()[next];
-    return known.find(add.input(add.input(0) == node.output(0) ? 1 : 0));
+    return known.find(whole.read_at(whole.addend_of(node.output(0))));
   }
 
   /// The verdict on a node whose inputs `slots` are not all weights that fit it.
