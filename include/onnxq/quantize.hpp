@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "onnxq/prepare/prepare.hpp"
+#include "onnxq/prepare/tie_tables.hpp"
 #include "onnxq/refine/budget.hpp"
 #include "onnxq/refine/calls.hpp"
 #include "onnxq/refine/checked_values.hpp"
@@ -20,7 +21,10 @@ namespace detail {
 inline graph prepare(model source, const recipe& wanted) {
   graph prepared = normalize(std::move(source));
   check_patterns(wanted, prepared);
-  if (wanted.is_weight_only()) return prepared;  // a factor folded into a weight would make its blocks uneven
+  if (wanted.is_weight_only()) {  // nothing is folded: a factor would make a weight's blocks uneven
+    const auto is_wanted = [&](const proto::NodeProto& node) { return reason_to_pass_over(wanted, node).empty(); };
+    return run_passes(std::move(prepared), is_wanted, {tie_tables});
+  }
   if (wanted.is_static()) return prepare_static(std::move(prepared));
   return fold(std::move(prepared), [&](const proto::NodeProto& node) {
     // A node that folds into an included one need not be included itself.

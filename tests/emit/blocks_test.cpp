@@ -170,6 +170,32 @@ TEST_CASE("a tied table has 8 bits unless the recipe says otherwise, and a large
   CHECK(type_of_first(tied_table(64), chosen) == "int4");
 }
 
+TEST_CASE("a copy of a table is tied to it again, unless one value differs") {
+  for (const std::string head : {"MatMul(x, w2)", "Gemm<transB = 1>(x, w2)"}) {
+    const bool by_input = head.starts_with("MatMul");
+    auto model = make_model(
+        detail::join("g (int64[5] ids, float[3, 64] x, float[200, 64] w1, float[", by_input ? "64, 200" : "200, 64",
+                     "] w2) => (float[5, 64] rows, float[3, 200] y)", "{ rows = Gather(w1, ids) y = ", head, " }"));
+    const std::vector<float> table = test::floats_of(test::initializer(model, "w1"));
+    test::edit_weight(model, "w2",
+                      [&](std::size_t at, float) { return table[by_input ? (at % 200 * 64) + (at / 200) : at]; });
+    CHECK(check_close(model, weight_only_recipe(), 39).ByteSizeLong() < 200 * 64 * 5 / 4);
+    test::edit_weight(model, "w2", [](std::size_t at, float value) { return at == 7000 ? value + 0.01F : value; });
+    CHECK(test::quantized(model, weight_only_recipe()).report.at(1).reason.empty());
+  }
+}
+
+TEST_CASE("the layer that scores a vocabulary has 8 bits, unless it is demanded") {
+  const auto model = make_model(R"(g (float[2, 16] x, float[16, 4096] w1, float[4096, 16] w2, float[16, 4096] w3)
+    => (float[2, 4096] y) { a = MatMul(x, w1) b = MatMul(a, w2) [head] y = MatMul(b, w3) })");
+  recipe chosen = weight_only_recipe(16);
+  const report lines = test::quantized(model, chosen).report;
+  CHECK(lines.at(0).reason.empty());
+  CHECK((lines.at(2).blocks == block_format{block_type::int8, 16}));
+  chosen.nodes("head").quantize();
+  CHECK((test::quantized(model, chosen).report.at(2).blocks == block_format{block_type::uint4, 16}));
+}
+
 TEST_CASE("branches read one copy of a weight in blocks") {
   const proto::ModelProto model = make_model(R"(g (bool c, float[8, 64] x, float[64, 64] w) => (float[8, 64] y) {
     y = If(c) <then_branch = a () => (float[8, 64] p) { p = MatMul(x, w) },

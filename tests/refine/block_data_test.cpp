@@ -119,8 +119,8 @@ TEST_CASE("below the floor, the weights at fault get 8 bits") {
 
 TEST_CASE("a decoder is judged by its scores, and not by its cache") {
   const auto model = make_model(R"(g (float[1, 8, 64] x, float[1, n, 64] past, float[64, 64] w1, float[64, 90] w2)
-    => (float[1, 8, 90] y, float[1, m, 64] present) {
-    k = MatMul(x, w1) present = Concat<axis = 1>(past, k) y = MatMul(k, w2) })");
+    => (float[1, m, 90] y, float[1, m, 64] present) {
+    k = MatMul(x, w1) present = Concat<axis = 1>(past, k) y = MatMul(present, w2) })");
   test::feeds inputs = test::random_feeds(model, 0);
   const auto checked = [&] {
     return quantize(load(model), weight_only_recipe(), ort_runner("cpu", 1), std::vector{test::as_sample(inputs)})
@@ -128,7 +128,7 @@ TEST_CASE("a decoder is judged by its scores, and not by its cache") {
   };
   CHECK(checked().sqnr.contains("present"));
   inputs["past"] = {element_type::float32, {1, 0, 64}, {}};
-  CHECK(!checked().sqnr.contains("present"));
+  CHECK(checked().sqnr.size() == 1);
   CHECK(checked().sqnr.contains("y"));
 }
 

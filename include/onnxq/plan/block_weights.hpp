@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <numeric>
 #include <span>
@@ -24,10 +25,11 @@ class block_planner {
       : graph_(input), known_(known), recipe_(wanted) {}
 
   /// Adds the candidates that are not kept to `result`.
-  void assign(std::span<candidate> candidates, plan& result) const {
+  void assign(std::span<candidate> candidates, plan& result) && {
     std::map<std::tuple<const source*, shape, bool>, std::size_t> index;
     std::vector<std::vector<const candidate*>> tied;
     for (candidate& each : candidates) {
+      if (!each.how.weights.empty() && !looks_up(&each)) last_products_[graph_.nodes()[each.node].scope] = each.node;
       if (!each.kept_because.empty()) continue;
       const tensor values = matrix_of(each);
       if (recipe_.target.whole_blocks_only && static_cast<std::size_t>(values.dims.back()) % least_block != 0) {
@@ -53,8 +55,14 @@ class block_planner {
 
   static bool looks_up(const candidate* each) { return each->how.blocks.is_lookup; }
 
-  static bool is_tied(std::span<const candidate* const> uses) {
-    return std::ranges::any_of(uses, looks_up) && !std::ranges::all_of(uses, looks_up);
+  /// A table that a product reads too, or the last product of a scope if it widens to the size of a vocabulary.
+  [[nodiscard]] bool is_output_layer(std::span<const candidate* const> uses) const {
+    constexpr std::int64_t least_vocabulary = 4096;
+    if (std::ranges::any_of(uses, looks_up)) return !std::ranges::all_of(uses, looks_up);
+    const shape dims = matrix_of(*uses.front()).dims;
+    return dims[0] >= least_vocabulary && dims[0] > dims[1] && std::ranges::any_of(uses, [&](const candidate* each) {
+             return last_products_.at(graph_.nodes()[each->node].scope) == each->node;
+           });
   }
 
   [[nodiscard]] value_id weight_of(const candidate& each) const {
@@ -81,7 +89,7 @@ class block_planner {
   }
 
   /// The finest of the formats that the recipe gives the uses one by one, or else its general one. That has 8 bits for
-  /// a table that also scores the outputs, whose errors no later layer averages out, and for one that is small.
+  /// the output layer, and for a table that is small.
   [[nodiscard]] block_format format_for(std::span<const candidate* const> uses, std::string& reason) const {
     std::vector<block_format> own;
     for (const candidate* each : uses) {
@@ -91,14 +99,14 @@ class block_planner {
       return std::pair(bits_of(each.type), largest_block - each.size);
     };
     block_format chosen = own.empty() ? recipe_.blocks : std::ranges::max(own, {}, fineness);
-    if (std::ranges::none_of(uses, looks_up)) return chosen;
-    const bool tied = is_tied(uses);
-    const bool small = !uses.front()->is_lookup();  // as `decode_small_tables` found
-    if ((tied || small) && bits_of(chosen.type) < 8 && own.empty() &&
+    const bool is_table = std::ranges::any_of(uses, looks_up);
+    const bool last = is_output_layer(uses);
+    const bool small = is_table && !uses.front()->is_lookup();  // as `decode_small_tables` found
+    if ((last || small) && bits_of(chosen.type) < 8 && own.empty() &&
         std::ranges::none_of(uses, &candidate::demanded)) {
-      reason = tied ? "a tied table needs 8 bits" : "a small table costs little in 8 bits";
+      reason = last ? "the output layer needs 8 bits" : "a small table costs little in 8 bits";
       chosen.type = block_type::int8;
-    } else if (type_for_tables(chosen.type) != chosen.type) {
+    } else if (is_table && type_for_tables(chosen.type) != chosen.type) {
       reason = join("a table cannot be ", name_of(chosen.type));
       chosen.type = type_for_tables(chosen.type);
     }
@@ -132,7 +140,7 @@ class block_planner {
   [[nodiscard]] planned_blocks copy_for(std::span<const candidate* const> uses) const {
     planned_blocks copy{.name = std::string(known_.origin(weight_of(*uses.front()))),
                         .values = matrix_of(*uses.front()),
-                        .is_tied = is_tied(uses)};
+                        .is_output_layer = is_output_layer(uses)};
     block_format format = format_for(uses, copy.reason);
     const std::size_t inputs = copy.inputs();
     const bool whole = recipe_.target.whole_blocks_only;
@@ -157,6 +165,7 @@ class block_planner {
   const graph& graph_;
   const constants& known_;
   const recipe& recipe_;
+  std::map<scope_id, node_id> last_products_;
 };
 
 }  // namespace onnxq::detail

@@ -93,8 +93,8 @@ struct planned_blocks {
   element_type math = element_type::float32;
   /// Why its format is not the recipe's.
   std::string reason = {};
-  /// It is both looked up and multiplied by.
-  bool is_tied = false;
+  /// It scores a vocabulary, so no later layer averages out its errors.
+  bool is_output_layer = false;
   /// The power of each input, if samples tell.
   std::vector<float> powers = {};
   /// Its parts, if they are made already. Otherwise they are made as it is written.

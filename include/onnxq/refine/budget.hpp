@@ -108,8 +108,8 @@ class budget {
       if (!is_first || !planned.blocks) continue;
       weight& read = weights_[planned.blocks->weight];
       read.labels.push_back(label_of(*input.nodes()[planned.node].proto));
-      // No later layer averages out the errors of an output layer, which a tied table is.
-      if (read.now().planned.is_tied) read.sensitivity = std::max(static_cast<double>(weights_.size()) / 2, 1.0);
+      if (read.now().planned.is_output_layer)
+        read.sensitivity = std::max(static_cast<double>(weights_.size()) / 2, 1.0);
     }
   }
 

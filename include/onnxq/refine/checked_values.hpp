@@ -166,10 +166,11 @@ class checked_values {
     last_readers_.push_back(label_of(*reader.proto));
   }
 
-  /// Adds the parts of a value that a Concat gives, or the logits of probabilities.
+  /// Adds the parts of a value that a Concat gives, unless they show in later layers, or the logits of probabilities.
   kind look_before(value_id id) {
     while (id != none && graph_.values()[id].producer != none) {
       const auto& node = graph_.nodes()[graph_.values()[id].producer];
+      if (is_op(*node.proto, "Concat") && facts_[id].inner) break;
       for (const value_id part : node.inputs) {
         if (is_op(*node.proto, "Concat") && part != none && facts_[part].affected) add(part, node);
       }
