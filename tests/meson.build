@@ -56,6 +56,7 @@ model_tests = executable(
   'rules/recurrent_test.cpp',
   'rules/static_rules_test.cpp',
   'rules/transformer_test.cpp',
+  'rules/user_rules_test.cpp',
   'samples/samples_test.cpp',
   'support/models.cpp',
   'support/runtime.cpp',

@@ -28,8 +28,8 @@ inline graph prepare(model source, const recipe& wanted) {
   if (wanted.is_static()) return prepare_static(std::move(prepared));
   return fold(std::move(prepared), [&](const proto::NodeProto& node) {
     // A node that folds into an included one need not be included itself.
-    return rule_for(node).dynamic != nullptr ? reason_to_pass_over(wanted, node).empty()
-                                             : !any_selects(wanted.excluded, node);
+    return rule_for(node, wanted.rules).dynamic != nullptr ? reason_to_pass_over(wanted, node).empty()
+                                                           : !any_selects(wanted.excluded, node);
   });
 }
 
@@ -57,7 +57,7 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   };
   std::size_t inferences = 0;
   const auto counter = [&](std::string_view name) { return [&, name] { stage(name)(inferences++, 0); }; };
-  const checked_values values(prepared);
+  const checked_values values(prepared, given);
   const bool checks = given.effort != effort::fast || given.min_sqnr || options.metric;
   const recipe wanted = checks ? values.with_visible_values(given) : given;
   statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));

@@ -142,6 +142,7 @@ class static_writer {
   {
     const static_form& form = context.solved.form;
     proto::NodeProto node = *context.node.proto;
+    if (!form.float_op_type.empty()) node = with_operator(std::move(node), form.float_op_type);
     for (std::size_t at = 0; at < form.inputs.size(); ++at) {
       const std::size_t index = context.solved.inputs[at];
       if (index == none) continue;

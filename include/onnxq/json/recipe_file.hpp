@@ -232,6 +232,7 @@ void read(const json& given, T& value) {
 
 /// Writes every choice of the recipe, so that later changes of the defaults do not change it.
 inline void save_recipe(const recipe& chosen, const std::filesystem::path& path) {
+  if (!chosen.rules.empty()) detail::fail("an operator of your own cannot be saved in a recipe file");
   nlohmann::ordered_json root{{"version", detail::recipe_file::format_version}};
   root.update(detail::recipe_file::write(chosen));
   try {

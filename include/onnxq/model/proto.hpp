@@ -134,6 +134,14 @@ inline void retarget(proto::NodeProto& node, const std::string& domain, const st
               [&](const auto& each) { return std::ranges::count(attributes, each.name()) == 0; });
 }
 
+/// The standard operator `op_type` on the node's inputs, without attributes.
+inline proto::NodeProto with_operator(proto::NodeProto node, const std::string& op_type) {
+  node.clear_domain();
+  node.clear_attribute();
+  node.set_op_type(op_type);
+  return node;
+}
+
 /// Calls `visit` for each of `nodes` and for the nodes of their subgraphs.
 template <class Visit>
 void for_each_node(google::protobuf::RepeatedPtrField<proto::NodeProto>& nodes, const Visit& visit) {

@@ -26,7 +26,7 @@ inline std::vector<std::optional<static_form>> static_forms(const graph& input, 
   std::vector<std::optional<static_form>> forms(input.nodes().size());
   for (node_id id = 0; id < forms.size(); ++id) {
     const auto& node = input.nodes()[id];
-    const auto rule = rule_for(*node.proto).calibrated;
+    const auto rule = rule_for(*node.proto, options.user_rules).calibrated;
     if (rule == nullptr || node.output(0) == none || known.find(node.output(0)) != nullptr) continue;
     std::optional<static_form> form = rule({input, node, known, types, options});
     if (!form || form->inputs.empty() ||

@@ -30,7 +30,8 @@ class planner {
                  .activation_products = wanted.activation_products,
                  .integer_conv = wanted.integer_conv,
                  .nnapi_sigmoid = wanted.nnapi_sigmoid,
-                 .longest_sum = longest_sum(wanted.weights)},
+                 .longest_sum = longest_sum(wanted.weights),
+                 .user_rules = wanted.rules},
         result_{wanted.format, wanted.activations.type(), wanted.dedicated_pairs, wanted.float_weights,
                 wanted.target.names_nodes} {
     if (wanted.target.static_graphs_only) check_graph_is_static();
@@ -79,7 +80,7 @@ class planner {
     std::vector<candidate> candidates;
     for (node_id id = 0; id < graph_.nodes().size(); ++id) {
       const auto& node = graph_.nodes()[id];
-      const auto lower = rule_for(*node.proto).dynamic;
+      const auto lower = rule_for(*node.proto, recipe_.rules).dynamic;
       if (lower == nullptr || node.input(0) == none || known_.find(node.output(0)) != nullptr) continue;
       if (std::ranges::count(node.outputs, none) == std::ssize(node.outputs))
         fail(describe(*node.proto), " has no output");

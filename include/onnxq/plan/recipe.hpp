@@ -13,6 +13,7 @@
 #include "onnxq/calibrate/methods.hpp"
 #include "onnxq/kernels/scheme.hpp"
 #include "onnxq/rules/block_formats.hpp"
+#include "onnxq/rules/operator_rule.hpp"
 #include "onnxq/rules/targets.hpp"
 
 namespace onnxq {
@@ -110,6 +111,8 @@ struct recipe {
   std::vector<std::string> forced = {};
   std::vector<node_override> node_overrides = {};
   std::vector<tensor_override> tensor_overrides = {};
+  /// Operators of one's own. Later ones win, and all win over the library's.
+  std::vector<operator_rule> rules = {};
 
   [[nodiscard]] bool is_static() const { return format == model_format::qdq || format == model_format::qoperator; }
   [[nodiscard]] bool is_weight_only() const {

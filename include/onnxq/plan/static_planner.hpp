@@ -160,7 +160,7 @@ class static_planner {
   void describe_use(weight_reader& reader, const placed_node& each, const plan& result,
                     const planned_weight& weight) const {
     const auto& node = graph_.nodes()[each.node];
-    const tensor& values = *known_.parameter(node.input(1));
+    const tensor& values = *known_.parameter(node.input(each.form.weight->slot));
     if (!each.form.pair_order.empty()) reader.paired = transposed(values, each.form.pair_order);
     const std::size_t input = reader.node->inputs.front();
     if (recipe_.float_bias || recipe_.target.float_bias || !weight.format.integer_codes() || input == none) return;

@@ -128,6 +128,7 @@ inline void validate(const recipe& wanted) {
           "choices for a node's activations need static quantization");
   }
   for (const tensor_override& choice : wanted.tensor_overrides) detail::check_override(choice);
+  for (const operator_rule& rule : wanted.rules) detail::check_rule(rule);
 }
 
 }  // namespace onnxq

@@ -22,8 +22,9 @@ namespace onnxq::detail {
 
 class checked_values {
  public:
-  explicit checked_values(const graph& input) : graph_(input), types_(input), facts_(input.values().size()) {
-    const std::vector<stage> stages = stages_of(input);
+  checked_values(const graph& input, const recipe& wanted)
+      : graph_(input), types_(input), facts_(input.values().size()) {
+    const std::vector<stage> stages = stages_of(input, wanted);
     for (std::size_t at = stages.size(); at-- > 0;) trace_backward(stages[at]);
     for (const stage& each : stages) trace_forward(each);
     for (const auto& output : input.scopes().front().proto->output()) {
@@ -96,7 +97,7 @@ class checked_values {
     bool decides = false;
   };
 
-  static std::vector<stage> stages_of(const graph& input) {
+  static std::vector<stage> stages_of(const graph& input, const recipe& wanted) {
     const constants known(input);
     std::vector<stage> stages;
     std::vector<std::size_t> stage_of(input.nodes().size());
@@ -108,15 +109,15 @@ class checked_values {
       for (const value_id read : node.inputs) {
         if (read != none && input.values()[read].scope == 0) whole.inputs.push_back(read);
       }
-      whole.has_weights = whole.has_weights || may_be_quantized(node, known);
+      whole.has_weights = whole.has_weights || may_be_quantized(node, known, wanted);
       whole.decides = whole.decides || decides(*node.proto);
     }
     return stages;
   }
 
-  static bool may_be_quantized(const graph::node& node, const constants& known) {
+  static bool may_be_quantized(const graph::node& node, const constants& known, const recipe& wanted) {
     const auto is_weight = [&](value_id id) { return known.parameter(id) != nullptr; };
-    return rule_for(*node.proto).dynamic != nullptr && std::ranges::any_of(node.inputs, is_weight) &&
+    return rule_for(*node.proto, wanted.rules).dynamic != nullptr && std::ranges::any_of(node.inputs, is_weight) &&
            (!is_op(*node.proto, "Gather") || (is_weight(node.input(0)) && !known.parameter(node.input(0))->is_small()));
   }
 

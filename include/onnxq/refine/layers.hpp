@@ -90,7 +90,7 @@ inline std::vector<layer> layers_of(const graph& input, const plan& chosen, cons
       layers.push_back(layer_in_blocks(*node.proto, chosen.block_weights[planned.blocks->weight]));
       continue;
     }
-    const bool has_weight = !planned.uses.empty() && rule_for(*node.proto).dynamic != nullptr;
+    const bool has_weight = !planned.uses.empty() && rule_for(*node.proto, wanted.rules).dynamic != nullptr;
     if (!has_weight && !layers.empty() && layers.back().steps.size() > 1) {
       layers.back().labels.push_back(label_of(*node.proto));
       continue;

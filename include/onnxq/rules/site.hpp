@@ -5,12 +5,14 @@
 #include <functional>
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
 #include "onnxq/prepare/constants.hpp"
 #include "onnxq/prepare/value_types.hpp"
 #include "onnxq/rules/lowering.hpp"
+#include "onnxq/rules/operator_rule.hpp"
 
 namespace onnxq::detail {
 
@@ -21,6 +23,7 @@ struct rule_options {
   bool nnapi_sigmoid = false;
   /// The most terms in a sum of products that cannot overflow int32.
   std::int64_t longest_sum = 0;
+  std::span<const operator_rule> user_rules = {};
 };
 
 struct site {

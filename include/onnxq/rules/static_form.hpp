@@ -54,6 +54,8 @@ struct static_form {
   std::vector<int> outputs = {0};
   /// The outputs take the parameters of the first input. Without a fused operator, the node itself runs on codes.
   bool shares_parameters = false;
+  /// For QDQ: if not empty, the standard operator to write in the node's place, since runtimes fuse that one.
+  std::string float_op_type = {};
   /// For QOperator. With neither this nor `runs_on_codes`, the node exists in QDQ only.
   std::optional<fused_operator> fused = {};
   bool runs_on_codes = false;

@@ -3,16 +3,18 @@
 
 #include <array>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "onnxq/rules/products.hpp"
 #include "onnxq/rules/recurrent.hpp"
 #include "onnxq/rules/static_rules.hpp"
 #include "onnxq/rules/transformer.hpp"
+#include "onnxq/rules/user_rules.hpp"
 
 namespace onnxq::detail {
 
-struct operator_rule {
+struct table_row {
   std::string_view op_type;
   /// Its weights, and its form with activations that are measured at run time. Null if it has no weights.
   std::optional<lowering> (*dynamic)(const site&);
@@ -21,7 +23,7 @@ struct operator_rule {
   std::string_view domain = {};
 };
 
-inline constexpr auto operator_rules = std::to_array<operator_rule>({
+inline constexpr auto operator_table = std::to_array<table_row>({
     {"MatMul", rules::matmul, static_rules::product},
     {"Gemm", rules::matmul, static_rules::product},
     {"Conv", rules::conv, static_rules::conv},
@@ -89,11 +91,15 @@ inline constexpr auto operator_rules = std::to_array<operator_rule>({
     {"Tanh", nullptr, static_rules::unit},
 });
 
-/// A row of nulls if the table has none for the node.
-inline operator_rule rule_for(const proto::NodeProto& node) {
-  const std::string_view domain = is_standard(node.domain()) ? std::string_view() : node.domain();
-  for (const operator_rule& row : operator_rules) {
-    if (row.op_type == node.op_type() && row.domain == domain) return row;
+/// A user's rule wins over the table. A row of nulls if neither has one for the node.
+inline table_row rule_for(const proto::NodeProto& node, std::span<const operator_rule> of_user) {
+  if (const operator_rule* rule = find_rule(of_user, node)) {
+    if (rule->does == operator_rule::kind::matmul) return {rule->op_type, user_rules::matmul, user_rules::product};
+    if (rule->does == operator_rule::kind::moves) return {rule->op_type, nullptr, static_rules::mover};
+    return {rule->op_type, rule->weight ? user_rules::stored : nullptr, user_rules::computation};
+  }
+  for (const table_row& row : operator_table) {
+    if (is_op(node, row.op_type, row.domain)) return row;
   }
   return {};
 }
