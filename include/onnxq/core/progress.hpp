@@ -43,7 +43,8 @@ class heartbeat {
 
   /// Counts bytes that this thread has read, or other work of that cost.
   static void count(std::size_t bytes) {
-    if (current_ != nullptr && (counted_ += bytes) >= interval) current_->beat([] {});
+    counted_ += bytes;
+    if (current_ != nullptr && counted_ >= interval) current_->beat([] {});
   }
 
   /// Runs `update` and reports. Once the callback has thrown, it is not called again and every beat throws.
