@@ -72,9 +72,10 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   timed_recipe timed =
       options.time_layers ? tune(drafts, wanted, engine, samples.get(0), counter("timing")) : timed_recipe{wanted};
   if (check && wanted.has_budget()) {
-    timed.chosen = budget(drafts, wanted, threads).spend([&](const graph& input, const plan& chosen) {
+    const block_losses measure = [&](const graph& input, const plan& chosen) {
       return measure_block_losses(input, chosen, *check, threads, stage("weighing"));
-    });
+    };
+    timed.chosen = budget(drafts, wanted, measure, threads).spend();
   }
 
   drafter::step round;
@@ -97,7 +98,7 @@ ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted) {
   return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
     if (wanted.has_budget()) {
       const detail::drafter drafts(std::move(prepared), wanted, {}, 1);
-      return drafts.make(detail::budget(drafts, wanted, detail::thread_count(0)).spend({}));
+      return drafts.make(detail::budget(drafts, wanted, {}, 1).spend());
     }
     detail::plan chosen = detail::make_plan(prepared, wanted, nullptr, 1);
     return detail::carry_out(std::move(prepared), std::move(chosen));

@@ -170,6 +170,12 @@ TEST_CASE("a tied table has 8 bits unless the recipe says otherwise, and a large
   CHECK(type_of_first(tied_table(64), chosen) == "int4");
 }
 
+TEST_CASE("a lookup may feed a product") {
+  const auto model = make_model(R"(g (int64[3, 5] ids, float[200, 64] w1, float[64, 48] w2) => (float[3, 5, 48] y) {
+    rows = Gather(w1, ids) y = MatMul(rows, w2) })");
+  for_each_type([&](const recipe& chosen, double least_db) { check_close(model, chosen, least_db - 3); });
+}
+
 TEST_CASE("a copy of a table is tied to it again, unless one value differs") {
   for (const std::string head : {"MatMul(x, w2)", "Gemm<transB = 1>(x, w2)"}) {
     const bool by_input = head.starts_with("MatMul");

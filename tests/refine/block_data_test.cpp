@@ -89,7 +89,8 @@ TEST_CASE("the factors for blocks go into a norm's gain, or into a Mul of the mo
 
 TEST_CASE("with samples, weights that no factor suits still run") {
   for (const std::string text :
-       {"g (float[80, 16] x, float[45, 80] w) => (float[16, 45] y) { y = Gemm<transA = 1, transB = 1>(x, w) }",
+       {"g (float16[9, 64] x, float16[64, 35] w) => (float16[9, 35] y) { y = MatMul(x, w) }",
+        "g (float[80, 16] x, float[45, 80] w) => (float[16, 45] y) { y = Gemm<transA = 1, transB = 1>(x, w) }",
         "g (float[9, 77] x, float[77, 35] w) => (float[9, 35] y) { y = MatMul(x, w) }",
         R"(g (int64[3, 5] ids, float[30, 64] x, float[200, 64] w) => (float[3, 5, 64] rows, float[30, 200] y) {
           rows = Gather(w, ids) t = Transpose(w) y = MatMul(x, t) })",
@@ -114,7 +115,7 @@ TEST_CASE("below the floor, the weights at fault get 8 bits") {
   CHECK(bits_of_each(made.report) == std::vector<std::size_t>{4, 8, 4});
   CHECK(made.check.sqnr.at("y") >= 33);
   chosen.bits_per_weight = 5;
-  CHECK_FAILS(on_loud_samples(with_loud_branch(), chosen), "must keep 33.0 dB");
+  CHECK_FAILS(on_loud_samples(with_loud_branch(), chosen), "within the budget");
 }
 
 TEST_CASE("a decoder is judged by its scores, and not by its cache") {
@@ -149,6 +150,18 @@ TEST_CASE("without samples, a budget goes to the weights that round worst") {
   recipe chosen = weight_only_recipe();
   chosen.bits_per_weight = 6;
   CHECK(bits_of_each(test::quantized(model, chosen).report) == std::vector<std::size_t>{4, 4, 8});
+}
+
+TEST_CASE("only samples let a budget take the output layer below 8 bits, and 8 bits need no Mul") {
+  const auto model =
+      make_model(R"(g (int64[3] ids, float[30, 64] x, float[200, 64] w) => (float[3, 64] r, float[30, 200] y) {
+    r = Gather(w, ids) t = Transpose(w) y = MatMul(x, t) })");
+  recipe chosen = weight_only_recipe();
+  chosen.bits_per_weight = 6;
+  CHECK_FAILS(test::quantized(model, chosen), "with --data, the output layer");
+  CHECK(bits_of_each(on_loud_samples(model, chosen).report) == std::vector<std::size_t>{4, 4});
+  chosen.bits_per_weight = 10;
+  CHECK(!on_loud_samples(make_model(lone_product), chosen).report.at(0).smoothed);
 }
 
 TEST_CASE("a result fits its size however it is saved, and more room loses no more") {

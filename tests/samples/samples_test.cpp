@@ -405,5 +405,6 @@ TEST_CASE("a decoder needs only its token ids") {
   CHECK_FAILS(cut("int64[b, n] x, int64[b, n] mask", {{"x", {1, 3}}}), "'mask'");
   CHECK_FAILS(cut("int64[b, n] x, int64[b, m] mask" + past, {{"x", {1, 3}}, {"past", {1, 2, 5, 4}}}), "'mask'");
   CHECK_FAILS(cut("int64[b, n] x, float[b, 1, n, m] mask" + past, {{"x", {1, 3}}}), "'mask'");
+  CHECK_FAILS(cut(decoder, {{"x", {5000}}}), "save it as [samples, tokens]");
   CHECK_FAILS(cut(decoder, {{"attention_mask", {1, 3}}}), "'x'");
 }

@@ -143,7 +143,7 @@ inline void write_block_node(const planned_node& planned, const block_use& use, 
                         : read_blocks<qoperator, int2, uint2, int4, uint4, int8, uint8, nf4, fp4>;
   std::string result = read(at, input, weight, form.is_lookup, use);
   if (node.has_name()) at.last().set_name(node.name());
-  if (use.shields_output && !form.is_lookup) result = at.shield(result);
+  if (use.shields_output) result = at.shield(result);
   const element_type sums = type == element_type::float16 ? math : element_type::float32;
   result = at.multiply(at.cast(result, math, sums), form.gain, sums);
   if (form.bias >= 0) {

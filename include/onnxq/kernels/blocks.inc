@@ -185,6 +185,15 @@ class block_encoder {
   std::array<float, largest_block * lanes> normalized_;
 };
 
+/// Calls `call` with the grid of the encoder for `rule`, as a constant.
+template <class Call>
+auto on_grid(const block_rule& rule, const Call& call) {
+  const block_grid grid = facts_of(rule.format.type).grid;
+  if (grid == block_grid::float8) return call(std::integral_constant<block_grid, block_grid::float8>{});
+  if (grid == block_grid::codebook) return call(std::integral_constant<block_grid, block_grid::codebook>{});
+  return call(std::integral_constant<block_grid, block_grid::asymmetric>{});
+}
+
 struct block_kernels {
   /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
   /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. `importance` is null, or a power
@@ -192,21 +201,17 @@ struct block_kernels {
   static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
                             std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
                             std::uint8_t* zero_points) {
-    const block_grid grid = facts_of(rule.format.type).grid;
-    auto* run = &encode_on<block_grid::asymmetric>;
-    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
-    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
-    return run(values, columns, rule, importance, codes, code_stride, scales, zero_points);
+    return on_grid(rule, [&](auto grid) {
+      return encode_on<decltype(grid)::value>(values, columns, rule, importance, codes, code_stride, scales,
+                                              zero_points);
+    });
   }
 
   /// Encodes one row with the parameters that `encode_blocks` gave, and replaces its values by those of the codes.
   static void round_row(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
                         const std::uint32_t* scales, const std::uint8_t* zero_points) {
-    const block_grid grid = facts_of(rule.format.type).grid;
-    auto* run = &round_on<block_grid::asymmetric>;
-    if (grid == block_grid::float8) run = &round_on<block_grid::float8>;
-    if (grid == block_grid::codebook) run = &round_on<block_grid::codebook>;
-    run(values, columns, rule, codes, scales, zero_points);
+    on_grid(rule,
+            [&](auto grid) { round_on<decltype(grid)::value>(values, columns, rule, codes, scales, zero_points); });
   }
 
  private:

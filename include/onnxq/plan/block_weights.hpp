@@ -83,13 +83,14 @@ class block_planner {
     const bool fast = has_fast_kernels(type);
     if (recipe_.format == model_format::block_ops) return {weight, fast && !settings_of(each).float_math};
     if (!fast || !recipe_.target.shields) return {weight};
+    if (looks_up(&each)) return {.weight = weight, .shields_output = true};
     const node_id next = graph_.sole_consumer(node.output(0));
     const bool added = each.how.blocks.bias >= 0 || (next != none && is_op(*graph_.nodes()[next].proto, "Add"));
     return {.weight = weight, .shields_weight = node.scope != 0, .shields_output = node.scope == 0 && added};
   }
 
   /// The finest of the formats that the recipe gives the uses one by one, or else its general one. That has 8 bits for
-  /// the output layer, and for a table that is small.
+  /// the output layer, whose errors no later layer averages out, and for a table that is small.
   [[nodiscard]] block_format format_for(std::span<const candidate* const> uses, std::string& reason) const {
     std::vector<block_format> own;
     for (const candidate* each : uses) {
@@ -101,8 +102,8 @@ class block_planner {
     block_format chosen = own.empty() ? recipe_.blocks : std::ranges::max(own, {}, fineness);
     const bool is_table = std::ranges::any_of(uses, looks_up);
     const bool last = is_output_layer(uses);
-    const bool small = is_table && !uses.front()->is_lookup();  // as `decode_small_tables` found
-    if ((last || small) && bits_of(chosen.type) < 8 && own.empty() &&
+    const bool cheap = is_table && !uses.front()->is_lookup();  // as `decode_small_tables` found
+    if ((last || cheap) && bits_of(chosen.type) < 8 && own.empty() &&
         std::ranges::none_of(uses, &candidate::demanded)) {
       reason = last ? "the output layer needs 8 bits" : "a small table costs little in 8 bits";
       chosen.type = block_type::int8;
@@ -139,8 +140,7 @@ class block_planner {
 
   [[nodiscard]] planned_blocks copy_for(std::span<const candidate* const> uses) const {
     planned_blocks copy{.name = std::string(known_.origin(weight_of(*uses.front()))),
-                        .values = matrix_of(*uses.front()),
-                        .is_output_layer = is_output_layer(uses)};
+                        .values = matrix_of(*uses.front())};
     block_format format = format_for(uses, copy.reason);
     const std::size_t inputs = copy.inputs();
     const bool whole = recipe_.target.whole_blocks_only;

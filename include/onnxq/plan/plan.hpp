@@ -93,8 +93,6 @@ struct planned_blocks {
   element_type math = element_type::float32;
   /// Why its format is not the recipe's.
   std::string reason = {};
-  /// It scores a vocabulary, so no later layer averages out its errors.
-  bool is_output_layer = false;
   /// The power of each input, if samples tell.
   std::vector<float> powers = {};
   /// Its parts, if they are made already. Otherwise they are made as it is written.
@@ -137,7 +135,8 @@ struct block_use {
   bool integer_math = false;
   /// In a subgraph, ONNX Runtime would try to fuse the DequantizeLinear with the product, and fail to load the model.
   bool shields_weight = false;
-  /// It would join the product and the Add after it in a Gemm, and then decode the whole weight at each inference.
+  /// It would join the product and the Add after it in a Gemm, and then decode the whole weight at each inference. It
+  /// would take a lookup for a product's quantized input, and fail on its zero points.
   bool shields_output = false;
 };
 

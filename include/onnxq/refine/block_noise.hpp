@@ -3,32 +3,27 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <numeric>
 #include <span>
 #include <vector>
 
 #include "onnxq/emit/stored_blocks.hpp"
+#include "onnxq/refine/channel_factors.hpp"
 #include "onnxq/refine/observations.hpp"
 
 namespace onnxq::detail {
 
-inline float median_of(std::vector<float> values) {
-  const auto middle = values.begin() + (std::ssize(values) / 2);
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
-
 /// The mean square of each channel. One that was quiet in the samples may not be so in use, so each gets a share of the
-/// usual power on top. Empty if that is none, or not finite.
+/// usual power on top. Empty if one is not finite.
 inline std::vector<float> input_powers(const channel_record* seen) {
   if (seen == nullptr || seen->count == 0) return {};
   std::vector<float> powers(seen->size());
   for (std::size_t at = 0; at < powers.size(); ++at) powers[at] = static_cast<float>(seen->mean_square(at));
-  std::vector<float> heard = powers;
-  std::erase(heard, 0.0F);
-  const float least = heard.empty() ? 0 : median_of(std::move(heard)) / 8;
+  const float least = usual_size(powers) / 8;
   for (float& power : powers) power += least;
   return std::ranges::all_of(powers, [](float power) { return std::isnormal(power); }) ? powers : std::vector<float>();
 }
@@ -114,8 +109,8 @@ inline std::vector<float> block_factors(std::span<const planned_blocks> weights,
     const float all = std::reduce(squares.begin(), squares.end(), std::numeric_limits<float>::min());
     for (std::size_t at = 0; at < ratios.size(); ++at) ratios[at] += squares[at] / all;
   }
-  const float usual_square = std::max(median_of(ratios), 1e-12F);
-  const float usual_power = median_of(weights.front().powers);
+  const float usual_square = usual_size(ratios);
+  const float usual_power = usual_size(weights.front().powers);
   for (std::size_t at = 0; at < ratios.size(); ++at)
     ratios[at] = weights.front().powers[at] / usual_power / ((ratios[at] / usual_square) + 0.01F);
 

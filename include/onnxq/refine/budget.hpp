@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <map>
 #include <optional>
 #include <queue>
+#include <set>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -40,26 +40,31 @@ inline std::size_t most_saved_bytes(const model& made) {
 
 class budget {
  public:
-  budget(const drafter& drafts, const recipe& wanted, std::size_t threads)
-      : drafts_(drafts), recipe_(wanted), formats_(formats_within_reach(wanted.blocks)) {
-    for (const block_format& format : formats_) {
-      std::ignore = drafts.make(with({{.pattern = "*", .blocks = format}}), true,
-                                [&](const graph& input, plan& chosen, const statistics&) { add(input, chosen); });
-    }
+  /// Without `measure`, every weight's relative noise counts alike, and the planner's 8 bits for the output layer
+  /// stand.
+  budget(const drafter& drafts, const recipe& wanted, const block_losses& measure, std::size_t threads)
+      : drafts_(drafts), recipe_(wanted), measure_(measure) {
+    for (const block_format& format : formats_within_reach(wanted.blocks))
+      plan_with(format, [&](const graph& input, const plan& chosen) { add(input, chosen); });
     parallel_for(weights_.size(), threads, [&](std::size_t at, std::size_t) {
-      const weight_excerpt excerpt(weights_[at].choices.front().planned.values);
-      for (choice& each : weights_[at].choices) each.noise = excerpt.noise(each.planned);
+      const planned_blocks& first = weights_[at].choices.front().planned;
+      const weight_excerpt excerpt(first.values);
+      for (choice& each : weights_[at].choices) {
+        each.planned.powers = first.powers;  // they go with its rescaling, which 8 bits drop
+        each.noise = excerpt.noise(each.planned);
+      }
     });
   }
 
-  /// The recipe with blocks for each node. Without `measure`, every weight's relative noise counts alike.
-  recipe spend(const block_losses& measure) && {
+  /// The recipe with blocks for each node.
+  recipe spend() && {
     if (weights_.empty() && recipe_.bits_per_weight) return recipe_;
     const double limit = recipe_.max_size ? static_cast<double>(*recipe_.max_size)
                                           : recipe_.bits_per_weight.value_or(0) / 8 * elements();
     const double least = size_of(within(0));
     if (least > limit) refuse(least);
-    if (measure) weigh(measure);
+    if (measure_)
+      plan_with(recipe_.blocks, [&](const graph& input, const plan& chosen) { weigh(measure_(input, chosen)); });
     // The graph's own bytes change a little with the choices.
     for (double spare = limit - least;;) {
       recipe found = within(spare);
@@ -77,8 +82,8 @@ class budget {
   };
 
   struct weight {
-    std::vector<std::string> labels;
-    /// One for each of `formats_`.
+    std::set<std::string> labels;
+    /// The first is for the recipe's own blocks.
     std::vector<choice> choices;
     /// What its noise does to the model's outputs.
     double sensitivity = 1;
@@ -98,34 +103,30 @@ class budget {
     return result;
   }
 
+  void plan_with(const block_format& format, const std::function<void(const graph&, const plan&)>& visit) const {
+    recipe tried = measure_ ? with({{.pattern = "*", .blocks = format}}) : recipe_;
+    tried.blocks = format;
+    std::ignore =
+        drafts_.make(tried, true, [&](const graph& input, plan& chosen, const auto&) { visit(input, chosen); });
+  }
+
   /// The format has no say in which weights there are, or in their order.
   void add(const graph& input, const plan& chosen) {
-    const bool is_first = weights_.empty();
     weights_.resize(chosen.block_weights.size());
     for (std::size_t at = 0; at < weights_.size(); ++at)
       weights_[at].choices.push_back({chosen.block_weights[at], static_cast<double>(chosen.block_weights[at].bytes())});
     for (const planned_node& planned : chosen.nodes) {
-      if (!is_first || !planned.blocks) continue;
-      weight& read = weights_[planned.blocks->weight];
-      read.labels.push_back(label_of(*input.nodes()[planned.node].proto));
-      if (read.now().planned.is_output_layer)
-        read.sensitivity = std::max(static_cast<double>(weights_.size()) / 2, 1.0);
+      if (planned.blocks) weights_[planned.blocks->weight].labels.insert(label_of(*input.nodes()[planned.node].proto));
     }
   }
 
-  void weigh(const block_losses& measure) {
-    std::ignore = drafts_.make(
-        with({{.pattern = "*", .blocks = formats_.front()}}), true, [&](const graph& input, plan& chosen, const auto&) {
-          const std::vector<double> losses = measure(input, chosen);
-          // A weight that the samples did not reach counts as a usual one.
-          std::vector<float> found;
-          for (std::size_t at = 0; at < weights_.size(); ++at) {
-            weights_[at].sensitivity = std::min(losses[at], 1e9) / std::max(weights_[at].choices.front().noise, 1e-12);
-            if (weights_[at].sensitivity > 0) found.push_back(static_cast<float>(weights_[at].sensitivity));
-          }
-          const double usual = found.empty() ? 1 : median_of(found);
-          for (weight& each : weights_) each.sensitivity = each.sensitivity > 0 ? each.sensitivity : usual;
-        });
+  /// A weight that the samples did not reach counts as a usual one.
+  void weigh(const std::vector<double>& losses) {
+    std::vector<float> found(weights_.size());
+    for (std::size_t at = 0; at < found.size(); ++at)
+      found[at] = static_cast<float>(std::min(losses[at], 1e9) / std::max(weights_[at].choices.front().noise, 1e-12));
+    const float usual = usual_size(found);
+    for (std::size_t at = 0; at < found.size(); ++at) weights_[at].sensitivity = found[at] > 0 ? found[at] : usual;
   }
 
   [[nodiscard]] double elements() const {
@@ -151,7 +152,12 @@ class budget {
   }
 
   [[noreturn]] void refuse(double least) const {
-    const std::string_view advice = bits_of(recipe_.blocks.type) > 2 ? "; fewer --bits go lower" : "";
+    std::string advice = bits_of(recipe_.blocks.type) > 2 ? "; fewer --bits go lower" : "";
+    const auto is_raised = [&](const weight& each) {
+      return bits_of(each.now().planned.rule.format.type) > bits_of(recipe_.blocks.type);
+    };
+    if (!measure_ && std::ranges::any_of(weights_, is_raised))
+      advice += "; with --data, the output layer and small tables need not keep 8 bits";
     if (recipe_.max_size) {
       fail("the size may be ", *recipe_.max_size, " bytes, and the least with ", name_of(recipe_.blocks.type),
            " blocks is ", static_cast<std::size_t>(least), advice);
@@ -190,14 +196,14 @@ class budget {
     std::vector<node_override> choices;
     for (const weight& each : weights_) {
       for (const std::string& label : each.labels)
-        choices.push_back({.pattern = "exact:" + label, .blocks = formats_[each.taken]});
+        choices.push_back({.pattern = "exact:" + label, .blocks = each.now().planned.rule.format});
     }
     return with(choices);
   }
 
   const drafter& drafts_;
   const recipe& recipe_;
-  std::vector<block_format> formats_;
+  const block_losses& measure_;
   std::vector<weight> weights_;
 };
 

@@ -45,6 +45,13 @@ inline std::vector<value_range> likely_ranges(const tensor_record& whole, const 
   return ranges;
 }
 
+/// The median of the sizes above zero, or 1 if there are none.
+inline float usual_size(std::vector<float> sizes) {
+  std::erase_if(sizes, [](float size) { return !(size > 0); });
+  std::ranges::sort(sizes);
+  return sizes.empty() ? 1 : sizes[sizes.size() / 2];
+}
+
 class noise_model {
  public:
   explicit noise_model(std::size_t channels) : activations_(channels), weights_(channels) {}
@@ -125,10 +132,7 @@ class noise_model {
   /// Each size over the median of those above zero. A channel that was quiet in the samples may not be so in use, so
   /// none counts as less than that.
   static std::vector<float> over_median(std::vector<float> sizes) {
-    std::vector<float> sorted = sizes;
-    std::erase(sorted, 0.0F);
-    std::ranges::sort(sorted);
-    const float usual = sorted.empty() ? 1 : sorted[sorted.size() / 2];
+    const float usual = usual_size(sizes);
     for (float& size : sizes) size = std::max(size / usual, 1.0F);
     return sizes;
   }

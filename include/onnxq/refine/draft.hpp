@@ -93,7 +93,8 @@ class drafter {
     std::set<std::string> integer;
     const planner planning(input.indexed, wanted, &input.gathered, {.trial = true});
     for (const planned_node& each : planning.outline().nodes) {
-      if (is_swayed_by_factors(each)) integer.insert(label_of(*input.indexed.nodes()[each.node].proto));
+      if (is_swayed_by_factors(each, planning.outline()))
+        integer.insert(label_of(*input.indexed.nodes()[each.node].proto));
     }
     const auto is_integer = [&](node_id id) { return integer.contains(label_of(*graph_.nodes()[id].proto)); };
     return std::erase_if(used, [&](const rescaling& each) {

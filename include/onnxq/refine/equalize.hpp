@@ -29,9 +29,11 @@ struct rescaling {
 
 inline bool computes_in_integers(const planned_node& node) { return node.calibrated || node.how.integer; }
 
-/// The noise of such a node depends on how the channels of its input are scaled.
-inline bool is_swayed_by_factors(const planned_node& node) {
-  return node.blocks ? !node.how.blocks.is_lookup : computes_in_integers(node);
+/// The noise of such a node depends on how the channels of its input are scaled. In blocks of 8 bits it is too
+/// little to matter.
+inline bool is_swayed_by_factors(const planned_node& node, const plan& chosen) {
+  if (!node.blocks) return computes_in_integers(node);
+  return !node.how.blocks.is_lookup && bits_of(chosen.block_weights[node.blocks->weight].rule.format.type) < 8;
 }
 
 class equalizer {
@@ -46,7 +48,7 @@ class equalizer {
     for (const planned_node& each : outline.nodes) {
       const auto& node = input.nodes()[each.node];
       planned_[each.node] = &each;
-      if (each.blocks ? is_swayed_by_factors(each)
+      if (each.blocks ? is_swayed_by_factors(each, outline)
                       : each.how.integer && each.how.integer->activations == std::vector{0})
         rounded_.emplace(node.input(0), wanted.activations);
       if (!each.calibrated) continue;
@@ -84,7 +86,7 @@ class equalizer {
 
  private:
   [[nodiscard]] bool is_swayed(node_id id) const {
-    return planned_[id] != nullptr && is_swayed_by_factors(*planned_[id]);
+    return planned_[id] != nullptr && is_swayed_by_factors(*planned_[id], outline_);
   }
 
   /// A Mul helps only where the value is at hand as floats, and all who round it are products that can take factors.
@@ -165,16 +167,15 @@ class equalizer {
     return noise.best_factors(is_dear ? 0.6 : 0.9).value_or(std::vector<float>());
   }
 
-  /// Only spaces whose products all read one value. Eight bits gain nothing that would show.
+  /// Only spaces whose products all read one value.
   [[nodiscard]] std::vector<float> factors_for_blocks(const channel_space& space) const {
     const value_id read = graph_.nodes()[space.sinks.front()].input(0);
     const std::vector<float> powers = input_powers(seen_.channels(read, space.channels, 0));
     std::vector<planned_blocks> weights;
     for (const node_id id : space.sinks) {
       if (graph_.nodes()[id].input(0) != read || powers.empty()) return {};
-      const std::optional<block_use> use = planned_[id] != nullptr ? planned_[id]->blocks : std::nullopt;
-      if (use && bits_of(outline_.block_weights[use->weight].rule.format.type) < 8)
-        weights.emplace_back(outline_.block_weights[use->weight]).powers = powers;
+      const std::optional<block_use> use = is_swayed(id) ? planned_[id]->blocks : std::nullopt;
+      if (use) weights.emplace_back(outline_.block_weights[use->weight]).powers = powers;
     }
     return weights.empty() ? std::vector<float>() : block_factors(weights, space.sources.empty() ? 0.8 : 0.98);
   }

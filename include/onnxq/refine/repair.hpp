@@ -89,6 +89,7 @@ class repairer {
   }
 
   trial repaired(const trial& first, const standard& goals) {
+    if (recipe_.has_budget()) fail(floors_.complaint(first.found.summary), " with the best blocks within the budget");
     // What the recipe insists on is in every trial, so no search can take its loss away.
     step_counts all;
     for (const layer& each : layers_) all.push_back(each.steps.size());

@@ -1,74 +1,65 @@
 // Measures what the outputs of a model lose by each weight in blocks, at one inference for each.
 #pragma once
 
+#include <array>
 #include <cstddef>
-#include <map>
+#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "onnxq/model/builder.hpp"
+#include "onnxq/emit/site_writer.hpp"
 #include "onnxq/refine/block_noise.hpp"
 #include "onnxq/refine/check.hpp"
 
 namespace onnxq::detail {
 
-/// The float model, whose weights are defaults that an input overrides. So one session tries them all.
+/// The float model, whose weights are defaults that an input overrides. So one session tries them all. They are
+/// float32, since ONNX Runtime crashes on such a default in float16.
 struct model_with_fed_weights {
-  struct feed {
-    std::string name;
-    element_type type;
-    bool inputs_first;
-  };
-
   onnxq::model model;
-  /// For each of the plan's weights, the forms in which nodes read it.
-  std::vector<std::vector<feed>> feeds;
+  /// For each of the plan's weights, its inputs: as [outputs, inputs] and as the transpose. Empty if no node reads it
+  /// so.
+  std::vector<std::array<std::string, 2>> names;
 
-  model_with_fed_weights(const graph& input, const plan& chosen) : feeds(chosen.block_weights.size()) {
+  model_with_fed_weights(const graph& input, const plan& chosen) : names(chosen.block_weights.size()) {
     graph edited(input.model());
     builder edit(edited);
     std::vector<proto::ValueInfoProto> inputs;
     for (const planned_node& planned : chosen.nodes) {
       if (!planned.blocks) continue;
       const planned_blocks& weight = chosen.block_weights[planned.blocks->weight];
-      std::vector<feed>& forms = feeds[planned.blocks->weight];
-      const auto is_its_form = [&](const feed& each) {
-        return each.type == planned.how.type && each.inputs_first == planned.how.blocks.inputs_first;
-      };
-      if (std::ranges::none_of(forms, is_its_form)) {
-        const feed& added =
-            forms.emplace_back(edit.fresh(weight.name, "fed"), planned.how.type, planned.how.blocks.inputs_first);
-        inputs.push_back(declared(added, in_form(added, weight.values).dims));
-        edit.constant(added.name, in_form(added, weight.values));
+      std::string& name = names[planned.blocks->weight].at(planned.how.blocks.inputs_first ? 1 : 0);
+      if (name.empty()) {
+        const tensor values = planned.how.blocks.inputs_first ? weight.values.flip() : weight.values;
+        name = edit.constant(edit.fresh(weight.name, "fed"), converted(values, element_type::float32));
+        inputs.push_back(declared(name, values.dims));
       }
-      edit.add(edit.remove(planned.node), *edited.nodes()[planned.node].proto)
-          .set_input(planned.how.weights.front().slot, std::ranges::find_if(forms, is_its_form)->name);
+      const proto::NodeProto& node = *edited.nodes()[planned.node].proto;
+      const place where = edit.remove(planned.node);
+      const std::string read = site_writer(edit, where, name).cast(name, element_type::float32, planned.how.type);
+      edit.add(where, node).set_input(planned.how.weights.front().slot, read);
     }
     model = std::move(edit).apply();
     model.skeleton.mutable_graph()->mutable_input()->Add(inputs.begin(), inputs.end());
   }
 
-  /// The inputs that put `values`, which are [outputs, inputs], in the place of a weight.
-  [[nodiscard]] sample feeding(std::size_t weight, const tensor& values) const {
+  /// The inputs that put `values`, which are float32 [outputs, inputs], in the place of a weight.
+  [[nodiscard]] sample feeding(std::size_t weight, tensor values) const {
     sample result;
-    for (const feed& each : feeds[weight]) {
-      const tensor fed = in_form(each, values);
-      result[each.name] = {fed.type, fed.dims, fed.read_all<std::byte>()};
+    for (const std::string& name : names[weight]) {
+      if (!name.empty()) result[name] = {values.type, values.dims, values.read_all<std::byte>()};
+      values = values.flip();
     }
     return result;
   }
 
  private:
-  static tensor in_form(const feed& form, const tensor& values) {
-    return converted(form.inputs_first ? values.flip() : values, form.type);
-  }
-
-  static proto::ValueInfoProto declared(const feed& form, const shape& dims) {
+  static proto::ValueInfoProto declared(const std::string& name, const shape& dims) {
     proto::ValueInfoProto input;
-    input.set_name(form.name);
+    input.set_name(name);
     auto& type = *input.mutable_type()->mutable_tensor_type();
-    type.set_elem_type(static_cast<std::int32_t>(form.type));
+    type.set_elem_type(proto::TensorProto::FLOAT);
     for (const std::int64_t length : dims) type.mutable_shape()->add_dim()->set_dim_value(length);
     return input;
   }

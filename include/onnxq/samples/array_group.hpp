@@ -24,6 +24,8 @@ namespace onnxq::detail {
 
 /// The most samples in a stack of empty arrays, which the size of its file does not bound.
 inline constexpr std::size_t max_empty_samples = 65536;
+/// The most token ids without a batch axis that count as one text. Attention's memory grows with their square.
+inline constexpr std::size_t max_flat_tokens = 1024;
 
 /// An array that is not opened unless an input wants it.
 struct offered_array {
@@ -152,6 +154,8 @@ class array_group {
   void check(const array_cut& cut, element_type stored) const {
     if (!can_convert(stored, cut.input->type)) fail(cut.input->text(), ", cannot be made from ", name_of(stored));
     const std::size_t elements = element_count(cut.dims);
+    if (!derived_.empty() && cut.found.size() == 1 && cut.dims.size() == 2 && elements > max_flat_tokens)
+      fail(cut.text(), ", which may be one text or many; save it as [samples, tokens], such as [32, 512]");
     if (cut.stacked && count_ > 1 && elements * bits_of(stored) % 8 != 0) {
       fail(cut.text(), ", whose samples do not start on whole bytes");
     }
