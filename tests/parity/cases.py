@@ -24,7 +24,7 @@ class Case:
 
 def usual_difference(name: str, s: Settings) -> d.Difference | None:
     is_qdq = s.mode == "qdq"
-    if name == "Softmax" and (is_qdq or s.symmetric):
+    if name == "Softmax" and (is_qdq != (s.activations == "int8") or s.symmetric):
         return d.softmax_range
     if name in ("Conv and Relu", "Conv and Clip"):
         return d.kept if s.symmetric else d.folded

@@ -66,8 +66,9 @@ def pair_safe(r: Result) -> Changes:
 
 
 def softmax_range(r: Result) -> Changes:
-    levels = 65536 if "16" in r.trial.settings.activations else 256
-    return r.overridden("Softmax1_0", between(0, 1 - 1 / levels))
+    s = r.trial.settings
+    levels = 65536 if "16" in s.activations else 256
+    return r.overridden("Softmax1_0", between(0, 1 if s.activations == "int8" and not s.symmetric else 1 - 1 / levels))
 
 
 def own_output(r: Result) -> Changes:

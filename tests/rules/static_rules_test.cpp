@@ -122,6 +122,40 @@ TEST_CASE("every other operator is right when it is asked for") {
   }
 }
 
+TEST_CASE("a Softmax is right where its result is 1") {
+  const auto peaked = make_model(
+      "g (float[40, 3] x) => (float[40, 3] y) { k = Constant<value_float = 9.0>() a = Mul(x, k) y = Softmax(a) }");
+  test::for_each_static_recipe([&](recipe chosen, double least_db) {
+    chosen.nodes("*").quantize();
+    CHECK(test::sqnr(peaked, quantized(peaked, chosen).model) > least_db - 3);
+  });
+  for (const std::string axis : {"1", "-2"}) {
+    const auto single =
+        make_model("g (float[4, 1, 8] x) => (float[4, 1, 8] y) { a = Add(x, x) s = Softmax<axis = " + axis +
+                   ">(a) y = Add(s, x) }");
+    test::for_each_format([&](recipe chosen) {
+      chosen.nodes("*").quantize();
+      CHECK(count(test::optimized(test::checked(single, chosen)), "QLinearSoftmax") == 0);
+    });
+  }
+}
+
+TEST_CASE("a product of two activations stays float if its sums could overflow") {
+  // Only one of the inputs tells the length.
+  for (const std::string inputs : {"float[2, 70000] x, float[n, 2] z", "float[2, n] x, float[70000, 2] z"}) {
+    const auto model = make_model("g (" + inputs + ") => (float[2, 2] y) { y = MatMul(x, z) }");
+    const std::vector<double> ones(140000, 1);
+    const test::feeds largest{{"x", {element_type::float32, {2, 70000}, ones}},
+                              {"z", {element_type::float32, {70000, 2}, ones}}};
+    const statistics gathered = test::calibrated(model, static_recipe(), {test::as_sample(largest)});
+    for (recipe chosen : {dynamic_recipe(), static_recipe<qdq>(), static_recipe<qoperator>()}) {
+      chosen.activation_products = true;
+      const test::result result = chosen.is_static() ? quantized(model, chosen, gathered) : quantized(model, chosen);
+      CHECK(test::sqnr(model, result.model, largest) > 40);
+    }
+  }
+}
+
 TEST_CASE("ArgMax reads codes on request") {
   const auto model = make_model("g (float[50, 3] x) => (int64[50, 1] y) { y = ArgMax<axis = 1>(x) }");
   test::for_each_format([&](recipe chosen) {

@@ -31,7 +31,7 @@ class activation_solver {
       const auto& node = input.nodes()[each.node];
       const value_id from = roots_[node.input(each.form.inputs.front())].value;
       if (each.form.fill) roots_[from].fills.merge({*each.form.fill, *each.form.fill});
-      if (each.form.unit_output) roots_[placed.ranged_by(each, 0)].unit = true;
+      if (each.form.unit_output) roots_[placed.ranged_by(each, 0)].unit = &each.form;
       if (!each.form.outputs.empty()) roots_[placed.ranged_by(each, 0)].op_type = node.proto->op_type();
       for (const int slot : each.form.outputs) {
         if (each.form.shares_parameters) roots_[node.output(slot)].value = from;
@@ -70,7 +70,8 @@ class activation_solver {
     value_id value = none;
     /// The values that it gets padded with.
     value_range fills;
-    bool unit = false;
+    /// The form that gives it, if that says that it lies in 0..1.
+    const static_form* unit = nullptr;
     /// The quantized operator that gives it.
     std::string_view op_type;
   };
@@ -97,7 +98,10 @@ class activation_solver {
     if (!given.params.empty()) return given.params.front();
     if (!given.ranges.empty()) return format(given.ranges.front());
     const std::size_t levels = std::size_t{1} << bits_of(format.type());
-    if (roots_[id].unit) return format({0, 1 - (1 / static_cast<float>(levels))});
+    if (const static_form* unit = roots_[id].unit) {
+      const bool wraps = unit->wraps_at_one && format.type() == element_type::int8 && !format.fixed_zero_point();
+      return format({0, wraps ? 1 : 1 - (1 / static_cast<float>(levels))});
+    }
     if (!seen_.has_statistics(id)) return {};  // this plan only tells calibration what to watch
     value_range range = seen_.range(id, format);
     range.merge(roots_[id].fills);

@@ -1,6 +1,7 @@
 // Rules for MatMul, Gemm, Conv and ConvTranspose.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -31,6 +32,15 @@ inline integer_form matrix_product(const site& at, const std::vector<int>& activ
   return form;
 }
 
+inline bool is_transposed(const site& at, int slot) { return at.attribute(slot == 0 ? "transA" : "transB", 0) != 0; }
+
+/// The terms in each sum of a product, by the shape of either input; 0 if neither tells.
+inline std::int64_t summed_length(const site& at) {
+  const value_id right = at.node.input(1);
+  return std::max(at.types.length(at.node.input(0), is_transposed(at, 0) ? 2 : 1),
+                  at.types.length(right, is_transposed(at, 1) || at.types.rank(right) == 1 ? 1 : 2));
+}
+
 inline lowering two_activations(const site& at) {
   const value_id left = at.node.input(0);
   const value_id right = at.node.input(1);
@@ -39,8 +49,7 @@ inline lowering two_activations(const site& at) {
   if (!at.options.activation_products) return {.reason = "neither input is a weight"};
   const element_type type = at.types.type(left);
   if (!is_quantizable(type)) return {.reason = join("the type of its inputs is ", name_of(type))};
-  if (at.types.length(left, at.attribute("transA", 0) != 0 ? 2 : 1) > longest_uncentred_sum)
-    return {.reason = std::string(too_long)};
+  if (summed_length(at) > longest_uncentred_sum) return {.reason = std::string(too_long)};
   integer_form form = matrix_product(at, {0, 1});
   form.scales_apart = at.added_constant() != nullptr;  // it may widen the result, which a fused bias would not
   return {.type = type, .integer = std::move(form)};
@@ -53,8 +62,6 @@ inline int weight_slot(const site& at) {
   return at.weight(0) != nullptr && !at.known.is_listed(at.node.input(0)) && at.known.is_listed(at.node.input(1)) ? 0
                                                                                                                   : 1;
 }
-
-inline bool is_transposed(const site& at, int slot) { return at.attribute(slot == 0 ? "transA" : "transB", 0) != 0; }
 
 /// The axis of the weight in `slot` that a product sums over.
 inline std::size_t summed_axis(const site& at, int slot) {

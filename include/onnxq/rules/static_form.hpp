@@ -76,6 +76,8 @@ struct static_form {
 
   /// The output lies in 0..1, and gets a step of 1/256.
   bool unit_output = false;
+  /// Its int8 kernel wraps where it should saturate, so with a zero point the step is 1/255.
+  bool wraps_at_one = false;
   /// The inputs land side by side in the output.
   bool joins = false;
   /// The value that the node pads with, which is input 2.

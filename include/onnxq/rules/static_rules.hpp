@@ -66,6 +66,8 @@ inline std::optional<static_form> product(const site& at) {
       form.weight = {.slot = 1, .layout = channel_layout::across(values->dims, summed), .paired = true};
       if (values->rank() == 2) set_weight(form, values->dims, 1 - summed).paired = true;
     }
+  } else if (at.has_input(0) && at.has_input(1) && rules::summed_length(at) > longest_uncentred_sum) {
+    return std::nullopt;
   }
   if (is_gemm) {
     form.bias = at.has_input(2) ? 2 : -1;
@@ -133,10 +135,17 @@ inline std::optional<static_form> sigmoid(const site& at) {
   return form;
 }
 
+/// On rows of one value, the integer kernel's table overflows.
 inline std::optional<static_form> softmax(const site& at) {
+  const std::int64_t axis = at.attribute("axis", -1);
+  const auto rank = static_cast<std::int64_t>(at.has_input(0) ? at.types.rank(at.node.input(0)).value_or(0) : 0);
+  if (axis >= -rank && axis < rank &&
+      at.types.length(at.node.input(0), static_cast<std::size_t>(axis < 0 ? -axis : rank - axis)) == 1)
+    return std::nullopt;
   static_form form = qlinear(at, 1, {"axis"});
   form.when = role::on_request;
   form.unit_output = true;
+  form.wraps_at_one = true;
   if (form.fused) form.fused->takes_opset = true;
   return form;
 }
