@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "onnxq/onnxq.hpp"
+#include "onnxq/refine/gather.hpp"
 #include "onnxq/refine/gptq_codes.hpp"
 
 namespace onnxq {
