@@ -55,8 +55,8 @@ model_tests = executable(
   'rules/products_test.cpp',
   'rules/recurrent_test.cpp',
   'rules/static_rules_test.cpp',
+  'rules/table_test.cpp',
   'rules/transformer_test.cpp',
-  'rules/user_rules_test.cpp',
   'samples/samples_test.cpp',
   'support/models.cpp',
   'support/runtime.cpp',
@@ -101,3 +101,6 @@ if get_option('b_sanitize') in ['none', []]
 endif
 
 test('parity', python, args: [files('parity/parity.py'), command], suite: 'parity', timeout: 300)
+
+test('manual', python, args: [files('docs/check_manual.py'), command, meson.global_build_root()], suite: 'docs', timeout: 300)
+test('examples', python, args: [files('docs/check_examples.py'), get_variable('extension_examples', disabler())], suite: 'docs')

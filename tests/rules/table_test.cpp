@@ -1,3 +1,5 @@
+// The operator table: a user's rows, and the page that is made from it.
+#include <cstdlib>
 #include <onnxq/json/recipe_file.hpp>
 #include <onnxq/onnxruntime.hpp>
 
@@ -29,7 +31,115 @@ operator_rule einsum_rule() {
           }};
 }
 
+/// A node to show a rule, whose inputs are those of `page_cells`.
+struct usual_node {
+  std::string inputs;
+  std::string remark = {};
+};
+
+std::vector<usual_node> usual_nodes(const detail::table_row& row) {
+  if (row.dynamic == nullptr) return {{"x, w1"}};
+  const std::map<std::string_view, std::vector<usual_node>> with_weights{
+      {"MatMul", {{"x, w2"}, {"x, x", " of two activations"}}},
+      {"Gemm", {{"x, w2"}, {"x, x", " of two activations"}}},
+      {"Conv", {{"x, w3"}}},
+      {"ConvTranspose", {{"x, w3"}}},
+      {"Gather", {{"w2, x", " from a table"}, {"x, x", " from an activation"}}},
+      {"LSTM", {{"x, w3, w3"}}},
+      {"GRU", {{"x, w3, w3"}}},
+      {"RNN", {{"x, w3, w3"}}},
+      {"Attention", {{"x, w2, w1"}}},
+      {"EmbedLayerNormalization", {{R"(x, "", w2, wb, "", w1, w1)"}}}};
+  REQUIRE_MESSAGE(with_weights.contains(row.op_type), "add a usual node for ", row.op_type);
+  return with_weights.at(row.op_type);
+}
+
+/// The cells for QDQ and QOperator. Where a node gets no calibrated activations, its lowering decides.
+std::string static_cells(const std::optional<detail::static_form>& form, const detail::lowering& how) {
+  using enum detail::static_form::role;
+  std::string qdq_cell = how.weights.empty() ? "" : "Stored";
+  std::string fused_cell = qdq_cell;
+  if (how.integer && how.integer->is_static) fused_cell = how.integer->op_type;
+  if (how.integer && how.integer->is_static && how.integer->domain.empty()) qdq_cell = fused_cell;
+  if (!form || form->when == unit) return qdq_cell + " | " + fused_cell;
+
+  if (form->when == on_request) {
+    qdq_cell = how.weights.empty() ? "On request" : "Stored; on request";
+  } else {
+    qdq_cell = form->when == product ? "By default" : "On a path";
+  }
+  if (form->runs_on_codes) fused_cell = "Itself, on codes";
+  if (form->fused) fused_cell = form->fused->op_type;
+  if (form->fused_to_float && form->fused_to_float->op_type != fused_cell)
+    fused_cell += " or " + form->fused_to_float->op_type;
+  return qdq_cell + " | " + fused_cell;
+}
+
+/// What the rules of `row` say of a node, as the cells after its name.
+std::string page_cells(const detail::table_row& row, const usual_node& node) {
+  using namespace detail;
+  const std::string outputs = row.op_type == "EmbedLayerNormalization" ? "y, mask" : "y";
+  const graph whole(load(make_model(join("g (float[64, 64] x, float[1] w1, float[64, 64] w2, float[64, 64] wb, ",
+                                         "float[1, 64, 64] w3) => (float[64, 64] y) {", outputs, " = ", row.op_type,
+                                         "(", node.inputs, ") }"))));
+  const graph::node& shown = whole.nodes().front();
+  const constants known(whole);
+  const value_types types(whole);
+  const auto lower = [&](bool asked) {
+    const rule_options options{
+        .activation_products = asked, .integer_conv = asked, .longest_sum = longest_uncentred_sum};
+    return (row.dynamic != nullptr ? row.dynamic({whole, shown, known, types, options}) : std::nullopt)
+        .value_or(lowering{});
+  };
+  const lowering how = lower(false);
+  std::string cells = how.weights.empty() ? "" : "Stored";
+  if (how.integer) {
+    cells = how.integer->op_type;
+  } else if (const auto asked = lower(true).integer) {
+    cells += (cells.empty() ? "" : "; ") + asked->op_type + " on request";
+  }
+  const auto form = row.calibrated != nullptr ? row.calibrated({whole, shown, known, types, {}}) : std::nullopt;
+  cells += " | " + static_cells(form, how) + " | ";
+  if (how.blocks.objection.empty()) cells += how.blocks.is_lookup ? "Lookup in blocks" : "Product in blocks";
+  cells += " |";
+  for (const auto& [name, runtime] : target_names) {
+    if (form && std::ranges::count(runtime->operators, row.op_type) > 0) cells += join(" `", name, "`");
+  }
+  return cells;
+}
+
+/// Operators with the same cells share a line.
+std::string page_table() {
+  std::vector<std::pair<std::string, std::string>> lines;
+  for (const detail::table_row& row : detail::operator_table) {
+    for (const usual_node& node : usual_nodes(row)) {
+      const std::string name = detail::join(row.domain, row.domain.empty() ? "" : ".", row.op_type, node.remark);
+      const std::string cells = page_cells(row, node);
+      const auto same = std::ranges::find(lines, cells, &std::pair<std::string, std::string>::second);
+      if (same == lines.end()) {
+        lines.emplace_back(name, cells);
+      } else {
+        same->first += ", " + name;
+      }
+    }
+  }
+  std::string table =
+      "| Operator | Dynamic | Static QDQ | Static QOperator | Weight-only | Listed by |\n|---|---|---|---|---|---|\n";
+  for (const auto& [names, cells] : lines) table += detail::join("| ", names, " | ", cells, " |\n");
+  return table;
+}
+
 }  // namespace
+
+TEST_CASE("docs/operators.md has the operator table") {
+  const auto path = std::filesystem::path(SOURCE_ROOT) / "docs/operators.md";
+  std::string page = test::read_file(path);
+  const std::size_t first = page.find("| Operator | Dynamic |");
+  REQUIRE(first != std::string::npos);
+  page.replace(first, page.find("\n\n", first) + 1 - first, page_table());
+  if (std::getenv("ONNXQ_REGENERATE") != nullptr) test::write_file(path, page);  // NOLINT(concurrency-mt-unsafe)
+  CHECK_MESSAGE(test::read_file(path) == page, "it is stale; run ONNXQ_REGENERATE=1 ./dev test models");
+}
 
 TEST_CASE("a user's product runs in integers in every mode") {
   const auto model = einsum_model();
