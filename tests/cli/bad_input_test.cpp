@@ -283,6 +283,22 @@ TEST_CASE_FIXTURE(hostile_fixture, "recipes and statistics have limits") {
   refuses_file("--stats", "a.json", head + repeated(R"({"bins":0},)", 100'001) + "0]}", "more histograms than");
 }
 
+TEST_CASE_FIXTURE(hostile_fixture, "JSON as people edit it is read, or refused with its cause") {
+  put("r.json", "// \"mine\" [\n{\"version\": 1.0, /* \" */ \"mode\": \"dynamic\", \"exclude\": [\"first\"]} // end");
+  REQUIRE(run("dynamic in.onnx --recipe r.json --dry-run") == 0);
+  CHECK(out == doctest::Contains("first   excluded"));
+  put("s.json", R"({"format": "onnxq-statistics", "version": 1.0, "model": "", "samples": 1.0, "tensors": [
+    {"name": "x", "count": 2.0, "min": 0, "max": 1, "sum": 1, "sum_of_squares": 1, "samples": 1.0, "sum_of_minima": 0,
+     "sum_of_maxima": 1, "bin_exponent": -10.0, "bins": [1.0, -1024.0, 1.0]}]})");
+  CHECK(load_statistics(folder / "s.json").tensors.at("x").count() == 2);
+
+  const std::string option = "--stats s.json --recipe";
+  refuses_file(option, "r.json", "```json\n{}\n```", "no JSON object: it starts with '```json");
+  refuses_file(option, "r.json", "{\"version\": 1,\n}", "line 2 is not valid JSON; remove the comma before its }");
+  refuses_file(option, "r.json", "{'version': 1}", "line 1 is not valid JSON, near '{'version'");
+  refuses_file(option, "r.json", R"({"version": "1"})", R"("version" is not a count, but "1")");
+}
+
 TEST_CASE("what the fuzzer found is taken or refused, as its name says") {
   for (const auto& [kind, run] : fuzz::harnesses) {
     const std::filesystem::path folder = detail::join(SOURCE_ROOT "/tests/fuzz/inputs/", kind);

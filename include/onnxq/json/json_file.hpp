@@ -16,6 +16,7 @@
 #include <tuple>
 #include <vector>
 
+#include "onnxq/core/format.hpp"
 #include "onnxq/model/foreign.hpp"
 #include "onnxq/model/output.hpp"
 
@@ -40,11 +41,17 @@ inline void put_text(ordered_json& object, const std::string& key, const std::st
   object[key + "_hex"] = hex;
 }
 
+/// As `not a number, but "1.5"`.
+inline std::string not_a(std::string_view kind, const json& found) {
+  if (found.is_structured()) return join("not ", kind, found.is_array() ? ", but a list" : ", but an object");
+  return join("not ", kind, ", but ", excerpt(found.dump()));
+}
+
 inline const json& field(const json& object, const std::string& key, bool (json::*is_kind)() const noexcept,
                          std::string_view kind) {
   const auto found = object.find(key);
   if (found == object.end()) fail("\"", key, "\" is missing");
-  if (!((*found).*is_kind)()) fail("\"", key, "\" is not ", kind);
+  if (!((*found).*is_kind)()) fail("\"", key, "\" is ", not_a(kind, *found));
   return *found;
 }
 
@@ -58,11 +65,17 @@ inline float single(const json& object, const std::string& key) {
   return static_cast<float>(value) + 0.0F;
 }
 
+/// True for 3 and 3.0, up to a size that leaves room to merge.
+inline bool is_whole(const json& value) {
+  if (!value.is_number()) return false;
+  const auto real = value.get<double>();
+  return real == std::trunc(real) && std::abs(real) <= 0x1p56;
+}
+
 inline std::uint64_t whole(const json& object, const std::string& key) {
-  constexpr std::uint64_t most = std::uint64_t{1} << 56U;  // leaves room to merge
-  const auto value = field(object, key, &json::is_number_unsigned, "a count").get<std::uint64_t>();
-  if (value > most) fail("\"", key, "\" is too large");
-  return value;
+  const json& value = field(object, key, &json::is_number, "a count");
+  if (!is_whole(value) || value < 0) fail("\"", key, "\" is ", not_a("a count", value));
+  return value.get<std::uint64_t>();
 }
 
 inline bool flag(const json& object, const std::string& key) {
@@ -90,7 +103,7 @@ inline void check_version(const json& root, std::uint64_t newest) {
     fail("it has format version ", found, ", which needs a newer onnxq; this one reads up to ", newest);
 }
 
-/// JSON as Python writes it, with its bare NaN and Infinity turned into strings. Bounds the nesting.
+/// JSON as Python writes it, with its bare NaN and Infinity turned into strings. Keeps comments, and bounds the nesting.
 inline std::string made_strict(std::string_view source) {
   constexpr int deepest = 100;
   std::string strict;
@@ -101,6 +114,8 @@ inline std::string made_strict(std::string_view source) {
       while (length < source.size() && source[length] != '"') length += source[length] == '\\' ? 2 : 1;
       length = std::min(length + 1, source.size());
     }
+    if (source.starts_with("//")) length = std::min(source.find_first_of("\r\n"), source.size());
+    if (source.starts_with("/*")) length = std::min(source.find("*/", 2), source.size() - 2) + 2;
     if (source[0] == '[' || source[0] == '{') ++depth;
     if (source[0] == ']' || source[0] == '}') depth = std::max(depth - 1, 0);
     if (depth > deepest) fail("it is nested more than ", deepest, " levels deep");
@@ -116,6 +131,15 @@ inline std::string made_strict(std::string_view source) {
   return strict;
 }
 
+[[noreturn]] inline void fail_to_parse(std::string_view source, std::size_t at) {
+  const std::string_view before = source.substr(0, at);
+  const std::string place = join("line ", std::ranges::count(before, '\n') + 1, " is not valid JSON");
+  const bool closes = source[at] == '}' || source[at] == ']';
+  if (closes && before.substr(0, before.find_last_not_of(" \t\r\n") + 1).ends_with(','))
+    fail(place, "; remove the comma before its ", source.substr(at, 1));
+  fail(place, ", near '", onnxq::text::readable(source.substr(at - std::min<std::size_t>(at, 16), 24)), "'");
+}
+
 inline json parse(std::string_view source, bool check_keys) {
   const std::string strict = made_strict(source);
   std::vector<std::set<std::string>> keys;  // of each open object
@@ -129,12 +153,11 @@ inline json parse(std::string_view source, bool check_keys) {
            event == json::parse_event_t::key;
   };
   try {
-    if (check_keys) std::ignore = json::parse(strict, refuse_repeats);
-    return json::parse(strict);
+    if (check_keys) std::ignore = json::parse(strict, refuse_repeats, true, /*ignore_comments=*/true);
+    return json::parse(strict, nullptr, true, /*ignore_comments=*/true);
   } catch (const json::parse_error& problem) {
-    if (problem.byte > strict.size()) fail("it is cut short");
-    const auto before = std::string_view(strict).substr(0, problem.byte - 1);
-    fail("line ", std::ranges::count(before, '\n') + 1, " is not valid JSON");
+    if (problem.byte > strict.size()) fail("it is cut short", get_it_again);
+    fail_to_parse(strict, problem.byte - 1);
   } catch (const json::out_of_range&) {
     fail("it holds a number that is too large");
   }
@@ -148,18 +171,16 @@ inline json read_root(const input_file& file, std::size_t max_mebibytes, std::st
   const std::string head = head_of(file, file.size());
   refuse_lfs_pointer(head);
   if (head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF")) fail("it is UTF-16; save it as UTF-8");
-  const auto opens_object = [&](std::string_view text) {
-    const std::size_t start = text.find_first_not_of(blank);
-    if (start != std::string_view::npos && text[start] != '{') fail(foreign);
-    return start != std::string_view::npos;
-  };
-  opens_object(head);
+  const std::string start = head.substr(std::min(head.find_first_not_of(blank), head.size()), 8);
+  if (!start.empty() && start[0] != '{' && start[0] != '/') fail(foreign, ": it starts with '", onnxq::text::readable(start), "'");
   if (file.size() > max_mebibytes << 20U)
     fail("it has ", file.size(), " bytes, above the limit of ", max_mebibytes, " MiB");
   std::string text(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));
-  if (!opens_object(text)) fail("it is empty");
-  return parse(text, check_keys);
+  if (text.find_first_not_of(blank) == std::string::npos) fail("it is empty");
+  json root = parse(text, check_keys);
+  if (!root.is_object()) fail(foreign);
+  return root;
 }
 
 }  // namespace onnxq::detail::json_file

@@ -160,7 +160,7 @@ void read(const json& given, T& value);
 
 template <class T>
 void read_object(const json& given, T& value) {
-  if (!given.is_object()) fail("it is not an object");
+  if (!given.is_object()) fail("it is ", not_a("an object", given));
   if constexpr (std::same_as<T, recipe>) {  // the mode decides which keys there are
     if (given.contains("mode"))
       with_context([] { return std::string("\"mode\""); }, [&] { read(given["mode"], value.format); });
@@ -192,8 +192,8 @@ inline scheme read_scheme(const json& given) {
 
 template <class T>
 void read(const json& given, T& value) {
-  const auto expect = [](bool holds, std::string_view kind) {
-    if (!holds) fail("it is not ", kind);
+  const auto expect = [&](bool holds, std::string_view kind) {
+    if (!holds) fail("it is ", not_a(kind, given));
   };
   if constexpr (std::is_enum_v<T>) {
     expect(given.is_string(), "text");

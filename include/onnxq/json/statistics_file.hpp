@@ -91,8 +91,8 @@ inline histogram read_bins(const json& entry, value_range extremes, std::uint64_
   const int last = bins.bin_of(extremes.max);
   int bin = first;
   for (const json& item : counts) {
-    require(item.is_number_integer() && bin <= last);
-    if (item.is_number_unsigned()) {
+    require(is_whole(item) && bin <= last);
+    if (item >= 0) {
       require(item.get<std::uint64_t>() <= count);
       count -= bins[bin++] = item.get<std::uint64_t>();
     } else {
@@ -188,7 +188,7 @@ inline void read_end(const json& end, bool upper, tensor_record& record) {
     // The other way round, it is what reducing an empty tensor gives.
     record.infinity = record.infinity || upper == (end == "Infinity");
   } else if (!end.is_number()) {
-    fail("an end of its range is not a number");
+    fail("an end of its range is ", not_a("a number", end));
   } else if (std::abs(end.get<double>()) > std::numeric_limits<float>::max()) {
     record.infinity = true;
   } else if (upper) {
