@@ -299,6 +299,16 @@ TEST_CASE_FIXTURE(hostile_fixture, "JSON as people edit it is read, or refused w
   refuses_file(option, "r.json", R"({"version": "1"})", R"("version" is not a count, but "1")");
 }
 
+TEST_CASE("a Conv of a constant, which the fuzzer found, stays right") {
+  const auto model =
+      test::make_model(R"(g (float[1, 16, 4, 4] x, float[1, 16, 4, 4] wi, float[16, 16, 1, 1] w, float[16] wb)
+    => (float[1, 16, 4, 4] y) { c = Conv(wi, w, wb) y = Mul(c, x) })");
+  for (recipe chosen : {static_recipe<qdq>(), static_recipe<qoperator>()}) {
+    chosen.nodes("*").quantize();
+    CHECK(test::sqnr(model, test::quantized(model, chosen).model) > 20);
+  }
+}
+
 TEST_CASE("what the fuzzer found is taken or refused, as its name says") {
   for (const auto& [kind, run] : fuzz::harnesses) {
     const std::filesystem::path folder = detail::join(SOURCE_ROOT "/tests/fuzz/inputs/", kind);

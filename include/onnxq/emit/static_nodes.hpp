@@ -110,8 +110,8 @@ class static_writer {
       const shape dims = weight.per_tensor() ? shape() : found->per_channel_shape;
       return {with_codes ? weight.codes(use) : "", weight.scale(dims), weight.zero_point(dims)};
     }
-    const auto entry = wanted_.find({context.planned.node, slot});
-    const std::size_t index = slot == output_slot ? context.solved.outputs.front().encoding : entry->second;
+    const std::size_t index =
+        slot == output_slot ? context.solved.outputs.front().encoding : wanted_.at({context.planned.node, slot});
     quantized_names parts = parameters(index);
     if (slot != output_slot && with_codes) parts.codes = codes_of(context, slot, index);
     return parts;

@@ -103,7 +103,8 @@ inline void check_version(const json& root, std::uint64_t newest) {
     fail("it has format version ", found, ", which needs a newer onnxq; this one reads up to ", newest);
 }
 
-/// JSON as Python writes it, with its bare NaN and Infinity turned into strings. Keeps comments, and bounds the nesting.
+/// JSON as Python writes it, with its bare NaN and Infinity turned into strings. Keeps comments, and bounds the
+/// nesting.
 inline std::string made_strict(std::string_view source) {
   constexpr int deepest = 100;
   std::string strict;
@@ -172,7 +173,8 @@ inline json read_root(const input_file& file, std::size_t max_mebibytes, std::st
   refuse_lfs_pointer(head);
   if (head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF")) fail("it is UTF-16; save it as UTF-8");
   const std::string start = head.substr(std::min(head.find_first_not_of(blank), head.size()), 8);
-  if (!start.empty() && start[0] != '{' && start[0] != '/') fail(foreign, ": it starts with '", onnxq::text::readable(start), "'");
+  if (!start.empty() && start[0] != '{' && start[0] != '/')
+    fail(foreign, ": it starts with '", onnxq::text::readable(start), "'");
   if (file.size() > max_mebibytes << 20U)
     fail("it has ", file.size(), " bytes, above the limit of ", max_mebibytes, " MiB");
   std::string text(file.size(), '\0');

@@ -105,6 +105,7 @@ class builder {
 
   /// Takes the model out of the graph and returns it edited.
   model apply() && {
+    check_no_subgraphs();
     const std::vector<bool> dead = sweep();
     const auto& scopes = graph_.scopes();
     model edited = std::move(graph_).release();
@@ -135,6 +136,17 @@ class builder {
     proto::TensorProto header;
     payload values;
   };
+
+  /// The copy of a subgraph would miss the edits in it. No pass replaces an operator that takes one.
+  void check_no_subgraphs() const {
+    const auto is_graph = [](const proto::AttributeProto& each) { return each.has_g() || !each.graphs().empty(); };
+    for (const auto& [where, nodes] : added_) {
+      for (const auto& node : nodes) {
+        if (std::ranges::any_of(node->attribute(), is_graph))
+          fail(describe(*node), " has a subgraph, which its operator does not take", get_it_again);
+      }
+    }
+  }
 
   /// How often the new nodes read each old value or, with `outputs`, write it.
   [[nodiscard]] std::vector<std::size_t> new_mentions(bool outputs) const {

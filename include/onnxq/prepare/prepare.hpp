@@ -62,6 +62,7 @@ inline graph run_in_opset(graph input, const node_filter& allowed, pass fusion, 
 
 /// The graph for static quantization. It depends on no recipe, so that one calibration serves them all.
 inline graph prepare_static(graph input) {
+  check_arity(input);
   const node_filter all = [](const proto::NodeProto&) { return true; };
   input = run_in_opset(std::move(input), all, fuse_layer_norms, 17);
   input = run_in_opset(std::move(input), all, fuse_gelus, 20);

@@ -18,6 +18,7 @@
 #include <utility>
 
 #include "onnxq/model/builder.hpp"
+#include "onnxq/prepare/check_arity.hpp"
 #include "onnxq/prepare/constants.hpp"
 #include "onnxq/prepare/value_types.hpp"
 
@@ -249,8 +250,10 @@ inline void set_opset(proto::ModelProto& edited, std::int64_t version) {
 inline graph raise_to_oldest_opset(graph input) {
   const std::int64_t from = opset_of(input.model().skeleton);
   if (from == 0 || from >= oldest_opset) return input;
+  check_arity(input);
   model edited = std::move(input).release();
   try {
+    if (!edited.skeleton.functions().empty()) fail("it has functions that cannot be inlined");
     proto::shape_inference::InferShapes(edited.skeleton);  // the old broadcasting converts only with known shapes
     edited.skeleton = proto::version_conversion::ConvertVersion(edited.skeleton, oldest_opset);
   } catch (const std::exception& cause) {

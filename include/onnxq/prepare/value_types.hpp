@@ -55,6 +55,7 @@ class value_types {
   const std::vector<facts>& known() const {
     if (std::exchange(inferred_, true)) return facts_;
     model annotated = graph_.model();
+    annotated.skeleton.clear_functions();  // inference crashes on a call with an input of unknown type
     try {
       proto::shape_inference::InferShapes(annotated.skeleton);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): what it found until then still holds

@@ -87,15 +87,16 @@ inline std::optional<static_form> product(const site& at) {
 
 inline std::optional<static_form> conv(const site& at) {
   const tensor* values = at.weight(1);
-  if (values == nullptr || values->rank() < 3) return std::nullopt;
-  if (at.has_input(2) && at.known.beside(at.node.input(1), at.node.input(2)) == nullptr) return std::nullopt;
+  if (values == nullptr || values->rank() < 3 || at.known.find(at.node.input(0)) != nullptr) return std::nullopt;
+  const tensor* bias = at.known.beside(at.node.input(1), at.node.input(2));
+  if (at.has_input(2) && bias == nullptr) return std::nullopt;
   static_form form{.when = role::on_request, .bias = at.has_input(2) ? 2 : -1};
   if (is_op(*at.node.proto, "ConvTranspose")) {
     set_weight(form, values->dims, 1);
     return form;
   }
   const auto terms = static_cast<std::int64_t>(extent(values->dims, 1, values->rank()));
-  if (terms > longest_uncentred_sum) return std::nullopt;
+  if (terms > longest_uncentred_sum || (bias != nullptr && bias->dims != shape{values->dims[0]})) return std::nullopt;
   const bool depthwise = values->dims[1] == 1 && values->dims[0] == at.attribute("group", 1);
   form.work = {depthwise ? workload::kernel::depthwise : workload::kernel::dense,
                0,
