@@ -143,6 +143,8 @@ class ort_session final : public runner::session {
     options.SetIntraOpNumThreads(static_cast<int>(threads));
     // Sessions take turns, so the threads of one must not spin on while another runs.
     options.AddConfigEntry("session.force_spinning_stop", "1");
+    // Planning one block for all tensors takes quadratic time. Sessions that may be timed keep the usual settings.
+    if (!probes.empty()) options.DisableMemPattern();
     if (!optimized.empty()) {
       options.SetOptimizedModelFilePath(optimized.c_str());
       options.AddConfigEntry("session.optimized_model_external_initializers_file_name", "weights");

@@ -184,9 +184,9 @@ class block_stream {
       const std::size_t start = (part.first + left) * inputs;
       read(start, std::min(group * inputs, size_ - start), values, group * inputs);
       for (std::size_t block = 0; block < blocks_; ++block) {
-        const std::size_t rows = std::min(block_, inputs - (block * block_));
-        dispatch([&](auto kernels) { kernels.transpose(values + (block * block_), group, rows, inputs, tile); });
-        std::fill(tile + (rows * group), tile + (block_ * group), 0.0F);
+        const std::size_t length = std::min(block_, inputs - (block * block_));
+        dispatch([&](auto kernels) { kernels.transpose(values + (block * block_), group, length, inputs, tile); });
+        std::fill(tile + (length * group), tile + (block_ * group), 0.0F);
         encode(tile, group, block, left, part);
       }
     }
@@ -202,15 +202,20 @@ class block_stream {
   }
 
   void write_columns(const strip& part, code_writer& codes, code_writer& zero_points, workspace& space) const {
-    const auto write = [&](code_writer& to, std::uint8_t* table, std::size_t row) {
-      to.write((row * matrix_.outputs) + part.first, part.count,
-               reinterpret_cast<std::byte*>(table + (row * part.stride)));
+    const auto write = [&](code_writer& to, std::uint8_t* table, std::size_t rows) {
+      auto* bytes = reinterpret_cast<std::byte*>(table);
+      const bool whole_rows = part.count == matrix_.outputs;  // which follow each other, and take one write
+      for (std::size_t row = 0; row < rows; ++row) {
+        if (whole_rows) std::memmove(bytes + (row * part.count), bytes + (row * part.stride), part.count);
+        if (!whole_rows) to.write((row * matrix_.outputs) + part.first, part.count, bytes + (row * part.stride));
+      }
+      if (whole_rows) to.write(0, rows * part.count, bytes);
     };
-    for (std::size_t row = 0; row < matrix_.inputs; ++row) write(codes, part.codes, row);
+    write(codes, part.codes, matrix_.inputs);
+    if (sinks_.zero_points) write(zero_points, part.zero_points, blocks_);
     for (std::size_t block = 0; block < blocks_; ++block) {
       write_scales((block * matrix_.outputs) + part.first, part.count, space,
                    [&](std::size_t at) { return part.scales + (block * part.stride) + at; });
-      if (sinks_.zero_points) write(zero_points, part.zero_points, block);
     }
   }
 

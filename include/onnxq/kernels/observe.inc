@@ -113,6 +113,21 @@ struct observing_kernels {
     for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
+  /// Adds pairs (e, a), in rows of `width`, to a table with a row for each of e e, e a and a a, and then for e a, a a
+  /// and 1 of the pairs whose a is not 0 and strictly `inside`. A pair whose e is not finite adds nothing.
+  static void measure_pairs(const float* expected, const float* actual, std::size_t count, std::size_t width,
+                            value_range inside, double* sums) {
+    const hn::ScalableTag<double> wide;
+    for (std::size_t first = 0; first < count; first += width) {
+      const std::size_t length = std::min(width, count - first);
+      std::size_t at = 0;
+      for (; at + hn::Lanes(wide) <= length; at += hn::Lanes(wide))
+        add_pairs(wide, expected + first + at, actual + first + at, inside, sums + at, width);
+      for (; at < length; ++at)
+        add_pairs(hn::CappedTag<double, 1>{}, expected + first + at, actual + first + at, inside, sums + at, width);
+    }
+  }
+
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
   template <std::size_t Side>
   static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
@@ -137,6 +152,27 @@ struct observing_kernels {
   static constexpr std::size_t tables = 4;
   static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
   static constexpr std::size_t most_for_tables = tables * 65535;
+
+  template <class Tag>
+  static HWY_INLINE void add_pairs(Tag wide, const float* expected, const float* actual, value_range inside,
+                                   double* sums, std::size_t width) {
+    const hn::Rebind<float, Tag> narrow;
+    const auto given = hn::PromoteTo(wide, hn::LoadU(narrow, expected));
+    const auto e = hn::IfThenElseZero(hn::IsFinite(given), given);
+    const auto a = hn::IfThenElseZero(hn::IsFinite(given), hn::PromoteTo(wide, hn::LoadU(narrow, actual)));
+    const auto counts = hn::And(hn::And(hn::Gt(a, hn::Set(wide, inside.min)), hn::Lt(a, hn::Set(wide, inside.max))),
+                                hn::Ne(a, hn::Zero(wide)));
+    const auto weight = hn::IfThenElseZero(counts, hn::Set(wide, 1));
+    const auto add = [&](std::size_t row, hn::Vec<Tag> first, hn::Vec<Tag> second) HWY_ATTR {
+      hn::StoreU(hn::MulAdd(first, second, hn::LoadU(wide, sums + (row * width))), wide, sums + (row * width));
+    };
+    add(0, e, e);
+    add(1, e, a);
+    add(2, a, a);
+    add(3, hn::Mul(weight, e), a);
+    add(4, hn::Mul(weight, a), a);
+    add(5, weight, weight);
+  }
 
   static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
     HWY_UNROLL(4)

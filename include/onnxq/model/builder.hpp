@@ -203,7 +203,9 @@ class builder {
       insert(old);
       (removed_[old] ? gone : order).push_back(nodes.Mutable(at));
     }
-    std::copy(gone.begin(), gone.end(), std::copy(order.begin(), order.end(), nodes.pointer_begin()));
+    auto next = nodes.pointer_begin();
+    for (proto::NodeProto* node : order) *next++ = node;
+    for (proto::NodeProto* node : gone) *next++ = node;
     nodes.DeleteSubrange(static_cast<int>(order.size()), static_cast<int>(gone.size()));
   }
 

@@ -205,28 +205,27 @@ class layer_sums {
   }
 
   void add_channels(const kept_tensor& expected, std::span<const float> actual, std::size_t inner) {
-    // The place is kept as a channel and an offset in it, to spare two divisions for each value.
+    // The kept values are cut into stretches in which a value's place in a row of `width` tells its channel: all of
+    // them if the channels are the last axis, and else each run of one channel.
     const std::size_t count = channels_.size();
-    const std::size_t offset_step = expected.step % inner;
-    const std::size_t index_step = expected.step / inner % count;
-    std::size_t offset = expected.first % inner;
-    std::size_t index = expected.first / inner % count;
-    for (std::size_t at = 0; at < actual.size(); ++at) {
-      channel& sums = channels_[index];
-      offset += offset_step;
-      index += index_step + (offset >= inner ? 1 : 0);
-      offset -= offset >= inner ? inner : 0;
-      index -= index >= count ? count : 0;
-      const double e = expected.values[at];
-      const double a = actual[at];
-      if (!std::isfinite(e)) continue;
-      const double weight = a > inside_.min && a < inside_.max && a != 0 ? 1 : 0;
-      sums.ee += e * e;
-      sums.ea += e * a;
-      sums.aa += a * a;
-      sums.inside_ea += weight * e * a;
-      sums.inside_aa += weight * a * a;
-      sums.inside += weight;
+    std::vector<double> sums;
+    for (std::size_t at = 0, length = 0; at < actual.size(); at += length) {
+      const std::size_t place = expected.first + (at * expected.step);
+      length =
+          inner == 1 ? actual.size() : std::min(divide_up(inner - (place % inner), expected.step), actual.size() - at);
+      const std::size_t width = std::min(inner == 1 ? count : 8, length);
+      sums.assign(6 * width, 0);
+      dispatch([&](auto kernels) {
+        kernels.measure_pairs(&expected.values[at], &actual[at], length, width, inside_, sums.data());
+      });
+      const std::size_t step = inner == 1 ? expected.step % count : 0;
+      for (std::size_t column = 0, index = place / inner % count; column < width; ++column) {
+        const auto sum = [&](std::size_t row) { return sums[(row * width) + column]; };
+        channel& to = channels_[index];
+        to = {to.ee + sum(0),        to.ea + sum(1),        to.aa + sum(2),
+              to.inside_ea + sum(3), to.inside_aa + sum(4), to.inside + sum(5)};
+        index = index + step < count ? index + step : index + step - count;
+      }
     }
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -53,6 +54,18 @@ inline std::vector<filter_taps> triangle_filter(std::size_t length, axis_scaling
   return filter;
 }
 
+/// Filters `Count` neighbouring values, whose taps lie `step` apart. A fixed count keeps the sums in registers.
+template <std::size_t Count>
+void apply_taps(const filter_taps& taps, const std::uint8_t* source, std::size_t step, std::uint8_t* out) {
+  std::array<std::uint32_t, Count> sums;
+  sums.fill(1U << (filter_bits - 1));
+  for (std::size_t tap = 0; tap < taps.weights.size(); ++tap) {
+    for (std::size_t at = 0; at < Count; ++at) sums[at] += taps.weights[tap] * source[(tap * step) + at];
+  }
+  for (std::size_t at = 0; at < Count; ++at)
+    out[at] = static_cast<std::uint8_t>(std::min(sums[at] >> filter_bits, 255U));
+}
+
 inline image resize_axis(image from, bool vertical, axis_scaling axis) {
   const std::size_t length = vertical ? from.height : from.width;
   if (axis.scaled == length && axis.kept == length) return from;
@@ -65,12 +78,11 @@ inline image resize_axis(image from, bool vertical, axis_scaling axis) {
   for (std::size_t line = 0; line < outer; ++line) {
     for (const filter_taps& taps : filter) {
       const std::uint8_t* source = &from.values[((line * length) + taps.first) * inner];
-      for (std::size_t at = 0; at < inner; ++at) {
-        std::uint32_t sum = 1U << (filter_bits - 1);
-        for (std::size_t tap = 0; tap < taps.weights.size(); ++tap)
-          sum += taps.weights[tap] * source[(tap * inner) + at];
-        *out++ = static_cast<std::uint8_t>(std::min(sum >> filter_bits, 255U));
-      }
+      std::size_t at = 0;
+      for (; at + 16 <= inner; at += 16) apply_taps<16>(taps, source + at, inner, out + at);
+      for (; at + 3 <= inner; at += 3) apply_taps<3>(taps, source + at, inner, out + at);
+      for (; at < inner; ++at) apply_taps<1>(taps, source + at, inner, out + at);
+      out += inner;
     }
   }
   return result;
