@@ -104,3 +104,7 @@ test('parity', python, args: [files('parity/parity.py'), command], suite: 'parit
 
 test('manual', python, args: [files('docs/check_manual.py'), command, meson.global_build_root()], suite: 'docs', timeout: 300)
 test('examples', python, args: [files('docs/check_examples.py'), get_variable('extension_examples', disabler())], suite: 'docs')
+
+# Only ./dev bench builds these.
+executable('bench_kernels', 'bench/kernels.cpp', dependencies: onnxq_dep, build_by_default: false)
+executable('bench_library', 'bench/library.cpp', dependencies: [onnxq_dep, cli_deps], build_by_default: false)

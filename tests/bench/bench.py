@@ -1,6 +1,6 @@
-"""Times onnxq beside ONNX Runtime's quantizer (the peer) and cp, and checks the project's targets.
+"""Times onnxq's command and library beside ONNX Runtime's tools (the peer), cp and bare inference.
 
-Prints Markdown. Exits with 1 if a target is missed or a program fails.
+Prints Markdown, and progress to stderr. Exits with 1 if a target is missed or a program other than the peer fails.
 """
 
 import argparse
@@ -8,295 +8,256 @@ import os
 import platform
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import minilm
 import models
 import numpy as np
-import onnx
-import onnxruntime
+import page
 import weights
-from timing import Job, Timing, evict, race
+from page import figure
+from results import Check, Results, Row, Table, all_checks
+from timing import Command, Timing, evict, race, run_once
+from workloads import DYNAMIC, FINE, MADE, ROUNDED, SEARCHED, WORKLOADS, Case
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
+BUILD = HERE.parents[1] / "build"
 OUTPUT = "out.onnx"
-ONNXQ, LIBRARY, CP, PEER, PEER_DEFAULTS = "onnxq", "onnxq library", "cp", "peer", "peer defaults"
-INFERENCE, FAST, HQQ = "inference alone", "onnxq --effort fast", "peer HQQ"
-FINE = "onnxq --block-size 16 --float16-scales"  # 5.25 bits a weight, where the default has 5.125 and HQQ 6.
-
-WORKLOADS: dict[str, Callable[[Path], object]] = {
-    "bert": models.bert,
-    "large": models.large,
-    "gemm": models.gemm,
-    "conv": models.conv,
-    "small": lambda path: shutil.copyfile(ROOT / "examples/digits/digits.onnx", path),
-    "nodes": models.nodes,
-    "minilm": minilm.download,
-    "minmax": models.small_encoder,
-    "percentile": models.small_encoder,
-    "weights-bert": models.bert,
-    "weights-large": models.large,
-    "weights-huge": models.huge,
-}
-ON_REQUEST = "weights-huge"  # It needs 35 GB of disk.
-STATIC = ("minmax", "percentile")  # Named after their calibration methods. Those not of weights are dynamic.
-MANY_SAMPLES = "onnxq, 320 samples"
-
-# Each target's statement, and the test of its measured value.
-TARGETS: dict[str, tuple[str, Callable[[float], bool]]] = {
-    "bert speed-up": ("bert: peer / onnxq is at least 30", lambda ratio: ratio >= 30),
-    "bert memory": ("bert: peak memory is under 128 MiB", lambda mebibytes: mebibytes < 128),
-    "large memory": ("large: peak memory is under 128 MiB", lambda mebibytes: mebibytes < 128),
-    "bert copy": ("bert: onnxq / cp is at most 2", lambda ratio: ratio <= 2),
-    "large copy": ("large: onnxq / cp is at most 2", lambda ratio: ratio <= 2),
-    "minilm cosine": ("minilm: mean cosine is at least 0.99", lambda cosine: cosine >= 0.99),
-    "minilm latency": ("minilm: latency on the sentences, onnxq / peer, is at most 1", lambda ratio: ratio <= 1),
-    "minmax speed-up": ("minmax: peer / onnxq is at least 3", lambda ratio: ratio >= 3),
-    "percentile speed-up": ("percentile: peer / onnxq is at least 5", lambda ratio: ratio >= 5),
-    "weights-bert speed-up": ("weights-bert: peer / onnxq is at least 2", lambda ratio: ratio >= 2),
-    "weights-bert fast": ("weights-bert: peer / onnxq --effort fast is at least 6", lambda ratio: ratio >= 6),
-    "weights-bert peer": ("weights-bert: weight error, onnxq / peer, is under 1", lambda ratio: ratio < 1),
-    "weights-bert peer HQQ": ("weights-bert: weight error, onnxq / HQQ, is under 1", lambda ratio: ratio < 1),
-    "weights-large memory": ("weights-large: peak memory is under 128 MiB", lambda mebibytes: mebibytes < 128),
-    "weights-huge memory": ("weights-huge: peak memory is under 256 MiB", lambda mebibytes: mebibytes < 256),
-    "weights-huge pace": ("weights-huge: time per byte / weights-large's is at most 1.1", lambda ratio: ratio <= 1.1),
-    **{
-        f"{name} {key}": (f"{name}: peak memory with {count} samples is under 400 MiB", lambda peak: peak < 400)
-        for name in STATIC
-        for key, count in [("memory", 32), ("memory with many samples", 320)]
-    },
-}
+KERNELS, HUGE = "kernels", "huge"  # The last runs only by name, as it needs 35 GB of disk.
 
 
 def parse_arguments() -> argparse.Namespace:
+    names = [*WORKLOADS, KERNELS, HUGE]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)} (default: all but the last)")
-    add("--runs", type=int, default=9, metavar="N", help="timed runs of all but the peer (default: 9)")
-    add("--peer-runs", type=int, default=3, metavar="N", help="timed runs of the peer; 0 leaves it out (default: 3)")
-    add("--latency-runs", type=int, default=600, metavar="N", help="inferences per MiniLM input (default: 600)")
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(names)} (default: all but the last)")
+    add("--page", action="store_true", help="also write the tables and the plot into docs/performance.md")
+    add("--only", default="", metavar="TEXT", help="time only the jobs whose words hold TEXT")
+    add("--runs", type=int, default=9, metavar="N", help="the most runs of all but the peer (default: 9)")
+    add("--peer-limit", type=float, default=6, metavar="S", help="stop a peer then; 0 leaves it out (default: 6)")
+    add("--latency-runs", type=int, default=300, metavar="N", help="inferences per MiniLM input (default: 300)")
     add("--keep", type=Path, metavar="DIR", help="keep the generated models in DIR, and reuse those already there")
-    add("--onnxq", type=Path, default=ROOT / "build/onnxq", metavar="PATH", help="the command")
-    add("--library", type=Path, default=ROOT / "build/examples/quantize", metavar="PATH", help="the library program")
-    add("--hqq", type=Path, default=ROOT / "build/corpus-env/bin/python", metavar="PATH", help="a Python with torch")
+    for name, default, about in [
+        ("onnxq", "onnxq", "the command"),
+        ("library", "tests/bench_library", "library.cpp, built"),
+        ("kernels", "tests/bench_kernels", "kernels.cpp, built"),
+        ("newest", "newest-env/bin/python", "a Python with the newest ONNX Runtime, and Pillow"),
+        ("hqq", "corpus-env/bin/python", "a Python with torch; without it, HQQ is left out"),
+    ]:
+        add(f"--{name}", type=lambda path: Path(path).absolute(), default=BUILD / default, metavar="PATH", help=about)
     args = parser.parse_args()
-    if unknown := [name for name in args.workloads if name not in WORKLOADS]:
-        parser.error(f"no workload is named {unknown[0]}; choose from {', '.join(WORKLOADS)}")
-    if args.runs < 1 or args.latency_runs < 1 or args.peer_runs < 0:
-        parser.error("--runs and --latency-runs must be at least 1, and --peer-runs at least 0")
-    for program in (args.onnxq, args.library):
+    if unknown := [name for name in args.workloads if name not in names]:
+        parser.error(f"no workload is named {unknown[0]}; choose from {', '.join(names)}")
+    if args.runs < 1 or args.latency_runs < 1 or args.peer_limit < 0:
+        parser.error("--runs and --latency-runs must be at least 1, and --peer-limit at least 0")
+    if args.page and (args.only or not set(args.workloads or names) >= set(names[:-1])):
+        parser.error("--page needs a whole run")
+    for program in (args.onnxq, args.library, args.kernels, args.newest):
         if not (program.is_file() and os.access(program, os.X_OK)):
             parser.error(f"{program} is not a program; build it first")
+    args.workloads = list(dict.fromkeys(args.workloads or names[:-1]))
     return args
 
 
-def obtain(name: str, store: Path, scratch: Path) -> Path:
-    """Returns a workload's model. Its folder appears in `store` only once it is complete."""
-    model = store / name / f"{name}.onnx"
-    if not model.exists():
-        (partial := scratch / "partial").mkdir()
-        WORKLOADS[name](partial / model.name)
-        partial.rename(model.parent)
-    return model
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
-def jobs_for(model: Path, args: argparse.Namespace) -> list[Job]:
-    data = list(model.parent.glob("*.data"))
-    peer = [sys.executable, str(HERE / "peer.py"), str(model), OUTPUT, *(["--external-data"] if data else [])]
-    return [
-        Job(ONNXQ, [args.onnxq.absolute(), "dynamic", model, "-o", OUTPUT, "--quiet"], args.runs),
-        Job(LIBRARY, [args.library.absolute(), model, OUTPUT], args.runs),
-        Job(CP, [shutil.which("cp") or "/bin/cp", model, *data, "."], args.runs),
-        Job(PEER, [*peer, "--per-channel"], args.peer_runs, warm_up=False),
-        Job(PEER_DEFAULTS, peer, args.peer_runs if model.stem == "minilm" else 0, warm_up=False),
-    ]
+def release_in(python: Path) -> str:
+    """This also brings the peer's files into the page cache."""
+    return output_of(python, "-c", "import onnxruntime.quantization; print(onnxruntime.__version__)")
 
 
-def static_jobs_for(model: Path, args: argparse.Namespace) -> list[Job]:
-    method, few, many = model.stem, model.with_name("samples-32"), model.with_name("samples-320")
-    onnxq = args.onnxq.absolute()
-    static = [onnxq, "static", model, "-o", OUTPUT, "--effort", "fast", "--quiet", "--calibration", method, "--data"]
-    calibrate = [onnxq, "calibrate", model, "-o", "stats.json", "--quiet", "--data", few]
-    peer = [sys.executable, str(HERE / "peer.py"), str(model), OUTPUT, "--per-channel", "--data", str(few)]
-    return [
-        Job(ONNXQ, [*static, few], args.runs),
-        Job("onnxq --quantize '*'", [*static, few, "--quantize", "*"], args.runs),
-        Job("onnxq calibrate", calibrate, args.runs if method == "percentile" else 0),
-        Job(MANY_SAMPLES, [*static, many], 1, warm_up=False),
-        Job(INFERENCE, [sys.executable, HERE / "infer.py", model, few], args.runs),
-        Job(PEER, [*peer, "--calibration", method], args.peer_runs, warm_up=False),
-    ]
-
-
-def weights_jobs_for(model: Path, args: argparse.Namespace) -> list[Job]:
-    ours = [args.onnxq.absolute(), "weights", model, "-o", OUTPUT, "--quiet"]
-    data = list(model.parent.glob("*.data"))
-    peer = [str(HERE / "weights.py"), str(model), OUTPUT, *(["--external-data"] if data else [])]
-    with_hqq = args.hqq.exists() and not data
-    return [
-        Job(ONNXQ, ours, args.runs),
-        Job(FAST, [*ours, "--effort", "fast"], args.runs),
-        Job(FINE, [*ours, *FINE.split()[1:]], 0 if data else args.runs),
-        Job(CP, [shutil.which("cp") or "/bin/cp", model, *data, "."], args.runs),
-        Job(PEER, [sys.executable, *peer], args.peer_runs, warm_up=False),
-        Job(HQQ, [args.hqq.absolute(), *peer, "--hqq"], min(args.peer_runs, 1) if with_hqq else 0, warm_up=False),
-    ]
-
-
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    lines = [f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]]
-    print(f"\n## {title}\n", *lines, sep="\n", flush=True)
-
-
-def print_setting() -> None:
+def describe_setting(args: argparse.Namespace, releases: list[str]) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     cpu = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    print(f"""# onnxq benchmark
-
-- {cpu[1] if cpu else platform.machine()}, {os.cpu_count()} logical CPUs, {platform.system()} {platform.release()}
-- ONNX Runtime {onnxruntime.__version__}, onnx {onnx.__version__}, Python {platform.python_version()}
-- The peer is `quantize_dynamic(per_channel=True)`; "peer defaults" is `quantize_dynamic()`.
-- For minmax and percentile it is `quantize_static` with uint8 activations, per channel, as QDQ, on 32 samples.
-- For weights it is `MatMulNBitsQuantizer`, with onnxq's 4 bits, blocks of 32 and zero points. It leaves tables float.
-- "inference alone" runs those samples in ONNX Runtime, and includes starting Python and loading the model.
-- Times are medians of whole processes that take turns, with a warm page cache and no earlier output to replace.
-- cp is no yardstick on a file system that clones files, such as Btrfs, XFS or APFS.""")
-
-
-def report_timings(name: str, model: Path, timings: dict[str, Timing]) -> dict[str, float]:
-    """Prints one workload's table, and returns the values that targets refer to."""
-    limit = INFERENCE if name in STATIC else CP
-    ours, least = timings[ONNXQ], timings[limit]
-    size = sum(file.stat().st_size for file in model.parent.glob(f"{model.name}*"))
-    print_table(
-        f"{name}: {size / 1e6:,.1f} MB",
-        ["Program", "Runs", "Median (s)", "Range (s)", "Time / onnxq", f"Time / {limit}", "Peak (MiB)", "Output (MB)"],
-        (
-            [
-                program,
-                str(len(timing.samples)),
-                f"{timing.seconds:.4f}",
-                f"{min(timing.samples):.4f} to {max(timing.samples):.4f}",
-                f"{timing.seconds / ours.seconds:.2f}",
-                f"{timing.seconds / least.seconds:.2f}",
-                f"{timing.peak_bytes / 2**20:,.1f}",
-                f"{timing.output_bytes / 1e6:,.2f}",
-            ]
-            for program, timing in timings.items()
-        ),
-    )
-    measured = {f"{name} memory": ours.peak_bytes / 2**20, f"{name} copy": ours.seconds / least.seconds}
-    if MANY_SAMPLES in timings:
-        measured[f"{name} memory with many samples"] = timings[MANY_SAMPLES].peak_bytes / 2**20
-    if PEER in timings:
-        measured[f"{name} speed-up"] = timings[PEER].seconds / ours.seconds
-    if PEER in timings and FAST in timings:
-        measured[f"{name} fast"] = timings[PEER].seconds / timings[FAST].seconds
-    return measured
-
-
-def report_weight_errors(model: Path, outputs: Path) -> dict[str, float]:
-    """Prints how far the products' weights in `outputs` are from the float ones."""
-    made = [name for name in (ONNXQ, FAST, FINE, PEER, HQQ) if (outputs / name).exists()]
-    errors = {name: weights.relative_error(model, outputs / name / OUTPUT) for name in made}
-    print_table(
-        f"{model.stem}: the weights of the products against float",
-        ["Model", "Squared error / squared weights"],
-        ([name, f"{error:.5f}"] for name, error in errors.items()),
-    )
-    return {f"{model.stem} {name}": errors[ONNXQ] / errors[name] for name in made}
-
-
-def report_growth(huge: Path, large: Path, onnxq: Path, scratch: Path) -> dict[str, float]:
-    """Runs once on each. The huge model may not fit the page cache, so both are read from the disk."""
-    rows, paces = [], []
-    for model in (large, huge):
-        size = sum(evict(file) for file in model.parent.iterdir())
-        job = Job(ONNXQ, [onnxq.absolute(), "weights", model, "-o", OUTPUT, "--quiet"], 1, warm_up=False)
-        timing = race([job], scratch)[ONNXQ]
-        paces.append(timing.seconds / size)
-        rows.append([f"{size / 1e6:,.1f}", f"{timing.seconds:.2f}", f"{timing.peak_bytes / 2**20:,.1f}"])
-    print_table(f"{huge.stem}: one run each, with a cold page cache", ["Size (MB)", "Time (s)", "Peak (MiB)"], rows)
-    return {f"{huge.stem} memory": timing.peak_bytes / 2**20, f"{huge.stem} pace": paces[1] / paces[0]}
-
-
-def report_minilm(model: Path, outputs: Path, rounds: int) -> dict[str, float]:
-    """Prints how the quantized models in `outputs` behave, and returns the values that targets refer to."""
-    peers = [name for name in (PEER, PEER_DEFAULTS) if (outputs / name).exists()]
-    files = {"float": model} | {name: outputs / name / OUTPUT for name in (ONNXQ, *peers)}
-    sessions = {name: minilm.open_session(file) for name, file in files.items()}
-    texts = minilm.tokenize(model)
-
-    cosines = minilm.cosines(sessions, "float", texts)
-    print_table(
-        f"minilm: embeddings of {len(texts)} sentences against float",
-        ["Model", "Mean cosine", "Worst cosine"],
-        ([name, f"{cosines[name].mean():.5f}", f"{cosines[name].min():.5f}"] for name in (ONNXQ, *peers)),
+    return (
+        f"Measured with {output_of(args.onnxq, '--version')} on {os.cpu_count()} logical CPUs, "
+        f"{cpu[1] if cpu else platform.machine()}, {platform.system()} {platform.release()}.\n"
+        f"The peers are ONNX Runtime {' and '.join(releases)}, with Python {platform.python_version()}."
     )
 
-    files["onnxq again (shows the noise)"] = files[ONNXQ]
-    inputs = {"the sentences": texts, "128 tokens": [minilm.joined(texts, 128)]}
-    runs = [minilm.latencies(files, each, rounds) for each in inputs.values()]
-    ratios = {name: [float(np.median(run[ONNXQ] / run[name])) for run in runs] for name in files}
-    print_table(
-        f"minilm: inference on one thread, medians of {rounds} paired runs",
-        ["Model", *(f"{column}, {name}" for column in ("Time (ms)", "onnxq / this") for name in inputs)],
-        (
-            [name, *(f"{np.median(run[name]) * 1e3:.2f}" for run in runs), *(f"{ratio:.3f}" for ratio in ratios[name])]
-            for name in files
-        ),
-    )
-    measured = {"minilm cosine": float(cosines[ONNXQ].mean())}
-    if PEER in ratios:
-        measured["minilm latency"] = ratios[PEER][0]
-    return measured
+
+class Bench:
+    """Times the jobs of one workload. Outputs go to `scratch`, on the file system that holds the model."""
+
+    def __init__(self, name: str, scratch: Path, args: argparse.Namespace, pythons: dict[str, Path]) -> None:
+        self.name, self.scratch, self.args, self.pythons = name, scratch, args, pythons
+        self.model = (args.keep.resolve() if args.keep else scratch) / name / "model.onnx"
+        self.limits: dict[tuple[str | Path, ...], Timing] = {}
+        self.peers: dict[str, tuple[Timing | None, str]] = {}
+        if not self.model.exists():  # Its folder appears only once it is complete.
+            (partial := scratch / "partial").mkdir()
+            WORKLOADS[name].make(partial / self.model.name)
+            if name == "readers":
+                output_of(args.newest, HERE / "sample_files.py", partial / self.model.name)
+            partial.rename(self.model.parent)
+        self.files = sorted(self.model.parent.glob(f"{self.model.name}*"))
+        os.sync()
+
+    def path_for(self, word: str) -> str | Path:
+        """The word itself, unless it names a file of the workload."""
+        if word not in MADE:
+            return self.model.with_name(word) if self.model.with_name(word).exists() else word
+        if not (self.scratch / word).exists():
+            output_of(self.args.onnxq, *self.arguments(MADE[word]), "-o", self.scratch / word)
+        return self.scratch / word
+
+    def arguments(self, words: str) -> list[str | Path]:
+        job, *options = words.split()
+        return [job, self.model, *map(self.path_for, options)]
+
+    def command(self, words: str) -> Command:
+        destination = "--html" if words.startswith("compare") else "-o"
+        return [self.args.onnxq, *self.arguments(words), destination, OUTPUT, "--quiet"]
+
+    def peer(self, python: Path, words: str) -> Command:
+        external = ["--external-data"] if len(self.files) > 1 else []
+        return [python, HERE / "peer.py", *self.arguments(words), "-o", OUTPUT, *external]
+
+    def best_peer(self, case: Case, ours: float) -> tuple[Timing | None, str]:
+        """The newest release runs once. The other does too, unless that was slow and far behind onnxq."""
+        words = case.peer_words
+        if words not in self.peers:
+            best: tuple[Timing | None, str] = None, ""
+            limit = max(self.args.peer_limit * case.patience, 2.5 * ours)
+            for release, python in self.pythons.items() if words and self.args.peer_limit else []:
+                if best[0] and (best[0].stopped or best[0].seconds > max(2, 4 * ours)):
+                    break
+                before = set(self.model.parent.iterdir())
+                try:
+                    timing = run_once(self.peer(python, words), self.scratch, best[0].seconds if best[0] else limit)
+                    best = best if best[0] and timing.stopped else (timing, release)
+                except RuntimeError as error:
+                    best = best if best[0] else (None, "fails")
+                    print(f"  {release} fails: {str(error).strip().splitlines()[-1][:200]}", file=sys.stderr)
+                for litter in set(self.model.parent.iterdir()) - before:  # It writes beside its input.
+                    litter.unlink()
+            self.peers[words] = best
+        return self.peers[words]
+
+    def time(self, case: Case) -> Row:
+        job, _, *options = self.arguments(case.words)
+        inputs = [option for option in options if isinstance(option, Path)]
+        recipe = [] if job in ("calibrate", "compare") else [self.scratch / "recipe.json"]
+        saving = [f"--save-recipe={file}" for file in recipe]
+        first = run_once([*self.command(case.words), *saving], self.scratch)
+        limit: tuple[str | Path, ...] = (shutil.which("cp") or "/bin/cp", *self.files, ".")
+        if "--data" in options:
+            limit = (self.args.library, "infer", self.model, OUTPUT, inputs[-1])
+        library = [self.args.library, job, self.model, OUTPUT, *recipe, *inputs]
+        commands = [self.command(case.words), library, *([] if limit in self.limits else [limit])]
+        command, by_library, *rest = race(commands, self.scratch, self.args.runs, first)
+        least = self.limits[limit] = rest[0] if rest else self.limits[limit]
+        peer, release = self.best_peer(case, max(command.seconds, by_library.seconds))
+        return Row(self.name, case, command, by_library, least, peer, release)
+
+    def outputs(self, commands: dict[str, Command]) -> dict[str, tuple[Path, Timing]]:
+        """Runs each once more, for its model."""
+        folders = {name: self.scratch / f"kept-{at}" for at, name in enumerate(commands)}
+        return {
+            name: (folders[name] / OUTPUT, run_once(command, self.scratch, keep=folders[name]))
+            for name, command in commands.items()
+        }
 
 
-def report_targets(measured: dict[str, float]) -> bool:
-    """Prints the verdicts, and returns whether every target that was measured is met."""
+def report_weight_errors(bench: Bench, results: Results) -> None:
+    peers = {"Peer": bench.peer(Path(sys.executable), "weights")} if bench.args.peer_limit else {}
+    if peers and bench.args.hqq.exists():
+        peers["Peer's HQQ"] = bench.peer(bench.args.hqq, "weights --hqq")
+    made = bench.outputs({f"`{case.words}`": bench.command(case.words) for case in (SEARCHED, ROUNDED, FINE)} | peers)
+    errors = {name: weights.relative_error(bench.model, file) for name, (file, _) in made.items()}
+    rows = [[name, f"{errors[name]:.5f}", figure(timing.seconds)] for name, (_, timing) in made.items()]
+    header = ["Job", "Squared error of the products' weights / their squares", "Seconds, one run"]
+    results.tables.append(Table("The weights of bert in 4 bits", header, rows))
+    ours = errors[f"`{SEARCHED.words}`"]
+    results.checks += [Check("Weight error, onnxq / peer,", "under", 1, name, ours / errors[name]) for name in peers]
+
+
+def report_minilm(bench: Bench, results: Results) -> None:
+    """How the dynamically quantized models behave."""
+    commands = {"onnxq": bench.command(DYNAMIC.words)}
+    if bench.args.peer_limit:
+        commands["Peer"] = bench.peer(Path(sys.executable), "dynamic")
+        commands["Peer with its per-tensor default"] = bench.peer(Path(sys.executable), "dynamic --per-tensor")
+    files = {"float": bench.model} | {name: file for name, (file, _) in bench.outputs(commands).items()}
+    files["onnxq again, which shows the noise"] = files["onnxq"]
+    texts = minilm.tokenize(bench.model)
+    cosines = minilm.cosines({name: minilm.open_session(file) for name, file in files.items()}, "float", texts)
+    runs = [minilm.latencies(files, each, bench.args.latency_runs) for each in (texts, [minilm.joined(texts, 128)])]
+    ratios = {name: [float(np.median(run["onnxq"] / run[name])) for run in runs] for name in files}
+    header = ["Model", "Mean cosine", "Worst cosine", "ms a sentence", "onnxq / this", "onnxq / this, 128 tokens"]
     rows = [
-        [text, f"{measured[key]:.4g}", "met" if meets(measured[key]) else "MISSED"]
-        if key in measured
-        else [text, "", "not measured"]
-        for key, (text, meets) in TARGETS.items()
+        [name, f"{each.mean():.4f}", f"{each.min():.4f}", f"{np.median(runs[0][name]) * 1e3:.2f}"]
+        + [f"{ratio:.3f}" for ratio in ratios[name]]
+        for name, each in cosines.items()
     ]
-    print_table("Targets", ["Target", "Measured", "Result"], rows)
-    return all(row[-1] != "MISSED" for row in rows)
+    results.tables.append(Table("The dynamically quantized MiniLM", header, rows))
+    results.checks.append(Check("Mean cosine with float", "at least", 0.99, "minilm", float(cosines["onnxq"].mean())))
+    if "Peer" in ratios:
+        results.checks.append(Check("Latency, onnxq / peer,", "at most", 1, "minilm", ratios["Peer"][0]))
+
+
+def report_kernels(program: Path, results: Results) -> None:
+    rates = {name: float(rate) for name, rate in (line.split("\t") for line in output_of(program).splitlines())}
+    rows = [[name, figure(rate), f"{rate / rates['memcpy']:.2f}"] for name, rate in rates.items()]
+    results.tables.append(Table("Kernels", ["Encoding to", "GB/s of input, one core", "Share of memcpy's"], rows))
+    copy = rates.pop("memcpy")
+    results.checks += [Check("Kernel / memcpy", "at least", 0.5, name, rate / copy) for name, rate in rates.items()]
+
+
+def report_huge(large: Bench, results: Results) -> None:
+    """The huge model may not fit the page cache, so it and the large one are read from the disk."""
+    (folder := large.scratch / HUGE).mkdir()
+    models.huge(folder / "model.onnx")
+    rows, paces = [], []
+    for model in (large.model, folder / "model.onnx"):
+        size = sum(evict(file) for file in model.parent.iterdir())
+        timing = run_once([large.args.onnxq, "weights", model, "-o", OUTPUT, "--quiet"], large.scratch)
+        paces.append(timing.seconds / size)
+        rows.append([figure(size / 1e6), figure(timing.seconds), figure(timing.mebibytes)])
+    results.tables.append(Table("`weights` from a cold page cache, one run", ["MB", "Seconds", "MiB"], rows))
+    results.checks.append(Check("Peak memory in MiB", "under", 256, HUGE, timing.mebibytes))
+    results.checks.append(Check("Time a byte, huge / large,", "at most", 1.1, HUGE, paces[1] / paces[0]))
+
+
+def run_workload(bench: Bench, results: Results) -> None:
+    results.sizes[bench.name] = sum(file.stat().st_size for file in bench.files)
+    for case in WORKLOADS[bench.name].cases:
+        if bench.args.only in case.words:
+            results.rows.append(bench.time(case))
+            print(*page.cells(results.rows[-1]), sep=" | ", file=sys.stderr)
+    report = {"bert": report_weight_errors, "minilm": report_minilm}.get(bench.name)
+    if report and not bench.args.only:
+        report(bench, results)
 
 
 def main() -> int:
     args = parse_arguments()
     if args.keep:
         args.keep.mkdir(parents=True, exist_ok=True)
-    print_setting()
-    measured: dict[str, float] = {}
-    for name in dict.fromkeys(args.workloads or [name for name in WORKLOADS if name != ON_REQUEST]):
-        # Outputs go to the file system that holds the models.
-        with tempfile.TemporaryDirectory(prefix="onnxq-bench-", dir=args.keep) as temporary:
-            scratch = Path(temporary).resolve()
-            store = args.keep.resolve() if args.keep else scratch
-            if name == ON_REQUEST:  # never kept
-                large = obtain("weights-large", store, scratch)
-                measured |= report_growth(obtain(name, scratch, scratch), large, args.onnxq, scratch)
-                continue
-            model = obtain(name, store, scratch)
-            make_jobs = weights_jobs_for if name.startswith("weights-") else jobs_for
-            jobs = static_jobs_for(model, args) if name in STATIC else make_jobs(model, args)
-            timings = race(jobs, scratch, keep=scratch if name in ("minilm", "weights-bert") else None)
-            measured |= report_timings(name, model, timings)
-            if name == "weights-bert":
-                measured |= report_weight_errors(model, scratch)
-            if name == "minilm":
-                measured |= report_minilm(model, scratch, args.latency_runs)
-    return 0 if report_targets(measured) else 1
+    pythons = {release_in(python): python for python in (args.newest, Path(sys.executable))}
+    results = Results()
+    for name in args.workloads:
+        with tempfile.TemporaryDirectory(prefix="onnxq-bench-", dir=args.keep) as scratch:
+            if name == KERNELS:
+                report_kernels(args.kernels, results)
+            elif name == HUGE:
+                report_huge(Bench("large", Path(scratch).resolve(), args, pythons), results)
+            else:
+                run_workload(Bench(name, Path(scratch).resolve(), args, pythons), results)
+    setting = describe_setting(args, list(pythons))
+    print(page.markdown(setting, results))
+    if args.page:
+        page.write(HERE.parents[1] / "docs/performance.md", setting, results)
+    return 0 if all(check.met for check in all_checks(results)) else 1
 
 
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except (OSError, RuntimeError) as error:
+    except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
         sys.exit(f"bench: {error}")

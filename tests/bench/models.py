@@ -1,6 +1,7 @@
 """Seeded, runnable models with the shapes of real ones. Each generator writes one model to the path it is given."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,10 @@ Shape = Sequence[int | str]
 class Builder:
     """Collects nodes and weights. With `external`, each large weight goes to the data file as soon as it is made."""
 
-    def __init__(self, path: Path, external: bool = False) -> None:
+    def __init__(self, path: Path, external: bool = False, real: int = TensorProto.FLOAT) -> None:
         self.path = path
+        self.real = real
+        self.serial = itertools.count()
         self.data = path.with_name(path.name + ".data") if external else None
         self.rng = np.random.default_rng(0)
         self.model = onnx.ModelProto(ir_version=8, opset_import=[helper.make_opsetid("", 17)])
@@ -28,7 +31,9 @@ class Builder:
         return name
 
     def constant(self, values: NDArray[Any]) -> str:
-        name = f"constant_{len(self.graph.initializer)}"
+        name = f"constant_{len(self.model.graph.initializer)}"
+        if values.dtype == np.float32:
+            values = values.astype(helper.tensor_dtype_to_np_dtype(self.real), copy=False)
         if self.data and values.nbytes >= 1024:
             tensor = TensorProto(name=name, dims=values.shape, data_location=TensorProto.EXTERNAL)
             tensor.data_type = helper.np_dtype_to_tensor_dtype(values.dtype)
@@ -38,7 +43,7 @@ class Builder:
                 file.write(values.data)
         else:
             tensor = numpy_helper.from_array(values, name)
-        self.graph.initializer.append(tensor)
+        self.model.graph.initializer.append(tensor)
         return name
 
     def scalar(self, value: float) -> str:
@@ -51,7 +56,7 @@ class Builder:
         return self.constant(self.rng.standard_normal(shape, np.float32) * np.float32(deviation) + np.float32(mean))
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:  # noqa: ANN401
-        name = f"{operator}_{len(self.graph.node)}"
+        name = f"{operator}_{next(self.serial)}"
         self.graph.node.append(helper.make_node(operator, inputs, [f"{name}_output"], name, **attributes))
         return f"{name}_output"
 
@@ -61,10 +66,17 @@ class Builder:
     def layer_norm(self, x: str, width: int) -> str:
         return self.node("LayerNormalization", x, self.weight(width, mean=1), self.weight(width), epsilon=1e-12)
 
+    def branch(self, body: Callable[[], str], shape: Shape) -> onnx.GraphProto:
+        """A subgraph of the nodes that `body` adds."""
+        outer, self.graph = self.graph, onnx.GraphProto(name=f"branch_{next(self.serial)}")
+        self.graph.output.append(helper.make_tensor_value_info(body(), self.real, shape))
+        inner, self.graph = self.graph, outer
+        return inner
+
     def save(self, shape: Shape) -> None:
         """Makes the last node's result the graph's output, and writes the model."""
         self.graph.node[-1].output[0] = "output"
-        self.graph.output.append(helper.make_tensor_value_info("output", TensorProto.FLOAT, shape))
+        self.graph.output.append(helper.make_tensor_value_info("output", self.real, shape))
         self.path.write_bytes(self.model.SerializeToString())
 
 
@@ -94,7 +106,7 @@ def encoder(b: Builder, hidden: int, layers: int = 12) -> None:
     positions = b.node("Slice", b.integers(*range(128)), b.integers(0), length)
     x = b.node("Add", b.node("Gather", b.weight(30522, hidden), ids), b.node("Gather", b.weight(2, hidden), types))
     x = b.layer_norm(b.node("Add", x, b.node("Gather", b.weight(128, hidden), positions)), hidden)
-    mask = b.node("Cast", b.node("Unsqueeze", attended, b.integers(1, 2)), to=TensorProto.FLOAT)
+    mask = b.node("Cast", b.node("Unsqueeze", attended, b.integers(1, 2)), to=b.real)
     mask = b.node("Mul", b.node("Sub", b.scalar(1), mask), b.scalar(-10000))
     for _ in range(layers):
         x = b.layer_norm(b.node("Add", attention(b, x, mask, hidden), x), hidden)
@@ -118,13 +130,33 @@ def huge(path: Path) -> None:
     encoder(Builder(path, external=True), hidden=2048, layers=131)
 
 
+def half(path: Path) -> None:
+    """BERT-base in float16: 217 MB."""
+    encoder(Builder(path, real=TensorProto.FLOAT16), hidden=768)
+
+
+def save_samples(model: Path, count: int, draw: Callable[[np.random.Generator], dict[str, Any]]) -> None:
+    """Writes the folder samples-COUNT beside `model`."""
+    (folder := model.with_name(f"samples-{count}")).mkdir()
+    rng = np.random.default_rng(0)
+    for index in range(count):
+        np.savez(folder / f"{index:03}", **draw(rng))
+
+
+def normal(*shape: int) -> Callable[[np.random.Generator], dict[str, Any]]:
+    return lambda rng: {"input": rng.standard_normal(shape, np.float32)}
+
+
 def small_encoder(path: Path) -> None:
     """MiniLM's shape: 89 MB. Beside it go folders of 32 and of 320 samples, each of 128 tokens."""
+
+    def tokens(rng: np.random.Generator) -> dict[str, Any]:
+        ids = rng.integers(30522, size=(1, 128))
+        return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+
     encoder(Builder(path), hidden=384, layers=6)
     for count in (32, 320):
-        (folder := path.with_name(f"samples-{count}")).mkdir()
-        for index, ids in enumerate(np.random.default_rng(0).integers(30522, size=(count, 1, 128))):
-            np.savez(folder / f"{index:03}", input_ids=ids, attention_mask=np.ones_like(ids), token_type_ids=0 * ids)
+        save_samples(path, count, tokens)
 
 
 def gemm(path: Path) -> None:
@@ -159,12 +191,56 @@ def conv(path: Path) -> None:
     x = b.node("Flatten", b.node("GlobalAveragePool", x))
     b.node("Gemm", x, b.weight(1000, channels), b.weight(1000), transB=1)
     b.save(["batch", 1000])
+    save_samples(path, 32, normal(1, 3, 224, 224))
 
 
-def nodes(path: Path) -> None:
-    """5,000 nodes with small weights, where the work on the graph outweighs that on the weights."""
+def residual(b: Builder, x: str) -> str:
+    """Five nodes with 17 kB of weights."""
+    return b.layer_norm(b.node("Add", b.node("Relu", b.linear(x, 64, 64)), x), 64)
+
+
+def nodes(path: Path, count: int) -> None:
+    """`count` nodes with small weights, where the work on the graph outweighs that on the weights."""
     b = Builder(path)
-    x = b.input("input", TensorProto.FLOAT, ["batch", 64])
-    for _ in range(1000):
-        x = b.layer_norm(b.node("Add", b.node("Relu", b.linear(x, 64, 64)), x), 64)
-    b.save(["batch", 64])
+    x = b.input("input", TensorProto.FLOAT, ["batch", "tokens", 64])
+    for _ in range(count // 5):
+        x = residual(b, x)
+    b.save(["batch", "tokens", 64])
+    save_samples(path, 8, normal(1, 64, 64))
+
+
+def subgraphs(path: Path, towers: int, levels: int) -> None:
+    """Towers of nested If nodes, of which protobuf allows about 30 levels. Each level has a layer and two subgraphs."""
+    b, shape = Builder(path), ("batch", "tokens", 64)
+    x, taken = b.input("input", TensorProto.FLOAT, shape), b.input("taken", TensorProto.BOOL, [])
+
+    def tower(x: str, depth: int) -> str:
+        if depth == 0:
+            return x
+        deeper = b.branch(lambda: tower(residual(b, x), depth - 1), shape)
+        return b.node("If", taken, then_branch=deeper, else_branch=b.branch(lambda: b.node("Neg", x), shape))
+
+    for _ in range(towers):
+        x = tower(x, levels)
+    b.save(shape)
+    save_samples(path, 8, lambda rng: normal(1, 64, 64)(rng) | {"taken": np.array(True)})
+
+
+def chain(path: Path, widths: Sequence[int], external: bool = False) -> None:
+    """Products from one width to the next. Every third is a Gemm with a transposed weight."""
+    b = Builder(path, external)
+    x = b.input("input", TensorProto.FLOAT, ["batch", widths[0]])
+    for index, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
+        if index % 3 == 2:
+            x = b.node("Tanh", b.node("Gemm", x, b.weight(outputs, inputs), transB=1))
+        else:
+            x = b.node("Tanh", b.node("MatMul", x, b.weight(inputs, outputs)))
+    b.save(["batch", widths[-1]])
+
+
+def vision(path: Path) -> None:
+    """One strided Conv, so that reading samples is most of the work."""
+    b = Builder(path)
+    x = b.input("input", TensorProto.FLOAT, ["batch", 3, 224, 224])
+    b.node("GlobalAveragePool", b.node("Conv", x, b.weight(16, 3, 8, 8), strides=[8, 8]))
+    b.save(["batch", 16, 1, 1])

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -12,24 +13,18 @@ from pathlib import Path
 
 LAUNCHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launch.py"))]
 
-
-@dataclass(frozen=True)
-class Job:
-    name: str
-    command: Sequence[str | Path]  # Runs in an empty folder, and writes its output there.
-    runs: int
-    warm_up: bool = True  # Whether an untimed run comes first.
+Command = Sequence[str | Path]  # It runs in an empty folder, and writes its output there.
 
 
 @dataclass(frozen=True)
 class Timing:
-    samples: list[float]
-    peak_bytes: int  # The highest of any run.
-    output_bytes: int
+    seconds: float
+    peak_bytes: int
+    stopped: bool = False  # It reached its time limit, so both are lower bounds.
 
     @property
-    def seconds(self) -> float:
-        return statistics.median(self.samples)
+    def mebibytes(self) -> float:
+        return self.peak_bytes / 2**20
 
 
 def evict(file: Path) -> int:
@@ -40,46 +35,47 @@ def evict(file: Path) -> int:
     return file.stat().st_size
 
 
-def run_once(job: Job, folder: Path, keep: Path | None) -> tuple[float, int, int]:
-    """Returns seconds, peak bytes and output bytes.
+def run_once(command: Command, scratch: Path, limit: float = 0, keep: Path | None = None) -> Timing:
+    """The output goes at once, so that no later run competes with its write-back; or its folder becomes `keep`."""
+    (folder := scratch / "run").mkdir()
+    words = [str(word) for word in command]
+    try:
+        done = subprocess.run(
+            [*LAUNCHER, str(limit), *words],
+            cwd=folder,
+            env=os.environ | {"TMPDIR": str(folder)},  # One that is stopped leaves its temporary files.
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        seconds, peak, status = map(float, done.stdout.split())
+        stopped = status == -signal.SIGALRM
+        if status != 0 and not stopped:
+            raise RuntimeError(f"`{shlex.join(words)}` exited with status {status:.0f}\n{done.stderr}")
+        if not stopped and not any(file.stat().st_size for file in folder.iterdir()):
+            raise RuntimeError(f"`{shlex.join(words)}` wrote nothing")
+        if keep and not stopped:
+            shutil.rmtree(keep, ignore_errors=True)
+            folder.rename(keep)
+            os.sync()
+        return Timing(limit if stopped else seconds, int(peak), stopped)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
-    The output goes at once, so that no later run competes with its write-back. The first one moves to
-    `keep / job.name` instead, if `keep` is given.
+
+def race(commands: Sequence[Command], scratch: Path, most_runs: int, warm_up: Timing) -> list[Timing]:
+    """Runs them in turns, so that a drift in the machine's speed reaches all. Gives medians, and the highest peaks.
+
+    Slow ones run less often: three times if that takes a second, and once if that takes two. `warm_up` was
+    a run of the first command, and counts if it is that one.
     """
-    folder.mkdir()
-    command = [str(word) for word in job.command]
-    done = subprocess.run([*LAUNCHER, *command], cwd=folder, capture_output=True, text=True, errors="replace")
-    if done.returncode != 0:
-        raise RuntimeError(f"`{shlex.join(command)}` exited with status {done.returncode}\n{done.stderr}")
-    output_bytes = sum(file.stat().st_size for file in folder.iterdir())
-    if output_bytes == 0:
-        raise RuntimeError(f"`{shlex.join(command)}` wrote nothing")
-    if keep and not (keep / job.name).exists():
-        folder.rename(keep / job.name)
-        os.sync()
-    else:
-        shutil.rmtree(folder)
-    seconds, peak_bytes = done.stdout.split()
-    return float(seconds), int(peak_bytes), output_bytes
-
-
-def race(jobs: Sequence[Job], scratch: Path, keep: Path | None = None) -> dict[str, Timing]:
-    """Runs the jobs in turns, so that a drift in the machine's speed reaches all of them."""
-    jobs = [job for job in jobs if job.runs > 0]
-    os.sync()
-    for job in jobs:
-        if job.warm_up:
-            run_once(job, scratch / "run", keep)
-
-    results: dict[str, list[tuple[float, int, int]]] = {job.name: [] for job in jobs}
-    rounds = max(job.runs for job in jobs)
-    for turn in range(rounds):
-        first = turn % len(jobs)
-        for job in jobs[first:] + jobs[:first]:
-            # A job with fewer runs than there are rounds has them evenly spread.
-            if len(results[job.name]) < round((turn + 1) * job.runs / rounds):
-                results[job.name].append(run_once(job, scratch / "run", keep))
-    return {
-        name: Timing([run[0] for run in runs], max(run[1] for run in runs), runs[-1][2])
-        for name, runs in results.items()
-    }
+    runs: list[list[Timing]] = [[] for _ in commands]
+    runs[0] = [warm_up] if warm_up.seconds >= 2 else []
+    for turn in range(most_runs):
+        for at in range(turn, turn + len(commands)):
+            done = runs[at % len(commands)]
+            if not done or (done[0].seconds < 2 and (len(done) < 3 or sum(run.seconds for run in done) < 1)):
+                done.append(run_once(commands[at % len(commands)], scratch))
+    return [
+        Timing(statistics.median(run.seconds for run in done), max(run.peak_bytes for run in done)) for done in runs
+    ]

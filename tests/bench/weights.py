@@ -1,6 +1,5 @@
-"""ONNX Runtime's weight-only quantizer as a process, and the error of the weights that it or onnxq stores."""
+"""The error of the weights that ONNX Runtime's weight-only quantizer or onnxq stores."""
 
-import argparse
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +7,6 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
-
-BLOCK = 32
 
 
 def unpacked(packed: NDArray[Any]) -> NDArray[np.float32]:
@@ -44,18 +41,3 @@ def relative_error(source: Path, quantized: Path) -> float:
         error += float(np.square(decoded(*blocks[name]) - weight).sum(dtype=np.float64))
         energy += float(np.square(weight).sum(dtype=np.float64))
     return error / energy
-
-
-if __name__ == "__main__":
-    from onnxruntime.quantization.matmul_nbits_quantizer import HQQWeightOnlyQuantConfig, MatMulNBitsQuantizer
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("output")
-    parser.add_argument("--external-data", action="store_true")
-    parser.add_argument("--hqq", action="store_true", help="needs torch")
-    args = parser.parse_args()
-    method = HQQWeightOnlyQuantConfig(block_size=BLOCK) if args.hqq else None
-    quantizer = MatMulNBitsQuantizer(args.model, block_size=BLOCK, accuracy_level=4, algo_config=method)
-    quantizer.process()
-    quantizer.model.save_model_to_file(args.output, args.external_data)

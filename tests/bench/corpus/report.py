@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bench import print_table
+from page import print_table
 
 from .measures import Measures
 from .peers import NNCF

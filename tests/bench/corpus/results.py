@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from timing import Job, run_once
+from timing import run_once
 
 from .scoring import Score, Scorer
 from .store import OUTPUT
@@ -58,7 +58,8 @@ class Results:
         with tempfile.TemporaryDirectory(dir=self.folder) as temporary:
             scratch = Path(temporary)
             try:
-                result.seconds, result.peak_bytes, _ = run_once(Job("kept", command, 1), scratch / "run", scratch)
+                timing = run_once(command, scratch, keep=scratch / "kept")
+                result.seconds, result.peak_bytes = timing.seconds, timing.peak_bytes
                 shutil.move(scratch / "kept" / OUTPUT, file)
                 result.score = self.scorer.score(file)
             except Exception as error:  # ONNX Runtime's errors have no narrower base.
@@ -74,4 +75,4 @@ class Results:
             for file in (self.scorer.folder / "calibration").iterdir():
                 for copy in range(copies):
                     (data / f"{copy}-{file.name}").hardlink_to(file)
-            return run_once(Job("copies", [*command, data], 1), Path(temporary, "run"), None)[1]
+            return run_once([*command, data], Path(temporary)).peak_bytes
