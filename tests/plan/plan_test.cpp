@@ -93,6 +93,28 @@ TEST_CASE("filter banks, masks and narrow tables stay float") {
   CHECK(reasons(mask) == "its table is a mask");
 }
 
+TEST_CASE("without samples, a product of two projections is not rounded") {
+  const auto after = [](const std::string& nodes) {
+    return make_model(
+        "g (float[9, 64] x, float[64, 64] w1, float[64, 64] w2, float[64, 128] w3, float[64, 64] w) => "
+        "(float[9, 64] y) { " +
+        nodes + " h = Mul(s, b) [last] y = MatMul(h, w) }");
+  };
+  const std::string spared = "a gated input has outliers, and no samples show how large";
+  const auto last_reason = [](const proto::ModelProto& model, const recipe& chosen = dynamic_recipe()) {
+    return test::quantized(model, chosen).report.back().reason;
+  };
+  const auto swiglu = after("a = MatMul(x, w1) g = Sigmoid(a) s = Mul(a, g) b = MatMul(x, w2)");
+  CHECK(last_reason(swiglu) == spared);
+  CHECK(last_reason(after("p = MatMul(x, w3) a, b = Split<axis = 1>(p) s = Relu(a)")) == spared);
+  CHECK(last_reason(after("b = MatMul(x, w1) s = Sigmoid(b)")).empty());
+  CHECK(last_reason(after("b = MatMul(x, w1) s = Sigmoid(x)")).empty());
+  recipe forced = dynamic_recipe();
+  forced.nodes("last").quantize();
+  CHECK(last_reason(swiglu, forced).empty());
+  CHECK(test::sqnr(swiglu, test::quantized(swiglu).model) > 30);
+}
+
 TEST_CASE("a table that is a small part of the model is decoded at load") {
   const auto model = make_model(R"(g (int64[3] i, float[8, 32] w1, float[999, 32] w2) => (float[3, 32] y) {
     a = Gather(w1, i)

@@ -42,6 +42,11 @@ proto::ModelProto tripling(const std::string& scale = "") {
 
 }  // namespace
 
+TEST_CASE("both models draw the same random numbers") {
+  const auto model = make_model("g (float[8, 8] x) => (float[8, 8] y) { r = RandomNormalLike(x) y = Add(x, r) }");
+  CHECK(std::isinf(compared(model, model).outputs.at(0).error.sqnr()));
+}
+
 TEST_CASE("a model compared with itself is exact") {
   std::size_t done = 0;
   const auto note = [&](std::size_t now, std::size_t total) { done = 100 * now / total; };

@@ -303,6 +303,8 @@ TEST_CASE("images decode and resize as in Pillow") {
   CHECK(image("uint8[N, H, W, 3]", rgb, {.size = {4, 4}, .resize = 5}).bytes == from_pillow("resized"));
   CHECK(image("uint8[N, 4, 4, 3]", rgb, {.crop = true}).bytes == from_pillow("covered"));
   CHECK(image("uint8[N, 3, 12, W]", rgb).dims == shape{1, 3, 12, 18});
+  CHECK(image("float[N, num_channels, H, W]", rgb, {.resize = 4}).dims == shape{1, 3, 4, 6});
+  CHECK(image("float[N, H, W, C]", rgb, {.resize = 4}).dims == shape{1, 4, 6, 3});
   CHECK(image("float16[]", rgb, {.resize = 4, .layout = image_layout::nhwc}).dims == shape{1, 4, 6, 3});
 }
 
@@ -343,7 +345,7 @@ TEST_CASE("images in subfolders fill a fixed batch") {
 
 TEST_CASE("image options that cannot apply are refused") {
   const fs::path rgb = fixture("rgb.png");
-  CHECK_FAILS(image("float[N, C, H, W]", rgb), "give the layout");
+  CHECK_FAILS(image("float[N, A, H, W]", rgb), "give the layout");
   CHECK_FAILS(image("float[1, 3, 8, 3]", rgb), "give the layout");
   CHECK_FAILS(image("float[1, 4, 8, 8]", rgb), "no axis of 1 or 3 channels");
   CHECK_FAILS(image("int64[1, 8]", rgb), "needs input 'x', int64[1, 8]");

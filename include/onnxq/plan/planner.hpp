@@ -37,6 +37,8 @@ class planner {
     if (wanted.target.static_graphs_only) check_graph_is_static();
     std::vector<candidate> candidates = find_candidates();
     apply_safeguards(candidates, graph_, known_, wanted.target.placement == placement_style::units);
+    if (wanted.format == model_format::integer_ops && (gathered == nullptr || gathered->tensors.empty()))
+      spare_gated_inputs(candidates, graph_, known_);
     if (wanted.is_static() && mode_.opset_obstacle.empty()) place_static_nodes(candidates, gathered);
     if (wanted.is_weight_only()) place_block_nodes(candidates);
     for (candidate& each : candidates) add_candidate(each);

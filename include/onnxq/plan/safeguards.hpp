@@ -202,6 +202,41 @@ inline void keep_shared_with_float(std::span<candidate> candidates, const graph&
   }
 }
 
+/// The values that are a product of two projections, as in SwiGLU and GeGLU.
+inline std::vector<bool> gated_values(const graph& input, const constants& known) {
+  std::vector<bool> gated(input.values().size());
+  std::vector<value_id> projection(gated.size(), none);  // the only one that a value is a function of
+  for (const auto& node : input.nodes()) {
+    std::vector<value_id> read;
+    for (const value_id id : node.inputs) {
+      if (id != none && known.parameter(id) == nullptr && std::ranges::count(read, projection[id]) == 0 &&
+          read.size() < 3)
+        read.push_back(projection[id]);
+    }
+    const bool known_origins = !read.empty() && std::ranges::count(read, none) == 0;
+    const bool projects = is_one_of(*node.proto, {"MatMul", "Gemm"}) ||
+                          (is_one_of(*node.proto, {"Split", "Slice"}) && !read.empty() && read.front() != none);
+    const bool passes_on = is_one_of(*node.proto, {"Cast", "Dropout", "Identity", "Reshape"}) && node.input(0) != none;
+    for (const value_id id : node.outputs) {
+      if (id == none) continue;
+      if (projects || (known_origins && read.size() == 1)) projection[id] = projects ? id : read.front();
+      gated[id] = passes_on ? gated[node.input(0)] : is_op(*node.proto, "Mul") && known_origins && read.size() == 2;
+    }
+  }
+  return gated;
+}
+
+/// A product of two projections has far heavier tails than either, so one scale for it leaves most values no code. Only
+/// samples can show where that is harmless.
+inline void spare_gated_inputs(std::span<candidate> candidates, const graph& input, const constants& known) {
+  const std::vector<bool> gated = gated_values(input, known);
+  for (candidate& each : candidates) {
+    if (!each.is_open() || !each.how.integer || each.is_lookup() || !gated[input.nodes()[each.node].input(0)]) continue;
+    each.how.integer.reset();
+    each.how.reason = "a gated input has outliers, and no samples show how large";
+  }
+}
+
 /// With `however_small`, for a runtime that pays dearly for any float node, no node stays float for its size.
 inline void apply_safeguards(std::span<candidate> candidates, const graph& input, const constants& known,
                              bool however_small) {

@@ -16,6 +16,7 @@
 
 #include "onnxq/refine/difference.hpp"
 #include "onnxq/refine/gather.hpp"
+#include "onnxq/refine/seeds.hpp"
 #include "onnxq/refine/spool.hpp"
 #include "onnxq/refine/standard.hpp"
 
@@ -193,19 +194,9 @@ class checker {
   static constexpr std::size_t most_samples = 64;
   static constexpr std::size_t most_bytes = std::size_t{1} << 30U;
 
-  /// With a seed, every session draws the same numbers for the same run of samples.
-  void fix_seed(proto::NodeProto& node) {
-    const bool drops = is_op(node, "Dropout") && node.input_size() > 2;
-    if (!drops && !is_one_of(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
-                                    "Bernoulli", "Multinomial"}))
-      return;
-    drops ? set_attribute(node, "seed", 1) : set_attribute(node, "seed", 1.0F);
-    draws_ = true;
-  }
-
   /// A function from a place among the checked samples to the values to compare. It adds `fed` to each sample.
   std::function<sample(std::size_t)> open(model source, std::shared_ptr<const sample> fed = nullptr) {
-    for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) { fix_seed(node); });
+    draws_ = fix_seeds(source);
     const graph indexed(std::move(source));
     std::vector<probe> probes;
     for (const auto& [name, least] : floors_.min_sqnr) {

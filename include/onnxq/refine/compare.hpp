@@ -15,6 +15,7 @@
 #include "onnxq/prepare/prepare.hpp"
 #include "onnxq/refine/calls.hpp"
 #include "onnxq/refine/compare_layers.hpp"
+#include "onnxq/refine/seeds.hpp"
 #include "onnxq/refine/timing.hpp"
 
 namespace onnxq {
@@ -113,17 +114,18 @@ class comparer {
 
   comparer(const model& original, const model& quantized, const runner& engine, const sample_set& samples,
            const compare_options& options)
-      : models_{&original, &quantized}, engine_(engine), samples_(samples), options_(options) {}
+      : models_{original, quantized}, engine_(engine), samples_(samples), options_(options) {}
 
   comparison run() && {
-    result_.float_model.bytes = saved_size(*models_[0]);
-    result_.quantized_model.bytes = saved_size(*models_[1]);
+    result_.float_model.bytes = saved_size(models_[0]);
+    result_.quantized_model.bytes = saved_size(models_[1]);
+    std::ranges::for_each(models_, fix_seeds);
     result_.samples = samples_.count;
     result_.timed_runs = options_.timed_runs;
     compare_outputs();
     read_executed_nodes();
     compare_layers();
-    for (const model* each : models_) each->check_unchanged();
+    for (const model& each : models_) each.check_unchanged();
     if (options_.progress) options_.progress(passes * samples_.count, passes * samples_.count);
     return std::move(result_);
   }
@@ -146,11 +148,11 @@ class comparer {
   /// Errors and times of the models as they are. The run that is compared also warms up for those that are timed.
   void compare_outputs() {
     const auto open = [&](std::size_t side) {
-      return on_side(side, [&] { return engine_.open(*models_.at(side), {}); });
+      return on_side(side, [&] { return engine_.open(models_.at(side), {}); });
     };
     const std::array sessions{open(0), open(1)};
     const observer ignore = [](std::size_t, std::span<const float>, const shape&) {};
-    std::vector<output_sums> outputs = outputs_of(*models_[0], *models_[1]);
+    std::vector<output_sums> outputs = outputs_of(models_[0], models_[1]);
     std::array<std::vector<double>, 2> seconds;
     for_each_sample(0, [&](std::size_t index, const sample& inputs) {
       const auto run = [&](std::size_t side) {
@@ -171,7 +173,7 @@ class comparer {
 
   void read_executed_nodes() {
     try {
-      if (auto executed = engine_.optimized(*models_[1])) {
+      if (auto executed = engine_.optimized(models_[1])) {
         result_.executed = classify_nodes(sort_nodes(graph(std::move(*executed))));
       } else {
         result_.notes.emplace_back("The runtime does not tell which nodes it executes.");
@@ -182,13 +184,13 @@ class comparer {
   }
 
   void compare_layers() {
-    const graph original = on_side(0, [&] { return normalize(*models_[0]); });
-    const graph quantized = on_side(1, [&] { return normalize(*models_[1]); });
+    const graph original = on_side(0, [&] { return normalize(models_[0]); });
+    const graph quantized = on_side(1, [&] { return normalize(models_[1]); });
     const matching matched(original, quantized);
     layer_comparison layers(original, quantized, matched, options_.memory);
     const auto watching = on_side(0, [&] { return layers.open_original(engine_); });
     auto other = on_side(1, [&] { return layers.open_quantized(engine_); });
-    std::vector<output_sums> outputs = outputs_of(*models_[0], *models_[1]);
+    std::vector<output_sums> outputs = outputs_of(models_[0], models_[1]);
     for_each_sample(1, [&](std::size_t, const sample& inputs) {
       const auto [expected, actual] = layers.measure(*watching, *other, inputs);
       for (output_sums& each : outputs) each.add(expected, actual);
@@ -217,7 +219,7 @@ class comparer {
     }
   }
 
-  std::array<const model*, 2> models_;
+  std::array<model, 2> models_;
   const runner& engine_;
   const sample_set& samples_;
   const compare_options& options_;

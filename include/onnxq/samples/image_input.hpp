@@ -39,7 +39,8 @@ class image_format {
       batch_ = static_cast<std::size_t>(std::max<std::int64_t>(dims[0], 1));
       dims.erase(dims.begin());
     }
-    planar_ = options_.layout == image_layout::automatic ? is_planar(dims) : options_.layout == image_layout::nchw;
+    planar_ = options_.layout == image_layout::automatic ? is_planar(dims, input.axis_names)
+                                                         : options_.layout == image_layout::nchw;
     if (!planar_) std::ranges::rotate(dims, dims.end() - 1);
     if (!is_channels(dims[0]) && dims[0] != open_dim) fail("it has ", dims[0], " channels, and images give 1 or 3");
     // In [?, H, W] the open axis is a batch of grey images.
@@ -69,13 +70,18 @@ class image_format {
  private:
   static bool is_channels(std::int64_t dim) { return dim == 1 || dim == 3; }
 
-  static bool is_planar(const shape& dims) {
+  static bool is_planar(const shape& dims, const std::vector<std::string>& axis_names) {
     const std::int64_t first = dims.front();
     const std::int64_t last = dims.back();
     if (is_channels(first) != is_channels(last)) return is_channels(first);
     if ((first == open_dim) != (last == open_dim)) return first == open_dim;
     if (first != open_dim && !is_channels(first)) fail("it has no axis of 1 or 3 channels");
-    fail("its shape does not tell where the channels are; give the layout, nchw or nhwc");
+    const auto names_channels = [&](std::size_t from_end) {
+      const std::string name = axis_names.empty() ? "" : lower_case(axis_names[axis_names.size() - from_end]);
+      return name == "c" || name.find("channel") != std::string::npos;
+    };
+    if (names_channels(3) != names_channels(1)) return names_channels(3);
+    fail("its shape does not tell where the channels are; give the layout, --layout nchw or nhwc");
   }
 
   void set_size(const shape& declared) {
