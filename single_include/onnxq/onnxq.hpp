@@ -23,13 +23,12 @@
 // SOFTWARE.
 #ifndef ONNXQ_SINGLE_HEADER
 #define ONNXQ_SINGLE_HEADER
-// ---- onnxq/onnxq.hpp
-// onnxq quantizes ONNX models. This header is the whole library; it needs onnx, protobuf and Highway.
-//
-//     onnxq::quantize(onnxq::load("bert.onnx"), onnxq::dynamic_recipe()).save("bert.int8.onnx");
-
 // ---- onnxq/core/version.hpp
-// The library's version.
+// The library's version, and the language's.
+
+#ifndef __cpp_concepts
+#error "onnxq needs C++20"
+#endif
 
 #include <string_view>
 
@@ -38,27 +37,12 @@ namespace onnxq {
 inline constexpr std::string_view version = "0.1.0";
 
 }  // namespace onnxq
-// ---- onnxq/kernels.hpp
-// The quantization math and its SIMD kernels alone. This header needs Highway and no protobuf.
-
-// ---- onnxq/kernels/codec.hpp
-// The kernels behind plain functions, for values that share one scale. These run on the calling thread.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <limits>
-#include <ranges>
-#include <span>
-
 // ---- onnxq/core/error.hpp
 // The one exception type, and the building of its messages.
 
 #include <concepts>
 #include <cstddef>
+#include <new>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -101,7 +85,14 @@ inline std::string printable(std::string_view text) {
 
 namespace detail {
 
-inline std::string in_quotes(std::string_view name) { return "'" + printable(name) + "'"; }
+/// `printable`, without the middle of a text that would flood a terminal.
+inline std::string excerpt(std::string_view text) {
+  constexpr std::size_t end = 250;
+  if (text.size() <= 2 * end) return printable(text);
+  return printable(text.substr(0, end)) + "..." + printable(text.substr(text.size() - end));
+}
+
+inline std::string in_quotes(std::string_view name) { return "'" + excerpt(name) + "'"; }
 
 inline void append(std::string& text, std::string_view part) { text += part; }
 void append(std::string& text, std::integral auto part) { text += std::to_string(part); }
@@ -126,59 +117,13 @@ auto with_context(const Context& context, const Work& work) {
     return work();
   } catch (const error& cause) {
     fail(context(), ": ", cause.what());
+  } catch (const std::bad_alloc&) {
+    fail(context(), ": out of memory");
   }
 }
 
 }  // namespace detail
 }  // namespace onnxq
-// ---- onnxq/kernels/dispatch.hpp
-// Compiles the kernels for several SIMD targets and picks one at run time.
-//
-// Highway's foreach_target.h runs once per source file and includes that file by its path, so a header cannot use it.
-// This loop takes its place. It compiles a private copy of Highway's ops under other namespace names and puts back
-// every macro that it touches, so the header may stand before, after or inside a user's own Highway code.
-
-#include <hwy/targets.h>
-
-#include <algorithm>
-#include <array>
-#include <atomic>
-#include <bit>
-#include <cmath>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <limits>
-#include <string_view>
-#include <vector>
-
-// ---- onnxq/math/block_types.hpp
-// The types that weight-only quantization stores blocks of weights in.
-
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <string_view>
-
-// ---- onnxq/math/quant_types.hpp
-// The types that values are quantized to, as tags for templates.
-
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <limits>
-#include <type_traits>
-
-// ---- onnxq/core/element_type.hpp
-// ONNX's element types, without protobuf.
-
-#include <array>
-#include <bit>
-#include <cstddef>
-#include <cstdint>
-#include <string_view>
-
 // ---- onnxq/core/shape.hpp
 // Tensor shapes and axes.
 
@@ -195,6 +140,9 @@ using shape = std::vector<std::int64_t>;
 
 /// The most elements in one tensor: far above any real one, and low enough that no size in bits overflows.
 inline constexpr std::size_t max_elements = std::size_t{1} << 48U;
+
+/// The most axes that a stored tensor or an array may have.
+inline constexpr int max_rank = 64;
 
 /// A shape as "[2, 3]".
 inline std::string to_string(std::span<const std::int64_t> dims) {
@@ -219,6 +167,10 @@ inline std::size_t element_count(std::span<const std::int64_t> dims) {
 
 namespace detail {
 
+inline void check_rank(std::int64_t rank) {
+  if (rank > max_rank) fail("its rank of ", rank, " is above the limit of ", max_rank);
+}
+
 /// The product of dims[first, last).
 inline std::size_t extent(const shape& dims, std::size_t first, std::size_t last) {
   return element_count(std::span(dims).subspan(first, last - first));
@@ -235,6 +187,15 @@ constexpr std::size_t divide_up(std::size_t count, std::size_t step) { return (c
 
 }  // namespace detail
 }  // namespace onnxq
+// ---- onnxq/core/element_type.hpp
+// ONNX's element types, without protobuf.
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
 
 namespace onnxq {
 
@@ -403,6 +364,15 @@ template <class T>
 concept source_float = std::same_as<T, float> || std::same_as<T, float16> || std::same_as<T, bfloat16>;
 
 }  // namespace onnxq
+// ---- onnxq/math/quant_types.hpp
+// The types that values are quantized to, as tags for templates.
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
 
 namespace onnxq {
 
@@ -473,6 +443,15 @@ struct quant_params {
 };
 
 }  // namespace onnxq
+// ---- onnxq/math/block_types.hpp
+// The types that weight-only quantization stores blocks of weights in.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
 
 namespace onnxq {
 
@@ -518,6 +497,12 @@ namespace detail {
 struct codebook {
   std::array<float, 16> levels;
   std::array<float, 16> codes;
+  /// Halfway between each level and the next.
+  std::array<float, 16> borders = [this] {
+    std::array<float, 16> middles{};
+    for (std::size_t at = 0; at + 1 < middles.size(); ++at) middles[at] = (levels[at] + levels[at + 1]) / 2;
+    return middles;
+  }();
 };
 
 inline constexpr codebook nf4_codebook{
@@ -660,8 +645,9 @@ constexpr code_range reduced_codes() {
 ///
 /// x86 kernels without VNNI add two neighbouring uint8 x int8 products in 16 bits and saturate. That is exact when
 /// |q[2k] + q[2k+1]| <= 128, which rounding keeps if scale >= pair_sum / 127. `pair_safe` applies this bound to int8.
-template <integer_type Q>
+template <class Q>
 struct symmetric {
+  static_assert(integer_type<Q>, "onnxq: symmetric takes an integer quant type, such as onnxq::int8");
   using type = Q;
   static constexpr std::string_view name = "symmetric";
 
@@ -690,9 +676,10 @@ struct symmetric {
 ///
 /// The zero point adds to both codes of a pair (see `symmetric`), so pair-safe int8 weights use the codes -63..63,
 /// where one code of rounding still keeps the bound.
-template <integer_type Q>
+template <class Q>
 struct asymmetric {
-  static_assert(Q::bits < 32, "onnxq: int32 has no zero point; use symmetric<int32>");
+  static_assert(integer_type<Q>, "onnxq: asymmetric takes an integer quant type, such as onnxq::uint8");
+  static_assert(!std::same_as<Q, int32>, "onnxq: int32 has no zero point; use symmetric<int32>");
   using type = Q;
   static constexpr std::string_view name = "asymmetric";
 
@@ -715,8 +702,9 @@ struct asymmetric {
 };
 
 /// scale = max|x| / the format's largest finite value.
-template <float8_type Q>
+template <class Q>
 struct float8 {
+  static_assert(float8_type<Q>, "onnxq: float8 takes a float8 quant type, such as onnxq::float8_e4m3fn");
   using type = Q;
   static constexpr std::string_view name = "maximum";
 
@@ -732,8 +720,9 @@ struct float8 {
 
 /// scale = the deviation of the values / that of the format's own finite values, so E4M3FN saturates at 4.5 deviations.
 /// Both are taken about zero, so that a large mean counts too. If it was not measured, this is `float8`.
-template <float8_type Q>
+template <class Q>
 struct float8_deviation {
+  static_assert(float8_type<Q>, "onnxq: float8_deviation takes a float8 quant type, such as onnxq::float8_e4m3fn");
   using type = Q;
   static constexpr std::string_view name = "deviation";
 
@@ -786,6 +775,27 @@ float decode(typename Q::code code, quant_params params) {
 }
 
 }  // namespace onnxq::reference
+// ---- onnxq/kernels/dispatch.hpp
+// Compiles the kernels for several SIMD targets and picks one at run time.
+//
+// Highway's foreach_target.h runs once per source file and includes that file by its path, so a header cannot use it.
+// This loop takes its place. It compiles a private copy of Highway's ops under other namespace names and puts back
+// every macro that it touches, so the header may stand before, after or inside a user's own Highway code.
+
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <string_view>
+#include <vector>
+
 
 // clang-format off
 #pragma push_macro("HWY_TARGET")
@@ -824,7 +834,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 // The SIMD kernels, written once and compiled for every target.
 //
 // A row that is no multiple of the vector width ends on a vector that overlaps the one before it, wherever doing a
-// value twice is harmless. Rows shorter than one vector take the scalar reference. No pointer need be aligned.
+// value twice is harmless. The vector of a shorter row reaches into the rows after it, which are done later, and
+// only what is left of them all takes the scalar reference. No pointer need be aligned.
 
 using f32_tag = hn::ScalableTag<float>;
 using i32_tag = hn::RebindToSigned<f32_tag>;
@@ -951,10 +962,10 @@ inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(
 // The kernel of weight-only quantization. kernels.inc includes this for every target.
 //
 // Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
-// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+// result, and the importance of a channel is one factor for a row of the two sums in `fit`.
 //
 // Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
-// added to something has two factors of 12 bits, and is exact.
+// added to something has two factors of 12 bits, and a power of two, and is exact.
 
 /// Rounds to 12 significant bits.
 inline f32_vec shortened(f32_vec values) {
@@ -963,14 +974,27 @@ inline f32_vec shortened(f32_vec values) {
 
 inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
 
-/// The entry of `table` for the nearest level.
-inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
-  f32_vec found = floats(table[0]);
-  for (std::size_t at = 1; at < table.size(); ++at) {
-    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
-    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+/// The entry of `table` for the nearest level, among `Count` from `First` on. It is found by halving.
+template <std::size_t First = 0, std::size_t Count = 16>
+HWY_INLINE f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  if constexpr (Count == 1) {
+    return floats(table[First]);
+  } else if constexpr (Count == lanes && lanes >= 8) {  // one vector holds them all, so each lane can search by index
+    const auto entry = [](const float* from, i32_vec at) HWY_ATTR {
+      return hn::TableLookupLanes(load(from + First), hn::IndicesFromVec(f32_tag{}, at));
+    };
+    i32_vec at = ints(0);
+    HWY_UNROLL(4)
+    for (int step = Count / 2; step > 0; step /= 2) {
+      const auto above = hn::Gt(steps, entry(book.borders.data(), hn::Or(at, ints(step - 1))));
+      at = hn::IfThenElse(hn::RebindMask(i32_tag{}, above), hn::Or(at, ints(step)), at);
+    }
+    return entry(table.data(), at);
+  } else {
+    constexpr std::size_t half = Count / 2;
+    return hn::IfThenElse(hn::Gt(steps, floats(book.borders[First + half - 1])),
+                          look_up<First + half, half>(steps, book, table), look_up<First, half>(steps, book, table));
   }
-  return found;
 }
 
 /// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.
@@ -978,8 +1002,11 @@ inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<flo
 template <block_grid Grid>
 class block_encoder {
  public:
-  explicit block_encoder(const block_rule& rule)
-      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+  block_encoder(const block_rule& rule, const float* importance)
+      : rule_(rule),
+        facts_(facts_of(rule.format.type)),
+        span_(static_cast<float>((1U << facts_.bits) - 1)),
+        importance_(importance) {}
 
   bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
               std::uint32_t* scales, std::uint8_t* zero_points) {
@@ -1004,6 +1031,15 @@ class block_encoder {
     for (std::size_t row = 0; row < size; ++row)
       store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
     return true;
+  }
+
+  /// Moves one value of each block to the nearest level.
+  void round(float* values, const std::uint32_t* scales, const std::uint8_t* zero_points, std::uint8_t* codes) const {
+    const f32_vec scale = value_of_scale(hn::BitCast(i32_tag{}, hn::LoadU(u32_tag{}, scales)));
+    const f32_vec zero_point = hn::ConvertTo(f32_tag{}, load_codes(zero_points));
+    const f32_vec steps = hn::Div(load(values), scale);
+    store_codes(code_of(steps, zero_point), codes);
+    hn::StoreU(hn::Mul(level_of(steps, zero_point), scale), f32_tag{}, values);
   }
 
  private:
@@ -1056,6 +1092,7 @@ class block_encoder {
 
   /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
   /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  template <bool Weighted>
   f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
     const f32_vec inverse = hn::Div(floats(1), scale);
     f32_vec products = floats(0);
@@ -1063,8 +1100,9 @@ class block_encoder {
     for (std::size_t row = 0; row < rule_.format.size; ++row) {
       const f32_vec value = load(&normalized_[row * lanes]);
       const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
-      products = hn::MulAdd(value, level, products);
-      squares = hn::MulAdd(level, level, squares);
+      const f32_vec weighted = Weighted ? hn::Mul(level, floats(importance_[row])) : level;
+      products = hn::MulAdd(value, weighted, products);
+      squares = hn::MulAdd(level, weighted, squares);
     }
     scale = hn::Div(products, squares);
     return hn::Mul(scale, products);
@@ -1078,7 +1116,7 @@ class block_encoder {
     for (int trial = 0; trial < trials; ++trial) {
       f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
       const f32_vec point = zero_point_for(middle, tried);
-      const f32_vec explained = fit(tried, point);
+      const f32_vec explained = importance_ != nullptr ? fit<true>(tried, point) : fit<false>(tried, point);
       const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
       best = hn::IfThenElse(wins, explained, best);
       scale = hn::IfThenElse(wins, tried, scale);
@@ -1092,39 +1130,69 @@ class block_encoder {
     scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
     const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
     hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
-    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+    return value_of_scale(bits);
+  }
+
+  [[nodiscard]] f32_vec value_of_scale(i32_vec bits) const {
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : hn::BitCast(f32_tag{}, bits);
   }
 
   block_rule rule_;
   block_facts facts_;
   /// The steps from the lowest code to the highest.
   float span_;
+  const float* importance_;
   std::array<float, largest_block * lanes> values_;
   std::array<float, largest_block * lanes> normalized_;
 };
 
+/// Calls `call` with the grid of the encoder for `rule`, as a constant.
+template <class Call>
+auto on_grid(const block_rule& rule, const Call& call) {
+  const block_grid grid = facts_of(rule.format.type).grid;
+  if (grid == block_grid::float8) return call(std::integral_constant<block_grid, block_grid::float8>{});
+  if (grid == block_grid::codebook) return call(std::integral_constant<block_grid, block_grid::codebook>{});
+  return call(std::integral_constant<block_grid, block_grid::asymmetric>{});
+}
+
 struct block_kernels {
   /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
-  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
-  /// finite.
-  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    const block_grid grid = facts_of(rule.format.type).grid;
-    auto* run = &encode_on<block_grid::asymmetric>;
-    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
-    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
-    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. `importance` is null, or a power
+  /// of two for each row, by which the search counts its errors. Returns false if a value is not finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                            std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                            std::uint8_t* zero_points) {
+    return on_grid(rule, [&](auto grid) {
+      return encode_on<decltype(grid)::value>(values, columns, rule, importance, codes, code_stride, scales,
+                                              zero_points);
+    });
+  }
+
+  /// Encodes one row with the parameters that `encode_blocks` gave, and replaces its values by those of the codes.
+  static void round_row(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    on_grid(rule,
+            [&](auto grid) { round_on<decltype(grid)::value>(values, columns, rule, codes, scales, zero_points); });
   }
 
  private:
   template <block_grid Grid>
-  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    block_encoder<Grid> encoder(rule);
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                        std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                        std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule, importance);
     for (std::size_t at = 0; at < columns; at += lanes) {
       if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
     }
     return true;
+  }
+
+  template <block_grid Grid>
+  static void round_on(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                       const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    const block_encoder<Grid> encoder(rule, nullptr);
+    for (std::size_t at = 0; at < columns; at += lanes)
+      encoder.round(values + at, scales + at, zero_points + at, codes + at);
   }
 };
 // ---- onnxq/kernels/observe.inc
@@ -1243,6 +1311,21 @@ struct observing_kernels {
     for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
+  /// Adds pairs (e, a), in rows of `width`, to a table with a row for each of e e, e a and a a, and then for e a, a a
+  /// and 1 of the pairs whose a is not 0 and strictly `inside`. A pair whose e is not finite adds nothing.
+  static void measure_pairs(const float* expected, const float* actual, std::size_t count, std::size_t width,
+                            value_range inside, double* sums) {
+    const hn::ScalableTag<double> wide;
+    for (std::size_t first = 0; first < count; first += width) {
+      const std::size_t length = std::min(width, count - first);
+      std::size_t at = 0;
+      for (; at + hn::Lanes(wide) <= length; at += hn::Lanes(wide))
+        add_pairs(wide, expected + first + at, actual + first + at, inside, sums + at, width);
+      for (; at < length; ++at)
+        add_pairs(hn::CappedTag<double, 1>{}, expected + first + at, actual + first + at, inside, sums + at, width);
+    }
+  }
+
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
   template <std::size_t Side>
   static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
@@ -1267,6 +1350,27 @@ struct observing_kernels {
   static constexpr std::size_t tables = 4;
   static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
   static constexpr std::size_t most_for_tables = tables * 65535;
+
+  template <class Tag>
+  static HWY_INLINE void add_pairs(Tag wide, const float* expected, const float* actual, value_range inside,
+                                   double* sums, std::size_t width) {
+    const hn::Rebind<float, Tag> narrow;
+    const auto given = hn::PromoteTo(wide, hn::LoadU(narrow, expected));
+    const auto e = hn::IfThenElseZero(hn::IsFinite(given), given);
+    const auto a = hn::IfThenElseZero(hn::IsFinite(given), hn::PromoteTo(wide, hn::LoadU(narrow, actual)));
+    const auto counts = hn::And(hn::And(hn::Gt(a, hn::Set(wide, inside.min)), hn::Lt(a, hn::Set(wide, inside.max))),
+                                hn::Ne(a, hn::Zero(wide)));
+    const auto weight = hn::IfThenElseZero(counts, hn::Set(wide, 1));
+    const auto add = [&](std::size_t row, hn::Vec<Tag> first, hn::Vec<Tag> second) HWY_ATTR {
+      hn::StoreU(hn::MulAdd(first, second, hn::LoadU(wide, sums + (row * width))), wide, sums + (row * width));
+    };
+    add(0, e, e);
+    add(1, e, a);
+    add(2, a, a);
+    add(3, hn::Mul(weight, e), a);
+    add(4, hn::Mul(weight, a), a);
+    add(5, weight, weight);
+  }
 
   static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
     HWY_UNROLL(4)
@@ -1380,7 +1484,7 @@ struct kernels : observing_kernels, block_kernels {
   static void encode_runs(const float* values, std::size_t runs, std::size_t length, const float* scales,
                           const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
     for (std::size_t run = 0; run < runs; ++run, values += length, out += length) {
-      if (length < lanes) {
+      if ((runs - run) * length < lanes) {
         for (std::size_t at = 0; at < length; ++at) {
           out[at] = reference::encode<Q>(values[at], {scales[run], zero_points[run]}, codes);
         }
@@ -1398,8 +1502,14 @@ struct kernels : observing_kernels, block_kernels {
   template <quant_type Q>
   static void encode_columns(const float* values, std::size_t rows, std::size_t columns, const float* scales,
                              const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
+    const auto few_scales = padded(scales, columns);
+    const auto few_zero_points = padded(zero_points, columns);
+    if (columns < lanes) {
+      scales = few_scales.data();
+      zero_points = few_zero_points.data();
+    }
     for (std::size_t row = 0; row < rows; ++row, values += columns, out += columns) {
-      if (columns < lanes) {
+      if ((rows - row) * columns < lanes) {
         encode_runs<Q>(values, columns, 1, scales, zero_points, codes, out);
         continue;
       }
@@ -1486,6 +1596,35 @@ struct kernels : observing_kernels, block_kernels {
     }
   }
 
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
   /// out[column * rows + row] = bytes[row * stride + column]
   static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
                         std::uint8_t* out) {
@@ -1505,10 +1644,31 @@ struct kernels : observing_kernels, block_kernels {
   }
 
  private:
+  /// One vector of the first values, and ones after them.
+  template <class T>
+  static std::array<T, lanes> padded(const T* values, std::size_t count) {
+    std::array<T, lanes> vector;
+    for (std::size_t at = 0; at < lanes; ++at) vector[at] = at < count ? values[at] : 1;
+    return vector;
+  }
+
   static bool measure_few_columns(const float* values, std::size_t rows, std::size_t columns, float* min, float* max,
                                   float* pair_sum) {
-    bool finite = true;
-    for (std::size_t row = 0; row < rows; ++row, values += columns) {
+    extremes seen;
+    std::size_t row = 0;
+    for (; (rows - row) * columns >= columns + lanes; row += 2, values += 2 * columns)
+      seen.add_pair(load(values), load(values + columns));
+    std::array<float, 3 * lanes> found;
+    hn::StoreU(seen.min, f32_tag{}, found.data());
+    hn::StoreU(seen.max, f32_tag{}, &found[lanes]);
+    hn::StoreU(seen.pair_sum, f32_tag{}, &found[2 * lanes]);
+    for (std::size_t at = 0; at < columns; ++at) {
+      min[at] = std::min(min[at], found[at]);
+      max[at] = std::max(max[at], found[lanes + at]);
+      pair_sum[at] = std::max(pair_sum[at], found[(2 * lanes) + at]);
+    }
+    bool finite = is_clean(seen.poison);
+    for (; row < rows; ++row, values += columns) {
       for (std::size_t at = 0; at < columns; ++at) {
         finite = finite && std::isfinite(values[at]);
         min[at] = std::min(min[at], values[at]);
@@ -1569,7 +1729,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 // The SIMD kernels, written once and compiled for every target.
 //
 // A row that is no multiple of the vector width ends on a vector that overlaps the one before it, wherever doing a
-// value twice is harmless. Rows shorter than one vector take the scalar reference. No pointer need be aligned.
+// value twice is harmless. The vector of a shorter row reaches into the rows after it, which are done later, and
+// only what is left of them all takes the scalar reference. No pointer need be aligned.
 
 using f32_tag = hn::ScalableTag<float>;
 using i32_tag = hn::RebindToSigned<f32_tag>;
@@ -1696,10 +1857,10 @@ inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(
 // The kernel of weight-only quantization. kernels.inc includes this for every target.
 //
 // Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
-// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+// result, and the importance of a channel is one factor for a row of the two sums in `fit`.
 //
 // Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
-// added to something has two factors of 12 bits, and is exact.
+// added to something has two factors of 12 bits, and a power of two, and is exact.
 
 /// Rounds to 12 significant bits.
 inline f32_vec shortened(f32_vec values) {
@@ -1708,14 +1869,27 @@ inline f32_vec shortened(f32_vec values) {
 
 inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
 
-/// The entry of `table` for the nearest level.
-inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
-  f32_vec found = floats(table[0]);
-  for (std::size_t at = 1; at < table.size(); ++at) {
-    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
-    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+/// The entry of `table` for the nearest level, among `Count` from `First` on. It is found by halving.
+template <std::size_t First = 0, std::size_t Count = 16>
+HWY_INLINE f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  if constexpr (Count == 1) {
+    return floats(table[First]);
+  } else if constexpr (Count == lanes && lanes >= 8) {  // one vector holds them all, so each lane can search by index
+    const auto entry = [](const float* from, i32_vec at) HWY_ATTR {
+      return hn::TableLookupLanes(load(from + First), hn::IndicesFromVec(f32_tag{}, at));
+    };
+    i32_vec at = ints(0);
+    HWY_UNROLL(4)
+    for (int step = Count / 2; step > 0; step /= 2) {
+      const auto above = hn::Gt(steps, entry(book.borders.data(), hn::Or(at, ints(step - 1))));
+      at = hn::IfThenElse(hn::RebindMask(i32_tag{}, above), hn::Or(at, ints(step)), at);
+    }
+    return entry(table.data(), at);
+  } else {
+    constexpr std::size_t half = Count / 2;
+    return hn::IfThenElse(hn::Gt(steps, floats(book.borders[First + half - 1])),
+                          look_up<First + half, half>(steps, book, table), look_up<First, half>(steps, book, table));
   }
-  return found;
 }
 
 /// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.
@@ -1723,8 +1897,11 @@ inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<flo
 template <block_grid Grid>
 class block_encoder {
  public:
-  explicit block_encoder(const block_rule& rule)
-      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+  block_encoder(const block_rule& rule, const float* importance)
+      : rule_(rule),
+        facts_(facts_of(rule.format.type)),
+        span_(static_cast<float>((1U << facts_.bits) - 1)),
+        importance_(importance) {}
 
   bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
               std::uint32_t* scales, std::uint8_t* zero_points) {
@@ -1749,6 +1926,15 @@ class block_encoder {
     for (std::size_t row = 0; row < size; ++row)
       store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
     return true;
+  }
+
+  /// Moves one value of each block to the nearest level.
+  void round(float* values, const std::uint32_t* scales, const std::uint8_t* zero_points, std::uint8_t* codes) const {
+    const f32_vec scale = value_of_scale(hn::BitCast(i32_tag{}, hn::LoadU(u32_tag{}, scales)));
+    const f32_vec zero_point = hn::ConvertTo(f32_tag{}, load_codes(zero_points));
+    const f32_vec steps = hn::Div(load(values), scale);
+    store_codes(code_of(steps, zero_point), codes);
+    hn::StoreU(hn::Mul(level_of(steps, zero_point), scale), f32_tag{}, values);
   }
 
  private:
@@ -1801,6 +1987,7 @@ class block_encoder {
 
   /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
   /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  template <bool Weighted>
   f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
     const f32_vec inverse = hn::Div(floats(1), scale);
     f32_vec products = floats(0);
@@ -1808,8 +1995,9 @@ class block_encoder {
     for (std::size_t row = 0; row < rule_.format.size; ++row) {
       const f32_vec value = load(&normalized_[row * lanes]);
       const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
-      products = hn::MulAdd(value, level, products);
-      squares = hn::MulAdd(level, level, squares);
+      const f32_vec weighted = Weighted ? hn::Mul(level, floats(importance_[row])) : level;
+      products = hn::MulAdd(value, weighted, products);
+      squares = hn::MulAdd(level, weighted, squares);
     }
     scale = hn::Div(products, squares);
     return hn::Mul(scale, products);
@@ -1823,7 +2011,7 @@ class block_encoder {
     for (int trial = 0; trial < trials; ++trial) {
       f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
       const f32_vec point = zero_point_for(middle, tried);
-      const f32_vec explained = fit(tried, point);
+      const f32_vec explained = importance_ != nullptr ? fit<true>(tried, point) : fit<false>(tried, point);
       const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
       best = hn::IfThenElse(wins, explained, best);
       scale = hn::IfThenElse(wins, tried, scale);
@@ -1837,39 +2025,69 @@ class block_encoder {
     scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
     const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
     hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
-    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+    return value_of_scale(bits);
+  }
+
+  [[nodiscard]] f32_vec value_of_scale(i32_vec bits) const {
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : hn::BitCast(f32_tag{}, bits);
   }
 
   block_rule rule_;
   block_facts facts_;
   /// The steps from the lowest code to the highest.
   float span_;
+  const float* importance_;
   std::array<float, largest_block * lanes> values_;
   std::array<float, largest_block * lanes> normalized_;
 };
 
+/// Calls `call` with the grid of the encoder for `rule`, as a constant.
+template <class Call>
+auto on_grid(const block_rule& rule, const Call& call) {
+  const block_grid grid = facts_of(rule.format.type).grid;
+  if (grid == block_grid::float8) return call(std::integral_constant<block_grid, block_grid::float8>{});
+  if (grid == block_grid::codebook) return call(std::integral_constant<block_grid, block_grid::codebook>{});
+  return call(std::integral_constant<block_grid, block_grid::asymmetric>{});
+}
+
 struct block_kernels {
   /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
-  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
-  /// finite.
-  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    const block_grid grid = facts_of(rule.format.type).grid;
-    auto* run = &encode_on<block_grid::asymmetric>;
-    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
-    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
-    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. `importance` is null, or a power
+  /// of two for each row, by which the search counts its errors. Returns false if a value is not finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                            std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                            std::uint8_t* zero_points) {
+    return on_grid(rule, [&](auto grid) {
+      return encode_on<decltype(grid)::value>(values, columns, rule, importance, codes, code_stride, scales,
+                                              zero_points);
+    });
+  }
+
+  /// Encodes one row with the parameters that `encode_blocks` gave, and replaces its values by those of the codes.
+  static void round_row(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    on_grid(rule,
+            [&](auto grid) { round_on<decltype(grid)::value>(values, columns, rule, codes, scales, zero_points); });
   }
 
  private:
   template <block_grid Grid>
-  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    block_encoder<Grid> encoder(rule);
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                        std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                        std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule, importance);
     for (std::size_t at = 0; at < columns; at += lanes) {
       if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
     }
     return true;
+  }
+
+  template <block_grid Grid>
+  static void round_on(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                       const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    const block_encoder<Grid> encoder(rule, nullptr);
+    for (std::size_t at = 0; at < columns; at += lanes)
+      encoder.round(values + at, scales + at, zero_points + at, codes + at);
   }
 };
 // ---- onnxq/kernels/observe.inc
@@ -1988,6 +2206,21 @@ struct observing_kernels {
     for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
+  /// Adds pairs (e, a), in rows of `width`, to a table with a row for each of e e, e a and a a, and then for e a, a a
+  /// and 1 of the pairs whose a is not 0 and strictly `inside`. A pair whose e is not finite adds nothing.
+  static void measure_pairs(const float* expected, const float* actual, std::size_t count, std::size_t width,
+                            value_range inside, double* sums) {
+    const hn::ScalableTag<double> wide;
+    for (std::size_t first = 0; first < count; first += width) {
+      const std::size_t length = std::min(width, count - first);
+      std::size_t at = 0;
+      for (; at + hn::Lanes(wide) <= length; at += hn::Lanes(wide))
+        add_pairs(wide, expected + first + at, actual + first + at, inside, sums + at, width);
+      for (; at < length; ++at)
+        add_pairs(hn::CappedTag<double, 1>{}, expected + first + at, actual + first + at, inside, sums + at, width);
+    }
+  }
+
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
   template <std::size_t Side>
   static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
@@ -2012,6 +2245,27 @@ struct observing_kernels {
   static constexpr std::size_t tables = 4;
   static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
   static constexpr std::size_t most_for_tables = tables * 65535;
+
+  template <class Tag>
+  static HWY_INLINE void add_pairs(Tag wide, const float* expected, const float* actual, value_range inside,
+                                   double* sums, std::size_t width) {
+    const hn::Rebind<float, Tag> narrow;
+    const auto given = hn::PromoteTo(wide, hn::LoadU(narrow, expected));
+    const auto e = hn::IfThenElseZero(hn::IsFinite(given), given);
+    const auto a = hn::IfThenElseZero(hn::IsFinite(given), hn::PromoteTo(wide, hn::LoadU(narrow, actual)));
+    const auto counts = hn::And(hn::And(hn::Gt(a, hn::Set(wide, inside.min)), hn::Lt(a, hn::Set(wide, inside.max))),
+                                hn::Ne(a, hn::Zero(wide)));
+    const auto weight = hn::IfThenElseZero(counts, hn::Set(wide, 1));
+    const auto add = [&](std::size_t row, hn::Vec<Tag> first, hn::Vec<Tag> second) HWY_ATTR {
+      hn::StoreU(hn::MulAdd(first, second, hn::LoadU(wide, sums + (row * width))), wide, sums + (row * width));
+    };
+    add(0, e, e);
+    add(1, e, a);
+    add(2, a, a);
+    add(3, hn::Mul(weight, e), a);
+    add(4, hn::Mul(weight, a), a);
+    add(5, weight, weight);
+  }
 
   static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
     HWY_UNROLL(4)
@@ -2125,7 +2379,7 @@ struct kernels : observing_kernels, block_kernels {
   static void encode_runs(const float* values, std::size_t runs, std::size_t length, const float* scales,
                           const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
     for (std::size_t run = 0; run < runs; ++run, values += length, out += length) {
-      if (length < lanes) {
+      if ((runs - run) * length < lanes) {
         for (std::size_t at = 0; at < length; ++at) {
           out[at] = reference::encode<Q>(values[at], {scales[run], zero_points[run]}, codes);
         }
@@ -2143,8 +2397,14 @@ struct kernels : observing_kernels, block_kernels {
   template <quant_type Q>
   static void encode_columns(const float* values, std::size_t rows, std::size_t columns, const float* scales,
                              const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
+    const auto few_scales = padded(scales, columns);
+    const auto few_zero_points = padded(zero_points, columns);
+    if (columns < lanes) {
+      scales = few_scales.data();
+      zero_points = few_zero_points.data();
+    }
     for (std::size_t row = 0; row < rows; ++row, values += columns, out += columns) {
-      if (columns < lanes) {
+      if ((rows - row) * columns < lanes) {
         encode_runs<Q>(values, columns, 1, scales, zero_points, codes, out);
         continue;
       }
@@ -2231,6 +2491,35 @@ struct kernels : observing_kernels, block_kernels {
     }
   }
 
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
   /// out[column * rows + row] = bytes[row * stride + column]
   static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
                         std::uint8_t* out) {
@@ -2250,10 +2539,31 @@ struct kernels : observing_kernels, block_kernels {
   }
 
  private:
+  /// One vector of the first values, and ones after them.
+  template <class T>
+  static std::array<T, lanes> padded(const T* values, std::size_t count) {
+    std::array<T, lanes> vector;
+    for (std::size_t at = 0; at < lanes; ++at) vector[at] = at < count ? values[at] : 1;
+    return vector;
+  }
+
   static bool measure_few_columns(const float* values, std::size_t rows, std::size_t columns, float* min, float* max,
                                   float* pair_sum) {
-    bool finite = true;
-    for (std::size_t row = 0; row < rows; ++row, values += columns) {
+    extremes seen;
+    std::size_t row = 0;
+    for (; (rows - row) * columns >= columns + lanes; row += 2, values += 2 * columns)
+      seen.add_pair(load(values), load(values + columns));
+    std::array<float, 3 * lanes> found;
+    hn::StoreU(seen.min, f32_tag{}, found.data());
+    hn::StoreU(seen.max, f32_tag{}, &found[lanes]);
+    hn::StoreU(seen.pair_sum, f32_tag{}, &found[2 * lanes]);
+    for (std::size_t at = 0; at < columns; ++at) {
+      min[at] = std::min(min[at], found[at]);
+      max[at] = std::max(max[at], found[lanes + at]);
+      pair_sum[at] = std::max(pair_sum[at], found[(2 * lanes) + at]);
+    }
+    bool finite = is_clean(seen.poison);
+    for (; row < rows; ++row, values += columns) {
       for (std::size_t at = 0; at < columns; ++at) {
         finite = finite && std::isfinite(values[at]);
         min[at] = std::min(min[at], values[at]);
@@ -2314,7 +2624,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 // The SIMD kernels, written once and compiled for every target.
 //
 // A row that is no multiple of the vector width ends on a vector that overlaps the one before it, wherever doing a
-// value twice is harmless. Rows shorter than one vector take the scalar reference. No pointer need be aligned.
+// value twice is harmless. The vector of a shorter row reaches into the rows after it, which are done later, and
+// only what is left of them all takes the scalar reference. No pointer need be aligned.
 
 using f32_tag = hn::ScalableTag<float>;
 using i32_tag = hn::RebindToSigned<f32_tag>;
@@ -2441,10 +2752,10 @@ inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(
 // The kernel of weight-only quantization. kernels.inc includes this for every target.
 //
 // Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
-// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+// result, and the importance of a channel is one factor for a row of the two sums in `fit`.
 //
 // Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
-// added to something has two factors of 12 bits, and is exact.
+// added to something has two factors of 12 bits, and a power of two, and is exact.
 
 /// Rounds to 12 significant bits.
 inline f32_vec shortened(f32_vec values) {
@@ -2453,14 +2764,27 @@ inline f32_vec shortened(f32_vec values) {
 
 inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
 
-/// The entry of `table` for the nearest level.
-inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
-  f32_vec found = floats(table[0]);
-  for (std::size_t at = 1; at < table.size(); ++at) {
-    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
-    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+/// The entry of `table` for the nearest level, among `Count` from `First` on. It is found by halving.
+template <std::size_t First = 0, std::size_t Count = 16>
+HWY_INLINE f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  if constexpr (Count == 1) {
+    return floats(table[First]);
+  } else if constexpr (Count == lanes && lanes >= 8) {  // one vector holds them all, so each lane can search by index
+    const auto entry = [](const float* from, i32_vec at) HWY_ATTR {
+      return hn::TableLookupLanes(load(from + First), hn::IndicesFromVec(f32_tag{}, at));
+    };
+    i32_vec at = ints(0);
+    HWY_UNROLL(4)
+    for (int step = Count / 2; step > 0; step /= 2) {
+      const auto above = hn::Gt(steps, entry(book.borders.data(), hn::Or(at, ints(step - 1))));
+      at = hn::IfThenElse(hn::RebindMask(i32_tag{}, above), hn::Or(at, ints(step)), at);
+    }
+    return entry(table.data(), at);
+  } else {
+    constexpr std::size_t half = Count / 2;
+    return hn::IfThenElse(hn::Gt(steps, floats(book.borders[First + half - 1])),
+                          look_up<First + half, half>(steps, book, table), look_up<First, half>(steps, book, table));
   }
-  return found;
 }
 
 /// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.
@@ -2468,8 +2792,11 @@ inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<flo
 template <block_grid Grid>
 class block_encoder {
  public:
-  explicit block_encoder(const block_rule& rule)
-      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+  block_encoder(const block_rule& rule, const float* importance)
+      : rule_(rule),
+        facts_(facts_of(rule.format.type)),
+        span_(static_cast<float>((1U << facts_.bits) - 1)),
+        importance_(importance) {}
 
   bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
               std::uint32_t* scales, std::uint8_t* zero_points) {
@@ -2494,6 +2821,15 @@ class block_encoder {
     for (std::size_t row = 0; row < size; ++row)
       store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
     return true;
+  }
+
+  /// Moves one value of each block to the nearest level.
+  void round(float* values, const std::uint32_t* scales, const std::uint8_t* zero_points, std::uint8_t* codes) const {
+    const f32_vec scale = value_of_scale(hn::BitCast(i32_tag{}, hn::LoadU(u32_tag{}, scales)));
+    const f32_vec zero_point = hn::ConvertTo(f32_tag{}, load_codes(zero_points));
+    const f32_vec steps = hn::Div(load(values), scale);
+    store_codes(code_of(steps, zero_point), codes);
+    hn::StoreU(hn::Mul(level_of(steps, zero_point), scale), f32_tag{}, values);
   }
 
  private:
@@ -2546,6 +2882,7 @@ class block_encoder {
 
   /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
   /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  template <bool Weighted>
   f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
     const f32_vec inverse = hn::Div(floats(1), scale);
     f32_vec products = floats(0);
@@ -2553,8 +2890,9 @@ class block_encoder {
     for (std::size_t row = 0; row < rule_.format.size; ++row) {
       const f32_vec value = load(&normalized_[row * lanes]);
       const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
-      products = hn::MulAdd(value, level, products);
-      squares = hn::MulAdd(level, level, squares);
+      const f32_vec weighted = Weighted ? hn::Mul(level, floats(importance_[row])) : level;
+      products = hn::MulAdd(value, weighted, products);
+      squares = hn::MulAdd(level, weighted, squares);
     }
     scale = hn::Div(products, squares);
     return hn::Mul(scale, products);
@@ -2568,7 +2906,7 @@ class block_encoder {
     for (int trial = 0; trial < trials; ++trial) {
       f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
       const f32_vec point = zero_point_for(middle, tried);
-      const f32_vec explained = fit(tried, point);
+      const f32_vec explained = importance_ != nullptr ? fit<true>(tried, point) : fit<false>(tried, point);
       const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
       best = hn::IfThenElse(wins, explained, best);
       scale = hn::IfThenElse(wins, tried, scale);
@@ -2582,39 +2920,69 @@ class block_encoder {
     scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
     const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
     hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
-    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+    return value_of_scale(bits);
+  }
+
+  [[nodiscard]] f32_vec value_of_scale(i32_vec bits) const {
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : hn::BitCast(f32_tag{}, bits);
   }
 
   block_rule rule_;
   block_facts facts_;
   /// The steps from the lowest code to the highest.
   float span_;
+  const float* importance_;
   std::array<float, largest_block * lanes> values_;
   std::array<float, largest_block * lanes> normalized_;
 };
 
+/// Calls `call` with the grid of the encoder for `rule`, as a constant.
+template <class Call>
+auto on_grid(const block_rule& rule, const Call& call) {
+  const block_grid grid = facts_of(rule.format.type).grid;
+  if (grid == block_grid::float8) return call(std::integral_constant<block_grid, block_grid::float8>{});
+  if (grid == block_grid::codebook) return call(std::integral_constant<block_grid, block_grid::codebook>{});
+  return call(std::integral_constant<block_grid, block_grid::asymmetric>{});
+}
+
 struct block_kernels {
   /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
-  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
-  /// finite.
-  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    const block_grid grid = facts_of(rule.format.type).grid;
-    auto* run = &encode_on<block_grid::asymmetric>;
-    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
-    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
-    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. `importance` is null, or a power
+  /// of two for each row, by which the search counts its errors. Returns false if a value is not finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                            std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                            std::uint8_t* zero_points) {
+    return on_grid(rule, [&](auto grid) {
+      return encode_on<decltype(grid)::value>(values, columns, rule, importance, codes, code_stride, scales,
+                                              zero_points);
+    });
+  }
+
+  /// Encodes one row with the parameters that `encode_blocks` gave, and replaces its values by those of the codes.
+  static void round_row(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    on_grid(rule,
+            [&](auto grid) { round_on<decltype(grid)::value>(values, columns, rule, codes, scales, zero_points); });
   }
 
  private:
   template <block_grid Grid>
-  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    block_encoder<Grid> encoder(rule);
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                        std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                        std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule, importance);
     for (std::size_t at = 0; at < columns; at += lanes) {
       if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
     }
     return true;
+  }
+
+  template <block_grid Grid>
+  static void round_on(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                       const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    const block_encoder<Grid> encoder(rule, nullptr);
+    for (std::size_t at = 0; at < columns; at += lanes)
+      encoder.round(values + at, scales + at, zero_points + at, codes + at);
   }
 };
 // ---- onnxq/kernels/observe.inc
@@ -2733,6 +3101,21 @@ struct observing_kernels {
     for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
+  /// Adds pairs (e, a), in rows of `width`, to a table with a row for each of e e, e a and a a, and then for e a, a a
+  /// and 1 of the pairs whose a is not 0 and strictly `inside`. A pair whose e is not finite adds nothing.
+  static void measure_pairs(const float* expected, const float* actual, std::size_t count, std::size_t width,
+                            value_range inside, double* sums) {
+    const hn::ScalableTag<double> wide;
+    for (std::size_t first = 0; first < count; first += width) {
+      const std::size_t length = std::min(width, count - first);
+      std::size_t at = 0;
+      for (; at + hn::Lanes(wide) <= length; at += hn::Lanes(wide))
+        add_pairs(wide, expected + first + at, actual + first + at, inside, sums + at, width);
+      for (; at < length; ++at)
+        add_pairs(hn::CappedTag<double, 1>{}, expected + first + at, actual + first + at, inside, sums + at, width);
+    }
+  }
+
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
   template <std::size_t Side>
   static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
@@ -2757,6 +3140,27 @@ struct observing_kernels {
   static constexpr std::size_t tables = 4;
   static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
   static constexpr std::size_t most_for_tables = tables * 65535;
+
+  template <class Tag>
+  static HWY_INLINE void add_pairs(Tag wide, const float* expected, const float* actual, value_range inside,
+                                   double* sums, std::size_t width) {
+    const hn::Rebind<float, Tag> narrow;
+    const auto given = hn::PromoteTo(wide, hn::LoadU(narrow, expected));
+    const auto e = hn::IfThenElseZero(hn::IsFinite(given), given);
+    const auto a = hn::IfThenElseZero(hn::IsFinite(given), hn::PromoteTo(wide, hn::LoadU(narrow, actual)));
+    const auto counts = hn::And(hn::And(hn::Gt(a, hn::Set(wide, inside.min)), hn::Lt(a, hn::Set(wide, inside.max))),
+                                hn::Ne(a, hn::Zero(wide)));
+    const auto weight = hn::IfThenElseZero(counts, hn::Set(wide, 1));
+    const auto add = [&](std::size_t row, hn::Vec<Tag> first, hn::Vec<Tag> second) HWY_ATTR {
+      hn::StoreU(hn::MulAdd(first, second, hn::LoadU(wide, sums + (row * width))), wide, sums + (row * width));
+    };
+    add(0, e, e);
+    add(1, e, a);
+    add(2, a, a);
+    add(3, hn::Mul(weight, e), a);
+    add(4, hn::Mul(weight, a), a);
+    add(5, weight, weight);
+  }
 
   static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
     HWY_UNROLL(4)
@@ -2870,7 +3274,7 @@ struct kernels : observing_kernels, block_kernels {
   static void encode_runs(const float* values, std::size_t runs, std::size_t length, const float* scales,
                           const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
     for (std::size_t run = 0; run < runs; ++run, values += length, out += length) {
-      if (length < lanes) {
+      if ((runs - run) * length < lanes) {
         for (std::size_t at = 0; at < length; ++at) {
           out[at] = reference::encode<Q>(values[at], {scales[run], zero_points[run]}, codes);
         }
@@ -2888,8 +3292,14 @@ struct kernels : observing_kernels, block_kernels {
   template <quant_type Q>
   static void encode_columns(const float* values, std::size_t rows, std::size_t columns, const float* scales,
                              const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
+    const auto few_scales = padded(scales, columns);
+    const auto few_zero_points = padded(zero_points, columns);
+    if (columns < lanes) {
+      scales = few_scales.data();
+      zero_points = few_zero_points.data();
+    }
     for (std::size_t row = 0; row < rows; ++row, values += columns, out += columns) {
-      if (columns < lanes) {
+      if ((rows - row) * columns < lanes) {
         encode_runs<Q>(values, columns, 1, scales, zero_points, codes, out);
         continue;
       }
@@ -2976,6 +3386,35 @@ struct kernels : observing_kernels, block_kernels {
     }
   }
 
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
   /// out[column * rows + row] = bytes[row * stride + column]
   static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
                         std::uint8_t* out) {
@@ -2995,10 +3434,31 @@ struct kernels : observing_kernels, block_kernels {
   }
 
  private:
+  /// One vector of the first values, and ones after them.
+  template <class T>
+  static std::array<T, lanes> padded(const T* values, std::size_t count) {
+    std::array<T, lanes> vector;
+    for (std::size_t at = 0; at < lanes; ++at) vector[at] = at < count ? values[at] : 1;
+    return vector;
+  }
+
   static bool measure_few_columns(const float* values, std::size_t rows, std::size_t columns, float* min, float* max,
                                   float* pair_sum) {
-    bool finite = true;
-    for (std::size_t row = 0; row < rows; ++row, values += columns) {
+    extremes seen;
+    std::size_t row = 0;
+    for (; (rows - row) * columns >= columns + lanes; row += 2, values += 2 * columns)
+      seen.add_pair(load(values), load(values + columns));
+    std::array<float, 3 * lanes> found;
+    hn::StoreU(seen.min, f32_tag{}, found.data());
+    hn::StoreU(seen.max, f32_tag{}, &found[lanes]);
+    hn::StoreU(seen.pair_sum, f32_tag{}, &found[2 * lanes]);
+    for (std::size_t at = 0; at < columns; ++at) {
+      min[at] = std::min(min[at], found[at]);
+      max[at] = std::max(max[at], found[lanes + at]);
+      pair_sum[at] = std::max(pair_sum[at], found[(2 * lanes) + at]);
+    }
+    bool finite = is_clean(seen.poison);
+    for (; row < rows; ++row, values += columns) {
       for (std::size_t at = 0; at < columns; ++at) {
         finite = finite && std::isfinite(values[at]);
         min[at] = std::min(min[at], values[at]);
@@ -3059,7 +3519,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 // The SIMD kernels, written once and compiled for every target.
 //
 // A row that is no multiple of the vector width ends on a vector that overlaps the one before it, wherever doing a
-// value twice is harmless. Rows shorter than one vector take the scalar reference. No pointer need be aligned.
+// value twice is harmless. The vector of a shorter row reaches into the rows after it, which are done later, and
+// only what is left of them all takes the scalar reference. No pointer need be aligned.
 
 using f32_tag = hn::ScalableTag<float>;
 using i32_tag = hn::RebindToSigned<f32_tag>;
@@ -3186,10 +3647,10 @@ inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(
 // The kernel of weight-only quantization. kernels.inc includes this for every target.
 //
 // Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
-// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+// result, and the importance of a channel is one factor for a row of the two sums in `fit`.
 //
 // Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
-// added to something has two factors of 12 bits, and is exact.
+// added to something has two factors of 12 bits, and a power of two, and is exact.
 
 /// Rounds to 12 significant bits.
 inline f32_vec shortened(f32_vec values) {
@@ -3198,14 +3659,27 @@ inline f32_vec shortened(f32_vec values) {
 
 inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
 
-/// The entry of `table` for the nearest level.
-inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
-  f32_vec found = floats(table[0]);
-  for (std::size_t at = 1; at < table.size(); ++at) {
-    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
-    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+/// The entry of `table` for the nearest level, among `Count` from `First` on. It is found by halving.
+template <std::size_t First = 0, std::size_t Count = 16>
+HWY_INLINE f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  if constexpr (Count == 1) {
+    return floats(table[First]);
+  } else if constexpr (Count == lanes && lanes >= 8) {  // one vector holds them all, so each lane can search by index
+    const auto entry = [](const float* from, i32_vec at) HWY_ATTR {
+      return hn::TableLookupLanes(load(from + First), hn::IndicesFromVec(f32_tag{}, at));
+    };
+    i32_vec at = ints(0);
+    HWY_UNROLL(4)
+    for (int step = Count / 2; step > 0; step /= 2) {
+      const auto above = hn::Gt(steps, entry(book.borders.data(), hn::Or(at, ints(step - 1))));
+      at = hn::IfThenElse(hn::RebindMask(i32_tag{}, above), hn::Or(at, ints(step)), at);
+    }
+    return entry(table.data(), at);
+  } else {
+    constexpr std::size_t half = Count / 2;
+    return hn::IfThenElse(hn::Gt(steps, floats(book.borders[First + half - 1])),
+                          look_up<First + half, half>(steps, book, table), look_up<First, half>(steps, book, table));
   }
-  return found;
 }
 
 /// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.
@@ -3213,8 +3687,11 @@ inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<flo
 template <block_grid Grid>
 class block_encoder {
  public:
-  explicit block_encoder(const block_rule& rule)
-      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+  block_encoder(const block_rule& rule, const float* importance)
+      : rule_(rule),
+        facts_(facts_of(rule.format.type)),
+        span_(static_cast<float>((1U << facts_.bits) - 1)),
+        importance_(importance) {}
 
   bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
               std::uint32_t* scales, std::uint8_t* zero_points) {
@@ -3239,6 +3716,15 @@ class block_encoder {
     for (std::size_t row = 0; row < size; ++row)
       store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
     return true;
+  }
+
+  /// Moves one value of each block to the nearest level.
+  void round(float* values, const std::uint32_t* scales, const std::uint8_t* zero_points, std::uint8_t* codes) const {
+    const f32_vec scale = value_of_scale(hn::BitCast(i32_tag{}, hn::LoadU(u32_tag{}, scales)));
+    const f32_vec zero_point = hn::ConvertTo(f32_tag{}, load_codes(zero_points));
+    const f32_vec steps = hn::Div(load(values), scale);
+    store_codes(code_of(steps, zero_point), codes);
+    hn::StoreU(hn::Mul(level_of(steps, zero_point), scale), f32_tag{}, values);
   }
 
  private:
@@ -3291,6 +3777,7 @@ class block_encoder {
 
   /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
   /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  template <bool Weighted>
   f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
     const f32_vec inverse = hn::Div(floats(1), scale);
     f32_vec products = floats(0);
@@ -3298,8 +3785,9 @@ class block_encoder {
     for (std::size_t row = 0; row < rule_.format.size; ++row) {
       const f32_vec value = load(&normalized_[row * lanes]);
       const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
-      products = hn::MulAdd(value, level, products);
-      squares = hn::MulAdd(level, level, squares);
+      const f32_vec weighted = Weighted ? hn::Mul(level, floats(importance_[row])) : level;
+      products = hn::MulAdd(value, weighted, products);
+      squares = hn::MulAdd(level, weighted, squares);
     }
     scale = hn::Div(products, squares);
     return hn::Mul(scale, products);
@@ -3313,7 +3801,7 @@ class block_encoder {
     for (int trial = 0; trial < trials; ++trial) {
       f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
       const f32_vec point = zero_point_for(middle, tried);
-      const f32_vec explained = fit(tried, point);
+      const f32_vec explained = importance_ != nullptr ? fit<true>(tried, point) : fit<false>(tried, point);
       const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
       best = hn::IfThenElse(wins, explained, best);
       scale = hn::IfThenElse(wins, tried, scale);
@@ -3327,39 +3815,69 @@ class block_encoder {
     scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
     const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
     hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
-    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+    return value_of_scale(bits);
+  }
+
+  [[nodiscard]] f32_vec value_of_scale(i32_vec bits) const {
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : hn::BitCast(f32_tag{}, bits);
   }
 
   block_rule rule_;
   block_facts facts_;
   /// The steps from the lowest code to the highest.
   float span_;
+  const float* importance_;
   std::array<float, largest_block * lanes> values_;
   std::array<float, largest_block * lanes> normalized_;
 };
 
+/// Calls `call` with the grid of the encoder for `rule`, as a constant.
+template <class Call>
+auto on_grid(const block_rule& rule, const Call& call) {
+  const block_grid grid = facts_of(rule.format.type).grid;
+  if (grid == block_grid::float8) return call(std::integral_constant<block_grid, block_grid::float8>{});
+  if (grid == block_grid::codebook) return call(std::integral_constant<block_grid, block_grid::codebook>{});
+  return call(std::integral_constant<block_grid, block_grid::asymmetric>{});
+}
+
 struct block_kernels {
   /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
-  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
-  /// finite.
-  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    const block_grid grid = facts_of(rule.format.type).grid;
-    auto* run = &encode_on<block_grid::asymmetric>;
-    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
-    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
-    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. `importance` is null, or a power
+  /// of two for each row, by which the search counts its errors. Returns false if a value is not finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                            std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                            std::uint8_t* zero_points) {
+    return on_grid(rule, [&](auto grid) {
+      return encode_on<decltype(grid)::value>(values, columns, rule, importance, codes, code_stride, scales,
+                                              zero_points);
+    });
+  }
+
+  /// Encodes one row with the parameters that `encode_blocks` gave, and replaces its values by those of the codes.
+  static void round_row(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    on_grid(rule,
+            [&](auto grid) { round_on<decltype(grid)::value>(values, columns, rule, codes, scales, zero_points); });
   }
 
  private:
   template <block_grid Grid>
-  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    block_encoder<Grid> encoder(rule);
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                        std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                        std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule, importance);
     for (std::size_t at = 0; at < columns; at += lanes) {
       if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
     }
     return true;
+  }
+
+  template <block_grid Grid>
+  static void round_on(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                       const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    const block_encoder<Grid> encoder(rule, nullptr);
+    for (std::size_t at = 0; at < columns; at += lanes)
+      encoder.round(values + at, scales + at, zero_points + at, codes + at);
   }
 };
 // ---- onnxq/kernels/observe.inc
@@ -3478,6 +3996,21 @@ struct observing_kernels {
     for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
+  /// Adds pairs (e, a), in rows of `width`, to a table with a row for each of e e, e a and a a, and then for e a, a a
+  /// and 1 of the pairs whose a is not 0 and strictly `inside`. A pair whose e is not finite adds nothing.
+  static void measure_pairs(const float* expected, const float* actual, std::size_t count, std::size_t width,
+                            value_range inside, double* sums) {
+    const hn::ScalableTag<double> wide;
+    for (std::size_t first = 0; first < count; first += width) {
+      const std::size_t length = std::min(width, count - first);
+      std::size_t at = 0;
+      for (; at + hn::Lanes(wide) <= length; at += hn::Lanes(wide))
+        add_pairs(wide, expected + first + at, actual + first + at, inside, sums + at, width);
+      for (; at < length; ++at)
+        add_pairs(hn::CappedTag<double, 1>{}, expected + first + at, actual + first + at, inside, sums + at, width);
+    }
+  }
+
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
   template <std::size_t Side>
   static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
@@ -3502,6 +4035,27 @@ struct observing_kernels {
   static constexpr std::size_t tables = 4;
   static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
   static constexpr std::size_t most_for_tables = tables * 65535;
+
+  template <class Tag>
+  static HWY_INLINE void add_pairs(Tag wide, const float* expected, const float* actual, value_range inside,
+                                   double* sums, std::size_t width) {
+    const hn::Rebind<float, Tag> narrow;
+    const auto given = hn::PromoteTo(wide, hn::LoadU(narrow, expected));
+    const auto e = hn::IfThenElseZero(hn::IsFinite(given), given);
+    const auto a = hn::IfThenElseZero(hn::IsFinite(given), hn::PromoteTo(wide, hn::LoadU(narrow, actual)));
+    const auto counts = hn::And(hn::And(hn::Gt(a, hn::Set(wide, inside.min)), hn::Lt(a, hn::Set(wide, inside.max))),
+                                hn::Ne(a, hn::Zero(wide)));
+    const auto weight = hn::IfThenElseZero(counts, hn::Set(wide, 1));
+    const auto add = [&](std::size_t row, hn::Vec<Tag> first, hn::Vec<Tag> second) HWY_ATTR {
+      hn::StoreU(hn::MulAdd(first, second, hn::LoadU(wide, sums + (row * width))), wide, sums + (row * width));
+    };
+    add(0, e, e);
+    add(1, e, a);
+    add(2, a, a);
+    add(3, hn::Mul(weight, e), a);
+    add(4, hn::Mul(weight, a), a);
+    add(5, weight, weight);
+  }
 
   static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
     HWY_UNROLL(4)
@@ -3615,7 +4169,7 @@ struct kernels : observing_kernels, block_kernels {
   static void encode_runs(const float* values, std::size_t runs, std::size_t length, const float* scales,
                           const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
     for (std::size_t run = 0; run < runs; ++run, values += length, out += length) {
-      if (length < lanes) {
+      if ((runs - run) * length < lanes) {
         for (std::size_t at = 0; at < length; ++at) {
           out[at] = reference::encode<Q>(values[at], {scales[run], zero_points[run]}, codes);
         }
@@ -3633,8 +4187,14 @@ struct kernels : observing_kernels, block_kernels {
   template <quant_type Q>
   static void encode_columns(const float* values, std::size_t rows, std::size_t columns, const float* scales,
                              const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
+    const auto few_scales = padded(scales, columns);
+    const auto few_zero_points = padded(zero_points, columns);
+    if (columns < lanes) {
+      scales = few_scales.data();
+      zero_points = few_zero_points.data();
+    }
     for (std::size_t row = 0; row < rows; ++row, values += columns, out += columns) {
-      if (columns < lanes) {
+      if ((rows - row) * columns < lanes) {
         encode_runs<Q>(values, columns, 1, scales, zero_points, codes, out);
         continue;
       }
@@ -3721,6 +4281,35 @@ struct kernels : observing_kernels, block_kernels {
     }
   }
 
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
   /// out[column * rows + row] = bytes[row * stride + column]
   static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
                         std::uint8_t* out) {
@@ -3740,10 +4329,31 @@ struct kernels : observing_kernels, block_kernels {
   }
 
  private:
+  /// One vector of the first values, and ones after them.
+  template <class T>
+  static std::array<T, lanes> padded(const T* values, std::size_t count) {
+    std::array<T, lanes> vector;
+    for (std::size_t at = 0; at < lanes; ++at) vector[at] = at < count ? values[at] : 1;
+    return vector;
+  }
+
   static bool measure_few_columns(const float* values, std::size_t rows, std::size_t columns, float* min, float* max,
                                   float* pair_sum) {
-    bool finite = true;
-    for (std::size_t row = 0; row < rows; ++row, values += columns) {
+    extremes seen;
+    std::size_t row = 0;
+    for (; (rows - row) * columns >= columns + lanes; row += 2, values += 2 * columns)
+      seen.add_pair(load(values), load(values + columns));
+    std::array<float, 3 * lanes> found;
+    hn::StoreU(seen.min, f32_tag{}, found.data());
+    hn::StoreU(seen.max, f32_tag{}, &found[lanes]);
+    hn::StoreU(seen.pair_sum, f32_tag{}, &found[2 * lanes]);
+    for (std::size_t at = 0; at < columns; ++at) {
+      min[at] = std::min(min[at], found[at]);
+      max[at] = std::max(max[at], found[lanes + at]);
+      pair_sum[at] = std::max(pair_sum[at], found[(2 * lanes) + at]);
+    }
+    bool finite = is_clean(seen.poison);
+    for (; row < rows; ++row, values += columns) {
       for (std::size_t at = 0; at < columns; ++at) {
         finite = finite && std::isfinite(values[at]);
         min[at] = std::min(min[at], values[at]);
@@ -3812,7 +4422,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 // The SIMD kernels, written once and compiled for every target.
 //
 // A row that is no multiple of the vector width ends on a vector that overlaps the one before it, wherever doing a
-// value twice is harmless. Rows shorter than one vector take the scalar reference. No pointer need be aligned.
+// value twice is harmless. The vector of a shorter row reaches into the rows after it, which are done later, and
+// only what is left of them all takes the scalar reference. No pointer need be aligned.
 
 using f32_tag = hn::ScalableTag<float>;
 using i32_tag = hn::RebindToSigned<f32_tag>;
@@ -3939,10 +4550,10 @@ inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(
 // The kernel of weight-only quantization. kernels.inc includes this for every target.
 //
 // Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
-// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+// result, and the importance of a channel is one factor for a row of the two sums in `fit`.
 //
 // Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
-// added to something has two factors of 12 bits, and is exact.
+// added to something has two factors of 12 bits, and a power of two, and is exact.
 
 /// Rounds to 12 significant bits.
 inline f32_vec shortened(f32_vec values) {
@@ -3951,14 +4562,27 @@ inline f32_vec shortened(f32_vec values) {
 
 inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
 
-/// The entry of `table` for the nearest level.
-inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
-  f32_vec found = floats(table[0]);
-  for (std::size_t at = 1; at < table.size(); ++at) {
-    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
-    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+/// The entry of `table` for the nearest level, among `Count` from `First` on. It is found by halving.
+template <std::size_t First = 0, std::size_t Count = 16>
+HWY_INLINE f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  if constexpr (Count == 1) {
+    return floats(table[First]);
+  } else if constexpr (Count == lanes && lanes >= 8) {  // one vector holds them all, so each lane can search by index
+    const auto entry = [](const float* from, i32_vec at) HWY_ATTR {
+      return hn::TableLookupLanes(load(from + First), hn::IndicesFromVec(f32_tag{}, at));
+    };
+    i32_vec at = ints(0);
+    HWY_UNROLL(4)
+    for (int step = Count / 2; step > 0; step /= 2) {
+      const auto above = hn::Gt(steps, entry(book.borders.data(), hn::Or(at, ints(step - 1))));
+      at = hn::IfThenElse(hn::RebindMask(i32_tag{}, above), hn::Or(at, ints(step)), at);
+    }
+    return entry(table.data(), at);
+  } else {
+    constexpr std::size_t half = Count / 2;
+    return hn::IfThenElse(hn::Gt(steps, floats(book.borders[First + half - 1])),
+                          look_up<First + half, half>(steps, book, table), look_up<First, half>(steps, book, table));
   }
-  return found;
 }
 
 /// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.
@@ -3966,8 +4590,11 @@ inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<flo
 template <block_grid Grid>
 class block_encoder {
  public:
-  explicit block_encoder(const block_rule& rule)
-      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+  block_encoder(const block_rule& rule, const float* importance)
+      : rule_(rule),
+        facts_(facts_of(rule.format.type)),
+        span_(static_cast<float>((1U << facts_.bits) - 1)),
+        importance_(importance) {}
 
   bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
               std::uint32_t* scales, std::uint8_t* zero_points) {
@@ -3992,6 +4619,15 @@ class block_encoder {
     for (std::size_t row = 0; row < size; ++row)
       store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
     return true;
+  }
+
+  /// Moves one value of each block to the nearest level.
+  void round(float* values, const std::uint32_t* scales, const std::uint8_t* zero_points, std::uint8_t* codes) const {
+    const f32_vec scale = value_of_scale(hn::BitCast(i32_tag{}, hn::LoadU(u32_tag{}, scales)));
+    const f32_vec zero_point = hn::ConvertTo(f32_tag{}, load_codes(zero_points));
+    const f32_vec steps = hn::Div(load(values), scale);
+    store_codes(code_of(steps, zero_point), codes);
+    hn::StoreU(hn::Mul(level_of(steps, zero_point), scale), f32_tag{}, values);
   }
 
  private:
@@ -4044,6 +4680,7 @@ class block_encoder {
 
   /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
   /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  template <bool Weighted>
   f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
     const f32_vec inverse = hn::Div(floats(1), scale);
     f32_vec products = floats(0);
@@ -4051,8 +4688,9 @@ class block_encoder {
     for (std::size_t row = 0; row < rule_.format.size; ++row) {
       const f32_vec value = load(&normalized_[row * lanes]);
       const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
-      products = hn::MulAdd(value, level, products);
-      squares = hn::MulAdd(level, level, squares);
+      const f32_vec weighted = Weighted ? hn::Mul(level, floats(importance_[row])) : level;
+      products = hn::MulAdd(value, weighted, products);
+      squares = hn::MulAdd(level, weighted, squares);
     }
     scale = hn::Div(products, squares);
     return hn::Mul(scale, products);
@@ -4066,7 +4704,7 @@ class block_encoder {
     for (int trial = 0; trial < trials; ++trial) {
       f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
       const f32_vec point = zero_point_for(middle, tried);
-      const f32_vec explained = fit(tried, point);
+      const f32_vec explained = importance_ != nullptr ? fit<true>(tried, point) : fit<false>(tried, point);
       const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
       best = hn::IfThenElse(wins, explained, best);
       scale = hn::IfThenElse(wins, tried, scale);
@@ -4080,39 +4718,69 @@ class block_encoder {
     scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
     const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
     hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
-    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+    return value_of_scale(bits);
+  }
+
+  [[nodiscard]] f32_vec value_of_scale(i32_vec bits) const {
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : hn::BitCast(f32_tag{}, bits);
   }
 
   block_rule rule_;
   block_facts facts_;
   /// The steps from the lowest code to the highest.
   float span_;
+  const float* importance_;
   std::array<float, largest_block * lanes> values_;
   std::array<float, largest_block * lanes> normalized_;
 };
 
+/// Calls `call` with the grid of the encoder for `rule`, as a constant.
+template <class Call>
+auto on_grid(const block_rule& rule, const Call& call) {
+  const block_grid grid = facts_of(rule.format.type).grid;
+  if (grid == block_grid::float8) return call(std::integral_constant<block_grid, block_grid::float8>{});
+  if (grid == block_grid::codebook) return call(std::integral_constant<block_grid, block_grid::codebook>{});
+  return call(std::integral_constant<block_grid, block_grid::asymmetric>{});
+}
+
 struct block_kernels {
   /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
-  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
-  /// finite.
-  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    const block_grid grid = facts_of(rule.format.type).grid;
-    auto* run = &encode_on<block_grid::asymmetric>;
-    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
-    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
-    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. `importance` is null, or a power
+  /// of two for each row, by which the search counts its errors. Returns false if a value is not finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                            std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                            std::uint8_t* zero_points) {
+    return on_grid(rule, [&](auto grid) {
+      return encode_on<decltype(grid)::value>(values, columns, rule, importance, codes, code_stride, scales,
+                                              zero_points);
+    });
+  }
+
+  /// Encodes one row with the parameters that `encode_blocks` gave, and replaces its values by those of the codes.
+  static void round_row(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    on_grid(rule,
+            [&](auto grid) { round_on<decltype(grid)::value>(values, columns, rule, codes, scales, zero_points); });
   }
 
  private:
   template <block_grid Grid>
-  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    block_encoder<Grid> encoder(rule);
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                        std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                        std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule, importance);
     for (std::size_t at = 0; at < columns; at += lanes) {
       if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
     }
     return true;
+  }
+
+  template <block_grid Grid>
+  static void round_on(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                       const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    const block_encoder<Grid> encoder(rule, nullptr);
+    for (std::size_t at = 0; at < columns; at += lanes)
+      encoder.round(values + at, scales + at, zero_points + at, codes + at);
   }
 };
 // ---- onnxq/kernels/observe.inc
@@ -4231,6 +4899,21 @@ struct observing_kernels {
     for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
+  /// Adds pairs (e, a), in rows of `width`, to a table with a row for each of e e, e a and a a, and then for e a, a a
+  /// and 1 of the pairs whose a is not 0 and strictly `inside`. A pair whose e is not finite adds nothing.
+  static void measure_pairs(const float* expected, const float* actual, std::size_t count, std::size_t width,
+                            value_range inside, double* sums) {
+    const hn::ScalableTag<double> wide;
+    for (std::size_t first = 0; first < count; first += width) {
+      const std::size_t length = std::min(width, count - first);
+      std::size_t at = 0;
+      for (; at + hn::Lanes(wide) <= length; at += hn::Lanes(wide))
+        add_pairs(wide, expected + first + at, actual + first + at, inside, sums + at, width);
+      for (; at < length; ++at)
+        add_pairs(hn::CappedTag<double, 1>{}, expected + first + at, actual + first + at, inside, sums + at, width);
+    }
+  }
+
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
   template <std::size_t Side>
   static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
@@ -4255,6 +4938,27 @@ struct observing_kernels {
   static constexpr std::size_t tables = 4;
   static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
   static constexpr std::size_t most_for_tables = tables * 65535;
+
+  template <class Tag>
+  static HWY_INLINE void add_pairs(Tag wide, const float* expected, const float* actual, value_range inside,
+                                   double* sums, std::size_t width) {
+    const hn::Rebind<float, Tag> narrow;
+    const auto given = hn::PromoteTo(wide, hn::LoadU(narrow, expected));
+    const auto e = hn::IfThenElseZero(hn::IsFinite(given), given);
+    const auto a = hn::IfThenElseZero(hn::IsFinite(given), hn::PromoteTo(wide, hn::LoadU(narrow, actual)));
+    const auto counts = hn::And(hn::And(hn::Gt(a, hn::Set(wide, inside.min)), hn::Lt(a, hn::Set(wide, inside.max))),
+                                hn::Ne(a, hn::Zero(wide)));
+    const auto weight = hn::IfThenElseZero(counts, hn::Set(wide, 1));
+    const auto add = [&](std::size_t row, hn::Vec<Tag> first, hn::Vec<Tag> second) HWY_ATTR {
+      hn::StoreU(hn::MulAdd(first, second, hn::LoadU(wide, sums + (row * width))), wide, sums + (row * width));
+    };
+    add(0, e, e);
+    add(1, e, a);
+    add(2, a, a);
+    add(3, hn::Mul(weight, e), a);
+    add(4, hn::Mul(weight, a), a);
+    add(5, weight, weight);
+  }
 
   static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
     HWY_UNROLL(4)
@@ -4368,7 +5072,7 @@ struct kernels : observing_kernels, block_kernels {
   static void encode_runs(const float* values, std::size_t runs, std::size_t length, const float* scales,
                           const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
     for (std::size_t run = 0; run < runs; ++run, values += length, out += length) {
-      if (length < lanes) {
+      if ((runs - run) * length < lanes) {
         for (std::size_t at = 0; at < length; ++at) {
           out[at] = reference::encode<Q>(values[at], {scales[run], zero_points[run]}, codes);
         }
@@ -4386,8 +5090,14 @@ struct kernels : observing_kernels, block_kernels {
   template <quant_type Q>
   static void encode_columns(const float* values, std::size_t rows, std::size_t columns, const float* scales,
                              const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
+    const auto few_scales = padded(scales, columns);
+    const auto few_zero_points = padded(zero_points, columns);
+    if (columns < lanes) {
+      scales = few_scales.data();
+      zero_points = few_zero_points.data();
+    }
     for (std::size_t row = 0; row < rows; ++row, values += columns, out += columns) {
-      if (columns < lanes) {
+      if ((rows - row) * columns < lanes) {
         encode_runs<Q>(values, columns, 1, scales, zero_points, codes, out);
         continue;
       }
@@ -4474,6 +5184,35 @@ struct kernels : observing_kernels, block_kernels {
     }
   }
 
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
   /// out[column * rows + row] = bytes[row * stride + column]
   static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
                         std::uint8_t* out) {
@@ -4493,10 +5232,31 @@ struct kernels : observing_kernels, block_kernels {
   }
 
  private:
+  /// One vector of the first values, and ones after them.
+  template <class T>
+  static std::array<T, lanes> padded(const T* values, std::size_t count) {
+    std::array<T, lanes> vector;
+    for (std::size_t at = 0; at < lanes; ++at) vector[at] = at < count ? values[at] : 1;
+    return vector;
+  }
+
   static bool measure_few_columns(const float* values, std::size_t rows, std::size_t columns, float* min, float* max,
                                   float* pair_sum) {
-    bool finite = true;
-    for (std::size_t row = 0; row < rows; ++row, values += columns) {
+    extremes seen;
+    std::size_t row = 0;
+    for (; (rows - row) * columns >= columns + lanes; row += 2, values += 2 * columns)
+      seen.add_pair(load(values), load(values + columns));
+    std::array<float, 3 * lanes> found;
+    hn::StoreU(seen.min, f32_tag{}, found.data());
+    hn::StoreU(seen.max, f32_tag{}, &found[lanes]);
+    hn::StoreU(seen.pair_sum, f32_tag{}, &found[2 * lanes]);
+    for (std::size_t at = 0; at < columns; ++at) {
+      min[at] = std::min(min[at], found[at]);
+      max[at] = std::max(max[at], found[lanes + at]);
+      pair_sum[at] = std::max(pair_sum[at], found[(2 * lanes) + at]);
+    }
+    bool finite = is_clean(seen.poison);
+    for (; row < rows; ++row, values += columns) {
       for (std::size_t at = 0; at < columns; ++at) {
         finite = finite && std::isfinite(values[at]);
         min[at] = std::min(min[at], values[at]);
@@ -4564,7 +5324,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 // The SIMD kernels, written once and compiled for every target.
 //
 // A row that is no multiple of the vector width ends on a vector that overlaps the one before it, wherever doing a
-// value twice is harmless. Rows shorter than one vector take the scalar reference. No pointer need be aligned.
+// value twice is harmless. The vector of a shorter row reaches into the rows after it, which are done later, and
+// only what is left of them all takes the scalar reference. No pointer need be aligned.
 
 using f32_tag = hn::ScalableTag<float>;
 using i32_tag = hn::RebindToSigned<f32_tag>;
@@ -4691,10 +5452,10 @@ inline bool is_clean(f32_vec poison) { return hn::AllFalse(f32_tag{}, hn::IsNaN(
 // The kernel of weight-only quantization. kernels.inc includes this for every target.
 //
 // Each lane holds one block, and each row one input channel. So no sum crosses lanes, the vector width changes no
-// result, and the importance of a channel would be one factor for a row of the two sums in `fit`.
+// result, and the importance of a channel is one factor for a row of the two sums in `fit`.
 //
 // Nor does it matter whether a target, or a compiler, fuses a multiplication with an addition: every product that is
-// added to something has two factors of 12 bits, and is exact.
+// added to something has two factors of 12 bits, and a power of two, and is exact.
 
 /// Rounds to 12 significant bits.
 inline f32_vec shortened(f32_vec values) {
@@ -4703,14 +5464,27 @@ inline f32_vec shortened(f32_vec values) {
 
 inline f32_vec whole(f32_vec values) { return hn::ConvertTo(f32_tag{}, hn::NearestInt(values)); }
 
-/// The entry of `table` for the nearest level.
-inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
-  f32_vec found = floats(table[0]);
-  for (std::size_t at = 1; at < table.size(); ++at) {
-    const float border = (book.levels[at - 1] + book.levels[at]) / 2;
-    found = hn::IfThenElse(hn::Gt(steps, floats(border)), floats(table[at]), found);
+/// The entry of `table` for the nearest level, among `Count` from `First` on. It is found by halving.
+template <std::size_t First = 0, std::size_t Count = 16>
+HWY_INLINE f32_vec look_up(f32_vec steps, const codebook& book, const std::array<float, 16>& table) {
+  if constexpr (Count == 1) {
+    return floats(table[First]);
+  } else if constexpr (Count == lanes && lanes >= 8) {  // one vector holds them all, so each lane can search by index
+    const auto entry = [](const float* from, i32_vec at) HWY_ATTR {
+      return hn::TableLookupLanes(load(from + First), hn::IndicesFromVec(f32_tag{}, at));
+    };
+    i32_vec at = ints(0);
+    HWY_UNROLL(4)
+    for (int step = Count / 2; step > 0; step /= 2) {
+      const auto above = hn::Gt(steps, entry(book.borders.data(), hn::Or(at, ints(step - 1))));
+      at = hn::IfThenElse(hn::RebindMask(i32_tag{}, above), hn::Or(at, ints(step)), at);
+    }
+    return entry(table.data(), at);
+  } else {
+    constexpr std::size_t half = Count / 2;
+    return hn::IfThenElse(hn::Gt(steps, floats(book.borders[First + half - 1])),
+                          look_up<First + half, half>(steps, book, table), look_up<First, half>(steps, book, table));
   }
-  return found;
 }
 
 /// Encodes one vector of blocks. Its parameters are found on values that are divided by their greatest magnitude.
@@ -4718,8 +5492,11 @@ inline f32_vec look_up(f32_vec steps, const codebook& book, const std::array<flo
 template <block_grid Grid>
 class block_encoder {
  public:
-  explicit block_encoder(const block_rule& rule)
-      : rule_(rule), facts_(facts_of(rule.format.type)), span_(static_cast<float>((1U << facts_.bits) - 1)) {}
+  block_encoder(const block_rule& rule, const float* importance)
+      : rule_(rule),
+        facts_(facts_of(rule.format.type)),
+        span_(static_cast<float>((1U << facts_.bits) - 1)),
+        importance_(importance) {}
 
   bool encode(const float* values, std::size_t stride, std::uint8_t* codes, std::size_t code_stride,
               std::uint32_t* scales, std::uint8_t* zero_points) {
@@ -4744,6 +5521,15 @@ class block_encoder {
     for (std::size_t row = 0; row < size; ++row)
       store_codes(code_of(hn::Div(load(&values_[row * lanes]), scale), zero_point), codes + (row * code_stride));
     return true;
+  }
+
+  /// Moves one value of each block to the nearest level.
+  void round(float* values, const std::uint32_t* scales, const std::uint8_t* zero_points, std::uint8_t* codes) const {
+    const f32_vec scale = value_of_scale(hn::BitCast(i32_tag{}, hn::LoadU(u32_tag{}, scales)));
+    const f32_vec zero_point = hn::ConvertTo(f32_tag{}, load_codes(zero_points));
+    const f32_vec steps = hn::Div(load(values), scale);
+    store_codes(code_of(steps, zero_point), codes);
+    hn::StoreU(hn::Mul(level_of(steps, zero_point), scale), f32_tag{}, values);
   }
 
  private:
@@ -4796,6 +5582,7 @@ class block_encoder {
 
   /// With the levels q that a trial gives the values x, the best scale is sum(x q) / sum(q q), and it leaves the
   /// squared error sum(x x) - sum(x q)^2 / sum(q q). Returns that last term, and replaces `scale` by the best.
+  template <bool Weighted>
   f32_vec fit(f32_vec& scale, f32_vec zero_point) const {
     const f32_vec inverse = hn::Div(floats(1), scale);
     f32_vec products = floats(0);
@@ -4803,8 +5590,9 @@ class block_encoder {
     for (std::size_t row = 0; row < rule_.format.size; ++row) {
       const f32_vec value = load(&normalized_[row * lanes]);
       const f32_vec level = level_of(hn::Mul(value, inverse), zero_point);
-      products = hn::MulAdd(value, level, products);
-      squares = hn::MulAdd(level, level, squares);
+      const f32_vec weighted = Weighted ? hn::Mul(level, floats(importance_[row])) : level;
+      products = hn::MulAdd(value, weighted, products);
+      squares = hn::MulAdd(level, weighted, squares);
     }
     scale = hn::Div(products, squares);
     return hn::Mul(scale, products);
@@ -4818,7 +5606,7 @@ class block_encoder {
     for (int trial = 0; trial < trials; ++trial) {
       f32_vec tried = hn::Div(spanning, floats(stretch(trial)));
       const f32_vec point = zero_point_for(middle, tried);
-      const f32_vec explained = fit(tried, point);
+      const f32_vec explained = importance_ != nullptr ? fit<true>(tried, point) : fit<false>(tried, point);
       const auto wins = hn::Gt(explained, best);  // never for a block of zeros, which gives NaN
       best = hn::IfThenElse(wins, explained, best);
       scale = hn::IfThenElse(wins, tried, scale);
@@ -4832,39 +5620,69 @@ class block_encoder {
     scale = hn::CopySign(hn::Clamp(hn::Abs(scale), floats(least), floats(std::numeric_limits<float>::max())), scale);
     const i32_vec bits = rule_.half_scales ? to_minifloat<float16::format>(scale) : hn::BitCast(i32_tag{}, scale);
     hn::StoreU(hn::BitCast(u32_tag{}, bits), u32_tag{}, to);
-    return rule_.half_scales ? from_minifloat<float16::format>(bits) : scale;
+    return value_of_scale(bits);
+  }
+
+  [[nodiscard]] f32_vec value_of_scale(i32_vec bits) const {
+    return rule_.half_scales ? from_minifloat<float16::format>(bits) : hn::BitCast(f32_tag{}, bits);
   }
 
   block_rule rule_;
   block_facts facts_;
   /// The steps from the lowest code to the highest.
   float span_;
+  const float* importance_;
   std::array<float, largest_block * lanes> values_;
   std::array<float, largest_block * lanes> normalized_;
 };
 
+/// Calls `call` with the grid of the encoder for `rule`, as a constant.
+template <class Call>
+auto on_grid(const block_rule& rule, const Call& call) {
+  const block_grid grid = facts_of(rule.format.type).grid;
+  if (grid == block_grid::float8) return call(std::integral_constant<block_grid, block_grid::float8>{});
+  if (grid == block_grid::codebook) return call(std::integral_constant<block_grid, block_grid::codebook>{});
+  return call(std::integral_constant<block_grid, block_grid::asymmetric>{});
+}
+
 struct block_kernels {
   /// Encodes each column of a matrix of `rule.format.size` rows as one block. `columns` is a multiple of 16. Codes fill
-  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. Returns false if a value is not
-  /// finite.
-  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                            std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    const block_grid grid = facts_of(rule.format.type).grid;
-    auto* run = &encode_on<block_grid::asymmetric>;
-    if (grid == block_grid::float8) run = &encode_on<block_grid::float8>;
-    if (grid == block_grid::codebook) run = &encode_on<block_grid::codebook>;
-    return run(values, columns, rule, codes, code_stride, scales, zero_points);
+  /// a byte each, in rows `code_stride` apart, and scales are the bits of their type. `importance` is null, or a power
+  /// of two for each row, by which the search counts its errors. Returns false if a value is not finite.
+  static bool encode_blocks(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                            std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                            std::uint8_t* zero_points) {
+    return on_grid(rule, [&](auto grid) {
+      return encode_on<decltype(grid)::value>(values, columns, rule, importance, codes, code_stride, scales,
+                                              zero_points);
+    });
+  }
+
+  /// Encodes one row with the parameters that `encode_blocks` gave, and replaces its values by those of the codes.
+  static void round_row(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                        const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    on_grid(rule,
+            [&](auto grid) { round_on<decltype(grid)::value>(values, columns, rule, codes, scales, zero_points); });
   }
 
  private:
   template <block_grid Grid>
-  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
-                        std::size_t code_stride, std::uint32_t* scales, std::uint8_t* zero_points) {
-    block_encoder<Grid> encoder(rule);
+  static bool encode_on(const float* values, std::size_t columns, const block_rule& rule, const float* importance,
+                        std::uint8_t* codes, std::size_t code_stride, std::uint32_t* scales,
+                        std::uint8_t* zero_points) {
+    block_encoder<Grid> encoder(rule, importance);
     for (std::size_t at = 0; at < columns; at += lanes) {
       if (!encoder.encode(values + at, columns, codes + at, code_stride, scales + at, zero_points + at)) return false;
     }
     return true;
+  }
+
+  template <block_grid Grid>
+  static void round_on(float* values, std::size_t columns, const block_rule& rule, std::uint8_t* codes,
+                       const std::uint32_t* scales, const std::uint8_t* zero_points) {
+    const block_encoder<Grid> encoder(rule, nullptr);
+    for (std::size_t at = 0; at < columns; at += lanes)
+      encoder.round(values + at, scales + at, zero_points + at, codes + at);
   }
 };
 // ---- onnxq/kernels/observe.inc
@@ -4983,6 +5801,21 @@ struct observing_kernels {
     for (; at < count; ++at) sums[at] += double{factor} * values[at];
   }
 
+  /// Adds pairs (e, a), in rows of `width`, to a table with a row for each of e e, e a and a a, and then for e a, a a
+  /// and 1 of the pairs whose a is not 0 and strictly `inside`. A pair whose e is not finite adds nothing.
+  static void measure_pairs(const float* expected, const float* actual, std::size_t count, std::size_t width,
+                            value_range inside, double* sums) {
+    const hn::ScalableTag<double> wide;
+    for (std::size_t first = 0; first < count; first += width) {
+      const std::size_t length = std::min(width, count - first);
+      std::size_t at = 0;
+      for (; at + hn::Lanes(wide) <= length; at += hn::Lanes(wide))
+        add_pairs(wide, expected + first + at, actual + first + at, inside, sums + at, width);
+      for (; at < length; ++at)
+        add_pairs(hn::CappedTag<double, 1>{}, expected + first + at, actual + first + at, inside, sums + at, width);
+    }
+  }
+
   /// Adds one to `counts[Side + trunc(x * factor) + sign(x)]` for each value x. All must have |x * factor| < Side.
   template <std::size_t Side>
   static void count_bins(const float* values, std::size_t count, float factor, std::uint64_t* counts) {
@@ -5007,6 +5840,27 @@ struct observing_kernels {
   static constexpr std::size_t tables = 4;
   static constexpr std::size_t least_for_tables = 2048;  // fewer values do not repay clearing and summing the tables
   static constexpr std::size_t most_for_tables = tables * 65535;
+
+  template <class Tag>
+  static HWY_INLINE void add_pairs(Tag wide, const float* expected, const float* actual, value_range inside,
+                                   double* sums, std::size_t width) {
+    const hn::Rebind<float, Tag> narrow;
+    const auto given = hn::PromoteTo(wide, hn::LoadU(narrow, expected));
+    const auto e = hn::IfThenElseZero(hn::IsFinite(given), given);
+    const auto a = hn::IfThenElseZero(hn::IsFinite(given), hn::PromoteTo(wide, hn::LoadU(narrow, actual)));
+    const auto counts = hn::And(hn::And(hn::Gt(a, hn::Set(wide, inside.min)), hn::Lt(a, hn::Set(wide, inside.max))),
+                                hn::Ne(a, hn::Zero(wide)));
+    const auto weight = hn::IfThenElseZero(counts, hn::Set(wide, 1));
+    const auto add = [&](std::size_t row, hn::Vec<Tag> first, hn::Vec<Tag> second) HWY_ATTR {
+      hn::StoreU(hn::MulAdd(first, second, hn::LoadU(wide, sums + (row * width))), wide, sums + (row * width));
+    };
+    add(0, e, e);
+    add(1, e, a);
+    add(2, a, a);
+    add(3, hn::Mul(weight, e), a);
+    add(4, hn::Mul(weight, a), a);
+    add(5, weight, weight);
+  }
 
   static void find_slots(const float* values, float factor, i32_vec middle, std::uint32_t* slots) {
     HWY_UNROLL(4)
@@ -5120,7 +5974,7 @@ struct kernels : observing_kernels, block_kernels {
   static void encode_runs(const float* values, std::size_t runs, std::size_t length, const float* scales,
                           const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
     for (std::size_t run = 0; run < runs; ++run, values += length, out += length) {
-      if (length < lanes) {
+      if ((runs - run) * length < lanes) {
         for (std::size_t at = 0; at < length; ++at) {
           out[at] = reference::encode<Q>(values[at], {scales[run], zero_points[run]}, codes);
         }
@@ -5138,8 +5992,14 @@ struct kernels : observing_kernels, block_kernels {
   template <quant_type Q>
   static void encode_columns(const float* values, std::size_t rows, std::size_t columns, const float* scales,
                              const std::int32_t* zero_points, code_range codes, typename Q::code* out) {
+    const auto few_scales = padded(scales, columns);
+    const auto few_zero_points = padded(zero_points, columns);
+    if (columns < lanes) {
+      scales = few_scales.data();
+      zero_points = few_zero_points.data();
+    }
     for (std::size_t row = 0; row < rows; ++row, values += columns, out += columns) {
-      if (columns < lanes) {
+      if ((rows - row) * columns < lanes) {
         encode_runs<Q>(values, columns, 1, scales, zero_points, codes, out);
         continue;
       }
@@ -5226,6 +6086,35 @@ struct kernels : observing_kernels, block_kernels {
     }
   }
 
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
   /// out[column * rows + row] = bytes[row * stride + column]
   static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
                         std::uint8_t* out) {
@@ -5245,10 +6134,31 @@ struct kernels : observing_kernels, block_kernels {
   }
 
  private:
+  /// One vector of the first values, and ones after them.
+  template <class T>
+  static std::array<T, lanes> padded(const T* values, std::size_t count) {
+    std::array<T, lanes> vector;
+    for (std::size_t at = 0; at < lanes; ++at) vector[at] = at < count ? values[at] : 1;
+    return vector;
+  }
+
   static bool measure_few_columns(const float* values, std::size_t rows, std::size_t columns, float* min, float* max,
                                   float* pair_sum) {
-    bool finite = true;
-    for (std::size_t row = 0; row < rows; ++row, values += columns) {
+    extremes seen;
+    std::size_t row = 0;
+    for (; (rows - row) * columns >= columns + lanes; row += 2, values += 2 * columns)
+      seen.add_pair(load(values), load(values + columns));
+    std::array<float, 3 * lanes> found;
+    hn::StoreU(seen.min, f32_tag{}, found.data());
+    hn::StoreU(seen.max, f32_tag{}, &found[lanes]);
+    hn::StoreU(seen.pair_sum, f32_tag{}, &found[2 * lanes]);
+    for (std::size_t at = 0; at < columns; ++at) {
+      min[at] = std::min(min[at], found[at]);
+      max[at] = std::max(max[at], found[lanes + at]);
+      pair_sum[at] = std::max(pair_sum[at], found[(2 * lanes) + at]);
+    }
+    bool finite = is_clean(seen.poison);
+    for (; row < rows; ++row, values += columns) {
       for (std::size_t at = 0; at < columns; ++at) {
         finite = finite && std::isfinite(values[at]);
         min[at] = std::min(min[at], values[at]);
@@ -5360,6 +6270,19 @@ inline std::string_view simd_target() {
 
 #undef ONNXQ_KERNELS
 #undef ONNXQ_SUPPORTED
+// ---- onnxq/kernels/codec.hpp
+// The kernels behind plain functions, for values that share one scale. These run on the calling thread.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <ranges>
+#include <span>
+
 
 namespace onnxq {
 
@@ -5473,31 +6396,20 @@ void decode(std::span<const typename Q::storage> codes, quant_params params, std
   });
 }
 
+// These two only give a message.
+template <class Q>
+  requires(!quant_type<Q>)
+void encode(const auto&...) {
+  static_assert(quant_type<Q>, "onnxq: encode takes a quant type, such as onnxq::int8");
+}
+
+template <class Q>
+  requires(!quant_type<Q>)
+void decode(const auto&...) {
+  static_assert(quant_type<Q>, "onnxq: decode takes a quant type, such as onnxq::int8");
+}
+
 }  // namespace onnxq
-// ---- onnxq/kernels/quantize.hpp
-// Quantizes whole tensors on all cores: streamed from a reader to sinks, or in memory.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <functional>
-#include <mutex>
-#include <span>
-#include <vector>
-
-// ---- onnxq/kernels/tiler.hpp
-// Walks a tensor of any size in tiles, measuring and encoding each group of it.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <functional>
-#include <memory>
-#include <span>
-#include <vector>
-
 // ---- onnxq/kernels/code_writer.hpp
 // Writes codes by position, from any thread and in any order.
 
@@ -5629,6 +6541,105 @@ struct grouping {
 };
 
 }  // namespace onnxq
+// ---- onnxq/core/progress.hpp
+// How long calls tell of their progress, and how they are cancelled.
+
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <stdexcept>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+namespace onnxq {
+
+/// Receives the work done and the work in all. Calls come from worker threads, one at a time, and are repeated with
+/// the same numbers during a long step. Throwing from it cancels the work, and the exception reaches the caller.
+using progress_callback = std::function<void(std::size_t done, std::size_t total)>;
+
+namespace detail {
+
+/// Repeats the last report of a call while its threads read weights. Every pass over a weight can thus be cancelled,
+/// within any one tensor, without knowing of it.
+class heartbeat {
+ public:
+  /// The bytes that one thread reads between two beats.
+  static constexpr std::size_t interval = std::size_t{8} << 20U;
+
+  /// While it lives, this thread works for `owner`, which may be null.
+  class scope {
+   public:
+    explicit scope(heartbeat* owner) : outer_(std::exchange(current_, owner)) {}
+    scope(const scope&) = delete;
+    scope& operator=(const scope&) = delete;
+    ~scope() { current_ = outer_; }
+
+   private:
+    heartbeat* outer_;
+  };
+
+  explicit heartbeat(std::function<void()> tell) : tell_(std::move(tell)) {}
+
+  static heartbeat* current() { return current_; }
+
+  /// Counts bytes that this thread has read, or other work of that cost.
+  static void count(std::size_t bytes) {
+    counted_ += bytes;
+    if (current_ != nullptr && counted_ >= interval) current_->beat([] {});
+  }
+
+  /// Runs `update` and reports. Once the callback has thrown, it is not called again and every beat throws.
+  template <class Update>
+  void beat(const Update& update) {
+    counted_ = 0;
+    const std::scoped_lock lock(mutex_);
+    const scope outside(nullptr);  // the callback may use the library too
+    update();
+    try {
+      if (!cause_) tell_();
+    } catch (...) {
+      cause_ = std::current_exception();
+    }
+    if (cause_) throw std::runtime_error("cancelled");  // not an `error`, which some passes recover from
+  }
+
+  /// Returns `work()`, or throws what the callback threw, whatever the passes and the runtime made of it.
+  template <class Work>
+  auto run(const Work& work) {
+    const scope inside(this);
+    counted_ = 0;
+    try {
+      auto result = work();
+      if (!cause_) return result;
+    } catch (...) {
+      if (!cause_) throw;
+    }
+    std::rethrow_exception(cause_);
+  }
+
+ private:
+  static inline thread_local heartbeat* current_ = nullptr;
+  static inline thread_local std::size_t counted_ = 0;
+  std::function<void()> tell_;
+  std::mutex mutex_;
+  std::exception_ptr cause_;
+};
+
+/// Returns `work(report)`, where `report` leads to `progress`. A heartbeat repeats the last report, or before the first
+/// one `last`. Without a callback, the heartbeat of an outer call goes on.
+template <class Work, class... Report>
+auto cancellable(const std::function<void(Report...)>& progress, std::type_identity_t<std::tuple<Report...>> last,
+                 const Work& work) {
+  if (!progress) return work(progress);
+  heartbeat pulse([&] { std::apply(progress, last); });
+  const std::function<void(Report...)> report = [&](Report... now) { pulse.beat([&] { last = {now...}; }); };
+  return pulse.run([&] { return work(report); });
+}
+
+}  // namespace detail
+}  // namespace onnxq
 // ---- onnxq/kernels/parallel.hpp
 // A parallel loop.
 
@@ -5641,6 +6652,7 @@ struct grouping {
 #include <system_error>
 #include <thread>
 #include <vector>
+
 
 namespace onnxq::detail {
 
@@ -5657,7 +6669,8 @@ inline void parallel_for(std::size_t count, std::size_t threads,
   std::mutex mutex;
   std::exception_ptr failure;
   std::size_t failed_index = count;
-  const auto work = [&](std::size_t worker) {
+  const auto work = [&, pulse = heartbeat::current()](std::size_t worker) {
+    const heartbeat::scope helping(pulse);
     for (std::size_t index = next++; index < count; index = next++) {
       try {
         body(index, worker);
@@ -5719,6 +6732,11 @@ class scheme {
     if constexpr (requires { rule.zero_point(); }) fixed_zero_point_ = rule.zero_point();
     if constexpr (integer_type<typename P::type>) integer_codes_ = P::type::codes;
     if constexpr (requires { rule.codes(); }) used_codes_ = rule.codes();
+  }
+
+  template <quant_type Q>
+  scheme(Q) : scheme(symmetric<int8>{}) {  // NOLINT(*-explicit-*)
+    static_assert(policy<Q>, "onnxq: a quant type needs a policy here, as in symmetric<int8>{}");
   }
 
   [[nodiscard]] scheme_description description() const { return self_->describe(); }
@@ -5834,6 +6852,18 @@ class scheme {
 };
 
 }  // namespace onnxq
+// ---- onnxq/kernels/tiler.hpp
+// Walks a tensor of any size in tiles, measuring and encoding each group of it.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -6100,6 +7130,18 @@ class tiler {
 };
 
 }  // namespace onnxq::detail
+// ---- onnxq/kernels/quantize.hpp
+// Quantizes whole tensors on all cores: streamed from a reader to sinks, or in memory.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <vector>
+
 
 namespace onnxq {
 namespace detail {
@@ -6204,71 +7246,366 @@ quantized_values<typename P::type> quantize_values(const R& values, const groupi
 }
 
 }  // namespace onnxq
-// ---- onnxq/model/inventory.hpp
-// Where a model's bytes are.
+// ---- onnxq/kernels.hpp
+// The quantization math and its SIMD kernels alone. This header needs Highway and no protobuf.
+
+// ---- onnxq/model/foreign.hpp
+// Knows the files that people give by mistake, by their first bytes, so that a refusal can say what to do.
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <map>
-#include <string>
-#include <unordered_map>
-#include <vector>
-
-// ---- onnxq/model/graph.hpp
-// An index of a model's graph and all its subgraphs. It adds no representation of its own: entries point into the
-// proto.
-
-#include <cstddef>
-#include <limits>
+#include <span>
 #include <string>
 #include <string_view>
-#include <unordered_map>
-#include <utility>
-#include <vector>
 
-// ---- onnxq/model/model.hpp
-// A model: its graph in memory, its weights wherever they are. Saving is what streams them.
 
-#include <algorithm>
-#include <cstddef>
-#include <deque>
-#include <filesystem>
-#include <map>
-#include <memory>
-#include <string>
-#include <vector>
+namespace onnxq::detail {
 
-// ---- onnxq/core/progress.hpp
-// How long calls tell of their progress.
+/// Ends the message for a file that is cut short or damaged.
+inline constexpr std::string_view get_it_again = "; download or export it again";
 
-#include <cstddef>
-#include <functional>
+/// The first bytes of a file or a source of `size` bytes: enough for the functions below.
+std::string head_of(const auto& bytes, std::size_t size) {
+  std::string head(std::min<std::size_t>(size, 64), '\0');
+  bytes.read(0, std::as_writable_bytes(std::span(head)));
+  return head;
+}
 
-namespace onnxq {
+/// A clone that was made without Git LFS has a few lines of text in place of each large file.
+inline void refuse_lfs_pointer(std::string_view head) {
+  if (head.starts_with("version https://git-lfs."))
+    fail("it is a Git LFS pointer, not the file itself; run `git lfs pull`, or download the file");
+}
 
-/// Receives the bytes done and the bytes in all. Calls come from worker threads, one at a time.
-/// Throwing from it cancels the work, and the exception reaches the caller.
-using progress_callback = std::function<void(std::size_t done, std::size_t total)>;
+/// Throws if `head` begins a file of another format. Ask only once parsing has failed: a producer's name, such as
+/// ORTModule, can lie where a signature would.
+inline void refuse_foreign_model(std::string_view head) {
+  using namespace std::string_view_literals;
+  struct format {
+    std::size_t offset;
+    std::string_view signature, what, advice;
+  };
+  constexpr std::string_view convert = "export the model to ONNX first";
+  constexpr std::string_view unpack = "unpack it first";
+  constexpr std::string_view download = "download the file itself, not the page about it";
+  constexpr auto formats = std::to_array<format>({
+      {4, "\0\0\0\0{"sv, "a safetensors file", convert},
+      {0, "PK\3\4", "a zip archive, such as a PyTorch or Keras file", "export the model to ONNX, or unpack it, first"},
+      {0, "\x80\2", "a pickle, such as a PyTorch file", convert},
+      {0, "\x80\3", "a pickle, such as a PyTorch file", convert},
+      {0, "\x80\4", "a pickle, such as a PyTorch file", convert},
+      {0, "\x80\5", "a pickle, such as a PyTorch file", convert},
+      {4, "ORTM", "in ONNX Runtime's .ort format", "quantize the .onnx file that it was made from, and convert that"},
+      {0, "GGUF", "a GGUF file", "export the original model to ONNX first"},
+      {4, "TFL3", "a TensorFlow Lite model", convert},
+      {0, "\x89HDF", "an HDF5 file, such as a Keras model", convert},
+      {0, "\x1F\x8B", "compressed with gzip", unpack},
+      {0,
+       "\xFD"
+       "7zXZ",
+       "compressed with xz", unpack},
+      {0, "\x28\xB5\x2F\xFD", "compressed with Zstandard", unpack},
+      {0, "<!doctype", "a web page", download},
+      {0, "<!DOCTYPE", "a web page", download},
+      {0, "<html", "a web page", download},
+      {0, "{", "JSON", "name the binary .onnx file"},
+  });
+  refuse_lfs_pointer(head);
+  for (const auto& [offset, signature, what, advice] : formats) {
+    if (head.size() > offset && head.substr(offset).starts_with(signature))
+      fail("it is ", what, ", not an ONNX model; ", advice);
+  }
+}
 
-}  // namespace onnxq
-// ---- onnxq/model/file.hpp
-// Every call to the operating system's files.
+}  // namespace onnxq::detail
+// ---- onnxq/model/os.hpp
+// Every call that the library makes to the operating system, beyond the standard library: for POSIX and for Windows.
 //
-// Files are read by position and never mapped: that keeps them out of the resident memory, and a file that shrinks
-// gives an error where a mapping would give a signal.
+// A function that fails returns false, nothing, a negative count or `no_file`, and `last_error` then tells why.
 
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#ifndef _WIN32
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
-#include <cstddef>
 #include <cstdio>
-#include <cstdlib>
+#endif
+
+namespace onnxq::detail::os {
+
+struct file_status {
+  /// The same for all names of a file.
+  std::pair<std::uint64_t, std::uint64_t> identity;
+  std::uint64_t size;
+  std::pair<std::int64_t, std::int64_t> modified;
+  bool is_regular;
+
+  bool operator==(const file_status&) const = default;
+};
+
+/// Nothing stands for those that the user's new files get.
+using permissions = std::optional<std::filesystem::perms>;
+
+/// The bytes to ask for in one call. Some systems refuse 2 GiB.
+inline std::uint32_t piece_of(std::size_t size) {
+  constexpr std::uint32_t most = 1U << 30U;
+  return size < most ? static_cast<std::uint32_t>(size) : most;
+}
+
+}  // namespace onnxq::detail::os
+
+#ifndef _WIN32
+
+namespace onnxq::detail::os {
+
+using handle = int;
+inline constexpr handle no_file = -1;
+
+inline std::error_code last_error() { return {errno, std::generic_category()}; }
+
+inline file_status converted(const struct stat& status) {
+#ifdef __APPLE__
+  const timespec modified = status.st_mtimespec;
+#else
+  const timespec modified = status.st_mtim;
+#endif
+  return {{status.st_dev, status.st_ino},
+          static_cast<std::uint64_t>(status.st_size),
+          {modified.tv_sec, modified.tv_nsec},
+          S_ISREG(status.st_mode)};
+}
+
+inline std::optional<file_status> status_of(handle file) {
+  struct stat status{};
+  return ::fstat(file, &status) == 0 ? std::optional(converted(status)) : std::nullopt;
+}
+
+/// Follows links.
+inline std::optional<file_status> status_of(const std::filesystem::path& path) {
+  struct stat status{};
+  return ::stat(path.c_str(), &status) == 0 ? std::optional(converted(status)) : std::nullopt;
+}
+
+/// A named pipe does not block it.
+inline handle open_to_read(const std::filesystem::path& path) {
+  return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+inline handle open_new(const std::filesystem::path& path, int flags, permissions allowed) {
+  const mode_t mode = allowed ? static_cast<mode_t>(*allowed & std::filesystem::perms::all) : 0666U;
+  const handle file = ::open(path.c_str(), flags | O_RDWR | O_CLOEXEC, mode);
+  if (file != no_file && allowed) ::fchmod(file, mode);  // the umask may have narrowed it
+  return file;
+}
+
+/// A file to write and read, which must not exist yet.
+inline handle create(const std::filesystem::path& path, permissions allowed) {
+  return open_new(path, O_CREAT | O_EXCL, allowed);
+}
+
+#ifdef O_TMPFILE
+/// The same in `folder` but without a name, so that it goes with the process. Not all file systems have such files.
+inline handle create_unnamed(const std::filesystem::path& folder, permissions allowed) {
+  return ::access("/proc/self/fd", X_OK) == 0 ? open_new(folder / ".", O_TMPFILE, allowed) : no_file;
+}
+
+inline bool give_name(handle unnamed, const std::filesystem::path& path) {
+  const std::string own = "/proc/self/fd/" + std::to_string(unnamed);
+  return ::linkat(AT_FDCWD, own.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+}
+
+/// Only for speed: writes into allocated blocks are faster, and a full disk still shows in `write_at`.
+inline void reserve(handle file, std::size_t size) { ::fallocate(file, 0, 0, static_cast<off_t>(size)); }
+#else
+inline handle create_unnamed(const std::filesystem::path&, permissions) { return no_file; }
+inline bool give_name(handle, const std::filesystem::path&) { return false; }
+inline void reserve(handle, std::size_t) {}
+#endif
+
+/// The bytes read, which may be fewer than asked for, and are 0 at the end of the file.
+inline std::ptrdiff_t read_at(handle file, std::size_t offset, std::span<std::byte> out) {
+  for (;;) {
+    const ssize_t count = ::pread(file, out.data(), piece_of(out.size()), static_cast<off_t>(offset));
+    if (count >= 0 || errno != EINTR) return count;
+  }
+}
+
+inline std::ptrdiff_t write_at(handle file, std::size_t offset, std::span<const std::byte> bytes) {
+  for (;;) {
+    const ssize_t count = ::pwrite(file, bytes.data(), piece_of(bytes.size()), static_cast<off_t>(offset));
+    if (count >= 0 || errno != EINTR) return count;
+  }
+}
+
+inline bool sync(handle file) { return ::fsync(file) == 0; }
+
+/// Network file systems report write errors this late.
+inline bool close(handle file) { return ::close(file) == 0; }
+
+/// Renames a file, and in the same step replaces any at `to`.
+inline bool replace(const std::filesystem::path& from, const std::filesystem::path& to) {
+  return std::rename(from.c_str(), to.c_str()) == 0;
+}
+
+/// A folder, which must not exist yet, in the system's temporary one. Other users cannot enter it.
+inline bool create_private_folder(const std::filesystem::path& path) { return ::mkdir(path.c_str(), 0700) == 0; }
+
+}  // namespace onnxq::detail::os
+
+#else
+
+// <windows.h> defines thousands of macros, such as OPTIONAL and GetMessage, that break ONNX, protobuf and users' code.
+// These are its own declarations of what is needed here, so it may still be included before or after.
+struct _BY_HANDLE_FILE_INFORMATION;
+struct _OVERLAPPED;
+struct _SECURITY_ATTRIBUTES;
+extern "C" {
+__declspec(dllimport) int __stdcall CloseHandle(void*);
+__declspec(dllimport) int __stdcall CreateDirectoryW(const wchar_t*, _SECURITY_ATTRIBUTES*);
+__declspec(dllimport) void* __stdcall CreateFileW(const wchar_t*, unsigned long, unsigned long, _SECURITY_ATTRIBUTES*,
+                                                  unsigned long, unsigned long, void*);
+__declspec(dllimport) int __stdcall FlushFileBuffers(void*);
+__declspec(dllimport) int __stdcall GetFileInformationByHandle(void*, _BY_HANDLE_FILE_INFORMATION*);
+__declspec(dllimport) unsigned long __stdcall GetFileType(void*);
+__declspec(dllimport) unsigned long __stdcall GetLastError();
+__declspec(dllimport) int __stdcall MoveFileExW(const wchar_t*, const wchar_t*, unsigned long);
+__declspec(dllimport) int __stdcall ReadFile(void*, void*, unsigned long, unsigned long*, _OVERLAPPED*);
+__declspec(dllimport) int __stdcall WriteFile(void*, const void*, unsigned long, unsigned long*, _OVERLAPPED*);
+}
+
+namespace onnxq::detail::os {
+
+/// The constants and structures of <windows.h> with these names in capitals.
+namespace win32 {
+
+using dword = unsigned long;
+
+inline constexpr dword generic_read = 0x80000000, generic_write = 0x40000000;
+inline constexpr dword file_share_read = 1, file_share_write = 2, file_share_delete = 4;
+inline constexpr dword create_new = 1, open_existing = 3;
+inline constexpr dword file_flag_backup_semantics = 0x02000000;
+inline constexpr dword file_attribute_directory = 0x10;
+inline constexpr dword file_type_disk = 1;
+inline constexpr dword movefile_replace_existing = 1, movefile_write_through = 8;
+inline constexpr dword error_handle_eof = 38;
+
+struct overlapped {
+  std::uintptr_t internal[2];
+  dword offset, offset_high;
+  void* event;
+};
+
+struct by_handle_file_information {
+  dword attributes, created[2], accessed[2], written[2], volume, size_high, size_low, links, index_high, index_low;
+};
+
+inline overlapped position(std::uint64_t offset) {
+  return {{}, static_cast<dword>(offset), static_cast<dword>(offset >> 32U), nullptr};
+}
+
+}  // namespace win32
+
+using handle = std::intptr_t;
+inline constexpr handle no_file = -1;
+
+inline void* raw(handle file) { return reinterpret_cast<void*>(file); }
+
+inline std::error_code last_error() { return {static_cast<int>(::GetLastError()), std::system_category()}; }
+
+/// As on POSIX, others may write, rename and delete an open file, and a folder opens too.
+inline handle open(const std::filesystem::path& path, win32::dword access, win32::dword disposition) {
+  constexpr win32::dword shared = win32::file_share_read | win32::file_share_write | win32::file_share_delete;
+  return reinterpret_cast<handle>(
+      ::CreateFileW(path.c_str(), access, shared, nullptr, disposition, win32::file_flag_backup_semantics, nullptr));
+}
+
+inline bool close(handle file) { return ::CloseHandle(raw(file)) != 0; }
+
+inline std::optional<file_status> status_of(handle file) {
+  if (::GetFileType(raw(file)) != win32::file_type_disk) return file_status{};
+  win32::by_handle_file_information facts{};
+  if (::GetFileInformationByHandle(raw(file), reinterpret_cast<_BY_HANDLE_FILE_INFORMATION*>(&facts)) == 0)
+    return std::nullopt;
+  const auto joined = [](std::uint64_t high, std::uint64_t low) { return (high << 32U) | low; };
+  return file_status{{facts.volume, joined(facts.index_high, facts.index_low)},
+                     joined(facts.size_high, facts.size_low),
+                     {facts.written[1], facts.written[0]},
+                     (facts.attributes & win32::file_attribute_directory) == 0};
+}
+
+inline std::optional<file_status> status_of(const std::filesystem::path& path) {
+  const handle file = open(path, 0, win32::open_existing);
+  if (file == no_file) return std::nullopt;
+  const auto status = status_of(file);
+  close(file);
+  return status;
+}
+
+inline handle open_to_read(const std::filesystem::path& path) {
+  return open(path, win32::generic_read, win32::open_existing);
+}
+
+/// The file inherits the permissions of its folder.
+inline handle create(const std::filesystem::path& path, permissions) {
+  return open(path, win32::generic_read | win32::generic_write, win32::create_new);
+}
+
+inline handle create_unnamed(const std::filesystem::path&, permissions) { return no_file; }
+inline bool give_name(handle, const std::filesystem::path&) { return false; }
+inline void reserve(handle, std::size_t) {}
+
+inline std::ptrdiff_t read_at(handle file, std::size_t offset, std::span<std::byte> out) {
+  win32::overlapped at = win32::position(offset);
+  win32::dword count = 0;
+  const int done = ::ReadFile(raw(file), out.data(), piece_of(out.size()), &count, reinterpret_cast<_OVERLAPPED*>(&at));
+  return done != 0 || ::GetLastError() == win32::error_handle_eof ? static_cast<std::ptrdiff_t>(count) : -1;
+}
+
+inline std::ptrdiff_t write_at(handle file, std::size_t offset, std::span<const std::byte> bytes) {
+  win32::overlapped at = win32::position(offset);
+  win32::dword count = 0;
+  const int done =
+      ::WriteFile(raw(file), bytes.data(), piece_of(bytes.size()), &count, reinterpret_cast<_OVERLAPPED*>(&at));
+  return done != 0 ? static_cast<std::ptrdiff_t>(count) : -1;
+}
+
+inline bool sync(handle file) { return ::FlushFileBuffers(raw(file)) != 0; }
+
+inline bool replace(const std::filesystem::path& from, const std::filesystem::path& to) {
+  return ::MoveFileExW(from.c_str(), to.c_str(), win32::movefile_replace_existing | win32::movefile_write_through) != 0;
+}
+
+/// Each user has a temporary folder of their own.
+inline bool create_private_folder(const std::filesystem::path& path) {
+  return ::CreateDirectoryW(path.c_str(), nullptr) != 0;
+}
+
+}  // namespace onnxq::detail::os
+
+#endif
+// ---- onnxq/model/file.hpp
+// Paths as text, open files, inputs and temporary folders.
+//
+// Files are read by position and never mapped: that keeps them out of the resident memory, and a file that shrinks
+// gives an error where a mapping would give a signal.
+
+#include <cstddef>
 #include <filesystem>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <random>
 #include <span>
 #include <string>
 #include <string_view>
@@ -6278,33 +7615,85 @@ using progress_callback = std::function<void(std::size_t done, std::size_t total
 
 namespace onnxq::detail {
 
-inline std::string path_text(const std::filesystem::path& path) { return in_quotes(path.string()); }
-
-[[noreturn]] inline void fail_to(std::string_view action, const std::filesystem::path& path) {
-  const int code = errno;
-  fail("cannot ", action, " ", path_text(path), ": ", std::generic_category().message(code));
+/// Messages and the names in a model are UTF-8. On Windows, `path::string` may be in another encoding.
+inline std::string utf8_of(const std::filesystem::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
 }
 
-class descriptor {
+inline std::filesystem::path utf8_path(std::string_view text) {
+  try {
+    return std::u8string(text.begin(), text.end());
+  } catch (const std::system_error&) {  // where paths are not bytes
+    fail("the file name ", in_quotes(text), " is not UTF-8");
+  }
+}
+
+inline std::string path_text(const std::filesystem::path& path) { return in_quotes(utf8_of(path)); }
+
+[[noreturn]] inline void fail_to(std::string_view action, const std::filesystem::path& path,
+                                 std::error_code cause = os::last_error()) {
+  fail("cannot ", action, " ", path_text(path), ": ", cause.message());
+}
+
+[[noreturn]] inline void fail_as_changed(const std::filesystem::path& path) {
+  fail(path_text(path), " changed after it was loaded");
+}
+
+/// A name that no other run has used or will use.
+inline std::string unique_name() {
+  std::random_device random;
+  return join("onnxq-", random(), "-", random());
+}
+
+/// Any thread may read and write it.
+class open_file {
  public:
-  explicit descriptor(int number = -1) : number_(number) {}
-  descriptor(descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  descriptor& operator=(descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~descriptor() {
-    if (number_ >= 0) ::close(number_);
+  /// `name` is what messages call it.
+  explicit open_file(std::filesystem::path name) : name_(std::move(name)) {}
+  open_file(const open_file&) = delete;
+  open_file& operator=(const open_file&) = delete;
+  ~open_file() {
+    if (is_open()) os::close(handle_);
   }
 
-  [[nodiscard]] int get() const { return number_; }
-  [[nodiscard]] bool is_open() const { return number_ >= 0; }
+  /// Takes the result of a function that opens a file. Returns false if that failed.
+  [[nodiscard]] bool adopt(os::handle opened) { return (handle_ = opened) != os::no_file; }
 
-  /// Returns false if the system reports a write error this late, as network file systems do.
-  bool close() { return ::close(std::exchange(number_, -1)) == 0; }
+  [[nodiscard]] bool is_open() const { return handle_ != os::no_file; }
+  [[nodiscard]] os::handle handle() const { return handle_; }
+  [[nodiscard]] const std::filesystem::path& name() const { return name_; }
+
+  [[nodiscard]] os::file_status status() const {
+    const auto found = os::status_of(handle_);
+    if (!found) fail_to("read", name_);
+    return *found;
+  }
+
+  void read(std::size_t offset, std::span<std::byte> out) const {
+    for (std::size_t done = 0; done < out.size();) {
+      const std::ptrdiff_t count = os::read_at(handle_, offset + done, out.subspan(done));
+      if (count < 0) fail_to("read", name_);
+      if (count == 0) fail_as_changed(name_);
+      done += static_cast<std::size_t>(count);
+    }
+  }
+
+  void write(std::size_t offset, std::span<const std::byte> bytes) const {
+    for (std::size_t done = 0; done < bytes.size();) {
+      const std::ptrdiff_t count = os::write_at(handle_, offset + done, bytes.subspan(done));
+      if (count < 0) fail_to("write", name_);
+      done += static_cast<std::size_t>(count);
+    }
+  }
+
+  void close() {
+    if (!os::close(std::exchange(handle_, os::no_file))) fail_to("write", name_);
+  }
 
  private:
-  int number_;
+  std::filesystem::path name_;
+  os::handle handle_ = os::no_file;
 };
 
 /// A file that must stay as it was when opened. Any thread may read it.
@@ -6312,192 +7701,212 @@ class input_file {
  public:
   /// Without `keep_open` each read opens the file again, for models with more data files than a process may hold open.
   explicit input_file(const std::filesystem::path& path, bool keep_open = true)
-      : name_(path), path_(path.empty() ? path : std::filesystem::absolute(path)) {
-    descriptor file = open();
-    status_ = status_of(file);
-    if (!S_ISREG(status_.st_mode)) fail("cannot read ", path_text(name_), ": it is not a regular file");
-    if (keep_open) kept_ = std::move(file);
+      : path_(path.empty() ? path : std::filesystem::absolute(path)), kept_(path) {
+    open(kept_);
+    status_ = kept_.status();
+    if (!status_.is_regular) fail("cannot read ", path_text(name()), ": it is not a regular file");
+    if (!keep_open) kept_.close();
   }
 
-  [[nodiscard]] const std::filesystem::path& name() const { return name_; }
-  [[nodiscard]] std::size_t size() const { return static_cast<std::size_t>(status_.st_size); }
+  [[nodiscard]] const std::filesystem::path& name() const { return kept_.name(); }
+  [[nodiscard]] std::size_t size() const { return static_cast<std::size_t>(status_.size); }
 
   /// True if `path` leads to this file, by any name.
   [[nodiscard]] bool is_at(const std::filesystem::path& path) const {
-    struct stat other{};
-    return ::stat(path.c_str(), &other) == 0 && is_same_file(other);
+    const auto other = os::status_of(path);
+    return other && other->identity == status_.identity;
   }
 
   void read(std::size_t offset, std::span<std::byte> out) const {
-    const descriptor reopened = kept_.is_open() ? descriptor() : open();
-    const descriptor& file = kept_.is_open() ? kept_ : reopened;
-    while (!out.empty()) {
-      const ssize_t count = ::pread(file.get(), out.data(), out.size(), static_cast<off_t>(offset));
-      if (count == 0) break;
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) fail_to("read", name_);
-      out = out.subspan(static_cast<std::size_t>(count));
-      offset += static_cast<std::size_t>(count);
-    }
-    const struct stat now = status_of(file);
-    if (!out.empty() || !is_same_file(now) || now.st_size != status_.st_size || modified(now) != modified(status_)) {
-      fail(path_text(name_), " changed after it was loaded");
-    }
+    std::optional<open_file> reopened;
+    if (!kept_.is_open()) open(reopened.emplace(name()));
+    const open_file& file = reopened ? *reopened : kept_;
+    file.read(offset, out);
+    if (file.status() != status_) fail_as_changed(name());
+  }
+
+  void check_unchanged() const { read(0, {}); }
+
+ private:
+  void open(open_file& file) const {
+    if (!file.adopt(os::open_to_read(path_))) fail_to("open", name());
+  }
+
+  std::filesystem::path path_;
+  open_file kept_;
+  os::file_status status_{};
+};
+
+/// For inputs that are opened anew in each pass. Any thread may use it.
+class seen_files {
+ public:
+  /// Throws if the file is not as it was at the first call for it.
+  void check(const std::filesystem::path& path) const {
+    const auto now = os::status_of(path);
+    const std::scoped_lock lock(mutex_);
+    if (first_.try_emplace(path, now).first->second != now) fail_as_changed(path);
   }
 
  private:
-  static std::pair<time_t, long> modified(const struct stat& status) {
-#ifdef __APPLE__
-    return {status.st_mtimespec.tv_sec, status.st_mtimespec.tv_nsec};
-#else
-    return {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
-#endif
-  }
-
-  [[nodiscard]] bool is_same_file(const struct stat& other) const {
-    return other.st_dev == status_.st_dev && other.st_ino == status_.st_ino;
-  }
-
-  [[nodiscard]] descriptor open() const {
-    descriptor file(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));  // a named pipe must not block here
-    if (!file.is_open()) fail_to("open", name_);
-    return file;
-  }
-
-  [[nodiscard]] struct stat status_of(const descriptor& file) const {
-    struct stat status{};
-    if (::fstat(file.get(), &status) != 0) fail_to("read", name_);
-    return status;
-  }
-
-  std::filesystem::path name_;
-  std::filesystem::path path_;
-  descriptor kept_;
-  struct stat status_{};
+  mutable std::mutex mutex_;
+  mutable std::map<std::filesystem::path, std::optional<os::file_status>> first_;
 };
+
+/// A free name in the system's temporary folder.
+inline std::filesystem::path temporary_path() {
+  std::error_code problem;
+  const auto folder = std::filesystem::temp_directory_path(problem);
+  if (problem) fail("cannot use the temporary folder: ", problem.message(), "; set TMPDIR to another");
+  return folder / unique_name();
+}
 
 /// A private folder in the system's temporary one, removed with all in it.
 class temporary_folder {
  public:
   temporary_folder() {
-    std::string name = std::filesystem::temp_directory_path() / "onnxq-XXXXXX";
-    if (::mkdtemp(name.data()) == nullptr) fail_to("create", name);
-    path_ = name;
+    if (!os::create_private_folder(path_)) fail_to("create", path_);
   }
   temporary_folder(const temporary_folder&) = delete;
   temporary_folder& operator=(const temporary_folder&) = delete;
-  ~temporary_folder() {
+  ~temporary_folder() { remove(); }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  /// Removes now what the system lets go of.
+  void remove() const {
     std::error_code ignored;
     std::filesystem::remove_all(path_, ignored);
   }
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-
  private:
-  std::filesystem::path path_;
+  std::filesystem::path path_ = temporary_path();
 };
 
-/// A temporary file beside `path` that takes its name on `commit`, and is otherwise removed. Any thread may write it.
-class output_file {
+}  // namespace onnxq::detail
+// ---- onnxq/model/output.hpp
+// Replaces files so that a failure or a kill at any moment leaves the old or the new. All writers go through here.
+
+#include <algorithm>
+#include <cstddef>
+#include <deque>
+#include <filesystem>
+#include <span>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+
+namespace onnxq::detail {
+
+/// A new file in the folder of `path`, which takes that name on `commit` and is otherwise removed. Where the system
+/// allows, it has no name at all until it is whole.
+class output_file : public open_file {
  public:
-  output_file(std::filesystem::path path, std::size_t size) : path_(std::move(path)) {
-    struct stat old{};
-    replaces_ = ::stat(path_.c_str(), &old) == 0;
-    if (replaces_ && !S_ISREG(old.st_mode)) fail("cannot write ", path_text(path_), ": it is not a regular file");
-    static std::atomic<unsigned> serial = 0;
-    while (!file_.is_open()) {
-      temporary_ = path_.parent_path() / join(".onnxq-", ::getpid(), "-", serial++, ".tmp");
-      const mode_t mode = replaces_ ? old.st_mode & 0777U : 0666U;
-      file_ = descriptor(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-      if (!file_.is_open() && errno != EEXIST) fail_to("write", path_);
-    }
-    if (replaces_) ::fchmod(file_.get(), old.st_mode & 0777U);  // the umask may have narrowed it
-#ifdef __linux__
-    // Only for speed: writes into allocated blocks are faster, and a full disk still shows in `write`.
-    ::fallocate(file_.get(), 0, 0, static_cast<off_t>(size));
-#else
-    static_cast<void>(size);
-#endif
+  output_file(const std::filesystem::path& path, std::size_t size)
+      : open_file(path), temporary_(path.parent_path() / (unique_name() + ".part")) {
+    std::error_code absent;
+    const std::filesystem::file_status old = std::filesystem::status(path, absent);
+    replaces_ = exists(old);
+    if (replaces_ && !is_regular_file(old)) fail("cannot write ", path_text(path), ": it is not a regular file");
+    const os::permissions allowed = replaces_ ? os::permissions(old.permissions()) : std::nullopt;
+    owns_name_ = !adopt(os::create_unnamed(path.parent_path(), allowed));
+    if (owns_name_ && !adopt(os::create(temporary_, allowed))) fail_to("write", path);
+    os::reserve(handle(), size);
   }
 
-  output_file(const output_file&) = delete;
-  output_file& operator=(const output_file&) = delete;
   ~output_file() {
-    if (!temporary_.empty()) ::unlink(temporary_.c_str());
-  }
-
-  void write(std::size_t offset, std::span<const std::byte> bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t count = ::pwrite(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) fail_to("write", path_);
-      bytes = bytes.subspan(static_cast<std::size_t>(count));
-      offset += static_cast<std::size_t>(count);
-    }
+    std::error_code ignored;
+    if (owns_name_) std::filesystem::remove(temporary_, ignored);
   }
 
   [[nodiscard]] bool replaces() const { return replaces_; }
 
-  /// Ends the writing. Without `sync`, a power cut soon after the rename can leave an empty file under the name.
-  void finish(bool sync) {
-    if ((sync && ::fsync(file_.get()) != 0) || !file_.close()) fail_to("write", path_);
+  /// Its name between `finish` and `commit`.
+  [[nodiscard]] const std::filesystem::path& temporary() const { return temporary_; }
+
+  void finish() {
+    if (!owns_name_ && !os::give_name(handle(), temporary_)) fail_to("write", name());
+    owns_name_ = true;
+    close();
   }
 
   void commit() {
-    if (std::rename(temporary_.c_str(), path_.c_str()) != 0) fail_to("write", path_);
-    temporary_.clear();
+    if (!os::replace(temporary_, name())) fail_to("write", name());
+    owns_name_ = false;
+  }
+
+  /// The same, but the file keeps its temporary name too, even on a failure. Nothing may be using the final name.
+  void commit_as_second_name() {
+    owns_name_ = false;
+    std::error_code problem;
+    std::filesystem::remove(name(), problem);
+    if (!problem) std::filesystem::create_hard_link(temporary_, name(), problem);
+    if (problem) std::filesystem::copy_file(temporary_, name(), problem);  // FAT has no hard links
+    if (problem) fail_to("write", name(), problem);
   }
 
  private:
-  std::filesystem::path path_;
   std::filesystem::path temporary_;
-  descriptor file_;
+  bool owns_name_ = false;
   bool replaces_ = false;
 };
 
+/// Files that are all whole before any takes its name.
+class output_set {
+ public:
+  output_file& add(const std::filesystem::path& path, std::size_t size) { return files_.emplace_back(path, size); }
+
+  output_file& add(const std::filesystem::path& path, std::span<const std::byte> content) {
+    output_file& file = add(path, content.size());
+    file.write(0, content);
+    return file;
+  }
+
+  /// Ends the writing. Without a sync, a power cut soon after a rename could leave neither the old bytes nor the new.
+  void finish() {
+    if (std::ranges::any_of(files_, &output_file::replaces)) {
+      for (const output_file& file : files_) {
+        if (!os::sync(file.handle())) fail_to("write", file.name());
+      }
+    }
+    for (output_file& file : files_) file.finish();
+  }
+
+  /// Finishes the files and names them, in the order in which they were added.
+  void commit() {
+    finish();
+    for (output_file& file : files_) file.commit();
+  }
+
+  /// The same for a model and its data file where the old model may name a data file of that name. Two names cannot
+  /// change at once, so `bridge` stands in between: it is the new model, naming `data.temporary()`.
+  ///
+  ///     after               the model is    and its data is
+  ///     finish              the old         the old, under the final name
+  ///     bridge.commit       the bridge      the new, under the temporary name; the final name is now free
+  ///     model.commit        the new         the new, under the final name
+  void commit_pair(output_file& model, output_file& data, std::span<const std::byte> bridge) {
+    output_file& stand_in = add(model.name(), bridge);
+    finish();
+    stand_in.commit();
+    data.commit_as_second_name();
+    model.commit();
+    std::error_code problem;
+    std::filesystem::remove(data.temporary(), problem);
+    if (problem) fail_to("remove", data.temporary(), problem);
+  }
+
+ private:
+  std::deque<output_file> files_;
+};
+
 inline void write_whole_file(const std::filesystem::path& path, std::string_view content) {
-  output_file file(path, content.size());
-  file.write(0, std::as_bytes(std::span(content)));
-  file.finish(file.replaces());
-  file.commit();
+  output_set outputs;
+  outputs.add(path, std::as_bytes(std::span(content)));
+  outputs.commit();
 }
 
 }  // namespace onnxq::detail
-// ---- onnxq/model/writer.hpp
-// Fills the holes of layouts: copies stored tensors and runs jobs, on all threads.
-
-#include <algorithm>
-#include <cstddef>
-#include <memory>
-#include <mutex>
-#include <span>
-#include <unordered_map>
-#include <utility>
-#include <variant>
-#include <vector>
-
-// ---- onnxq/model/layout.hpp
-// Lays out a serialized model, with a hole for each payload, before any payload is computed.
-
-#include <cstddef>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
-
-// ---- onnxq/model/payload.hpp
-// The values of large tensors, which are kept outside the protobuf.
-
-#include <cstddef>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <variant>
-#include <vector>
-
 // ---- onnxq/model/proto.hpp
 // Reading and writing the fields of ONNX's messages.
 
@@ -6540,7 +7949,7 @@ inline const std::string& label_of(const proto::NodeProto& node) {
 }
 
 inline std::string describe(const proto::NodeProto& node) {
-  return join(printable(node.op_type()), " node ", in_quotes(label_of(node)));
+  return join(excerpt(node.op_type()), " node ", in_quotes(label_of(node)));
 }
 
 inline const proto::AttributeProto* find_attribute(const proto::NodeProto& node, std::string_view name) {
@@ -6632,6 +8041,14 @@ inline void retarget(proto::NodeProto& node, const std::string& domain, const st
               [&](const auto& each) { return std::ranges::count(attributes, each.name()) == 0; });
 }
 
+/// The standard operator `op_type` on the node's inputs, without attributes.
+inline proto::NodeProto with_operator(proto::NodeProto node, const std::string& op_type) {
+  node.clear_domain();
+  node.clear_attribute();
+  node.set_op_type(op_type);
+  return node;
+}
+
 /// Calls `visit` for each of `nodes` and for the nodes of their subgraphs.
 template <class Visit>
 void for_each_node(google::protobuf::RepeatedPtrField<proto::NodeProto>& nodes, const Visit& visit) {
@@ -6647,7 +8064,7 @@ void for_each_node(google::protobuf::RepeatedPtrField<proto::NodeProto>& nodes, 
 inline std::string message_of(const std::exception& cause) {
   const std::string_view text = cause.what();
   const std::size_t at = text.find("failed: ");
-  return printable(at == std::string_view::npos ? text : text.substr(at + 8));
+  return excerpt(at == std::string_view::npos ? text : text.substr(at + 8));
 }
 
 inline element_type type_of(const proto::TensorProto& tensor) { return static_cast<element_type>(tensor.data_type()); }
@@ -6737,30 +8154,6 @@ void for_each_tensor(proto::ModelProto& model, const Visit& visit) {
 
 }  // namespace detail
 }  // namespace onnxq
-// ---- onnxq/model/tensor.hpp
-// A constant tensor whose values are read on demand.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <span>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/model/strided_source.hpp
-// A lazy transpose or slice of another source.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstdlib>
-#include <cstring>
-#include <functional>
-#include <span>
-#include <utility>
-#include <vector>
-
 // ---- onnxq/model/source.hpp
 // Where the bytes of a tensor come from.
 
@@ -6818,6 +8211,7 @@ class memory_source final : public source {
   explicit memory_source(Container values) : values_(std::move(values)) {}
 
   void read(std::size_t offset, std::span<std::byte> out) const override {
+    heartbeat::count(out.size());
     std::ranges::copy(std::as_bytes(std::span(values_)).subspan(offset, out.size()), out.begin());
   }
 
@@ -6834,7 +8228,10 @@ class file_source final : public source {
  public:
   explicit file_source(std::shared_ptr<const input_file> file) : file_(std::move(file)) {}
 
-  void read(std::size_t offset, std::span<std::byte> out) const override { file_->read(offset, out); }
+  void read(std::size_t offset, std::span<std::byte> out) const override {
+    heartbeat::count(out.size());
+    file_->read(offset, out);
+  }
 
  private:
   std::shared_ptr<const input_file> file_;
@@ -6853,6 +8250,19 @@ class offset_source final : public source {
 };
 
 }  // namespace onnxq::detail
+// ---- onnxq/model/strided_source.hpp
+// A lazy transpose or slice of another source.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <span>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -7026,6 +8436,17 @@ class window_source final : public source {
 };
 
 }  // namespace onnxq::detail
+// ---- onnxq/model/tensor.hpp
+// A constant tensor whose values are read on demand.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -7144,6 +8565,19 @@ struct tensor {
 };
 
 }  // namespace onnxq::detail
+// ---- onnxq/model/payload.hpp
+// The values of large tensors, which are kept outside the protobuf.
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -7283,6 +8717,17 @@ inline std::string field_header(int number, std::size_t content) {
 }
 
 }  // namespace onnxq::detail
+// ---- onnxq/model/layout.hpp
+// Lays out a serialized model, with a hole for each payload, before any payload is computed.
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -7354,10 +8799,10 @@ inline layout splice(std::string_view bytes, const google::protobuf::Descriptor&
 
 /// The model as one file.
 inline layout lay_out(const proto::ModelProto& skeleton, const payload_table& payloads) {
-  std::string bytes;
-  if (skeleton.ByteSizeLong() > protobuf_limit || !skeleton.SerializeToString(&bytes)) {
-    fail("the graph alone exceeds protobuf's limit of 2 GiB");
-  }
+  const std::size_t size = skeleton.ByteSizeLong();
+  if (size > protobuf_limit) fail("the graph alone exceeds protobuf's limit of 2 GiB");
+  std::string bytes(size, '\0');
+  std::ignore = skeleton.SerializeWithCachedSizesToArray(reinterpret_cast<std::uint8_t*>(bytes.data()));
   return splice(bytes, *proto::ModelProto::descriptor(), payloads);
 }
 
@@ -7377,7 +8822,32 @@ inline layout lay_out_data(proto::ModelProto& skeleton, const payload_table& pay
   return data;
 }
 
+/// A serialized model whose data file is called `name` instead.
+inline std::string with_data_file(const std::string& bytes, const std::string& name) {
+  proto::ModelProto whole;
+  if (!whole.ParseFromString(bytes)) fail("the model is nested too deeply");
+  for_each_tensor(whole, [&](proto::TensorProto& header, const std::string&) {
+    for (auto& entry : *header.mutable_external_data()) {
+      if (entry.key() == "location") entry.set_value(name);
+    }
+  });
+  return whole.SerializeAsString();
+}
+
 }  // namespace onnxq::detail
+// ---- onnxq/model/writer.hpp
+// Fills the holes of layouts: copies stored tensors and runs jobs, on all threads.
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <unordered_map>
+#include <utility>
+#include <variant>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -7475,6 +8945,17 @@ class writer {
 };
 
 }  // namespace onnxq::detail
+// ---- onnxq/model/model.hpp
+// A model: its graph in memory, its weights wherever they are. Saving is what streams them.
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
 
 namespace onnxq {
 
@@ -7512,7 +8993,7 @@ class model {
   std::string origin = "the model";
 
   /// Writes the model to `path`, and large tensors to `path`.data if they do not fit or `options` say so.
-  /// On any failure, files of those names are left as they were.
+  /// After a failure or a kill at any moment, `path` holds the old model or the new one, with its own data.
   saved_files save(const std::filesystem::path& path, const save_options& options = {}) const {  // NOLINT(*-nodiscard)
     if (!path.has_filename()) detail::fail("cannot write ", detail::path_text(path), ": it names no file");
     saved_files saved;
@@ -7520,29 +9001,16 @@ class model {
     detail::layout data;
     if (options.external_data || main.size() > single_file_limit) {
       proto::ModelProto relocated = skeleton;
-      data = detail::lay_out_data(relocated, payloads, path.filename().string() + ".data");
+      data = detail::lay_out_data(relocated, payloads, detail::utf8_of(path.filename()) + ".data");
       main = detail::lay_out(relocated, payloads);
       check_fits_protobuf(main);
       if (data.size() > 0) saved.data_file = std::filesystem::path(path) += ".data";
     }
     saved.bytes = main.size() + data.size();
-
-    // The data file comes first, so that it is in place before the model that names it.
-    std::deque<detail::output_file> outputs;
-    detail::writer writer(options.progress);
-    const auto open = [&](const std::filesystem::path& name, const detail::layout& content) {
-      check_not_an_input(name);
-      const auto& file = outputs.emplace_back(name, content.size());
-      writer.add(content, [&file](std::size_t offset, std::span<const std::byte> bytes) { file.write(offset, bytes); });
-    };
-    if (data.size() > 0) open(saved.data_file, data);
-    open(path, main);
-    writer.run(detail::thread_count(options.threads));
-
-    const bool sync = std::ranges::any_of(outputs, &detail::output_file::replaces);
-    for (auto& file : outputs) file.finish(sync);
-    for (auto& file : outputs) file.commit();
-    return saved;
+    return detail::cancellable(options.progress, {0, main.hole_bytes + data.hole_bytes}, [&](const auto& progress) {
+      write(path, main, saved.data_file, data, {.threads = options.threads, .progress = progress});
+      return saved;
+    });
   }
 
   /// The serialized model, weights included. Throws above 2 GiB.
@@ -7575,7 +9043,35 @@ class model {
     }
   }
 
+  /// Throws if one of those files has changed.
+  void check_unchanged() const {
+    for (const auto& file : files) file->check_unchanged();
+  }
+
  private:
+  void write(const std::filesystem::path& path, const detail::layout& main, const std::filesystem::path& data_path,
+             const detail::layout& data, const save_options& options) const {
+    detail::output_set outputs;
+    detail::writer writer(options.progress);
+    const auto open = [&](const std::filesystem::path& name, const detail::layout& content) {
+      check_not_an_input(name);
+      auto& file = outputs.add(name, content.size());
+      writer.add(content, [&file](std::size_t offset, std::span<const std::byte> bytes) { file.write(offset, bytes); });
+      return &file;
+    };
+    // The data file comes first, so that it is in place before the model that names it.
+    detail::output_file* data_file = data_path.empty() ? nullptr : open(data_path, data);
+    detail::output_file& main_file = *open(path, main);
+    writer.run(detail::thread_count(options.threads));
+    check_unchanged();
+    if (data_file == nullptr || !main_file.replaces()) return outputs.commit();
+
+    std::string bridge(main.size(), '\0');
+    main_file.read(0, std::as_writable_bytes(std::span(bridge)));
+    bridge = detail::with_data_file(bridge, detail::utf8_of(data_file->temporary().filename()));
+    outputs.commit_pair(main_file, *data_file, std::as_bytes(std::span(bridge)));
+  }
+
   void check_fits_protobuf(const detail::layout& content) const {
     if (content.size() > detail::protobuf_limit) {
       detail::fail(origin, " needs ", content.size(), " bytes in one message, and protobuf's limit is 2 GiB");
@@ -7584,6 +9080,86 @@ class model {
 };
 
 }  // namespace onnxq
+// ---- onnxq/model/name_table.hpp
+// A hash table from names to numbers.
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace onnxq::detail {
+
+/// The names must outlive it. Unlike std::unordered_map it allocates nothing for each entry and misses a name in one
+/// cache line, which keeps the time per node level in graphs that outgrow the caches.
+class name_table {
+ public:
+  void reserve(std::size_t count) {
+    if (2 * count <= slots_.size()) return;
+    const std::vector<slot> old = std::exchange(slots_, std::vector<slot>(std::bit_ceil(2 * count)));
+    entries_.reserve(slots_.size() / 2);
+    for (const slot& each : old) {
+      if (each.entry != 0) slots_[place_of(entries_[each.entry - 1].first, each.hash)] = each;
+    }
+  }
+
+  /// The number of `name`, or null. Pointers to numbers last until the next `insert`.
+  [[nodiscard]] const std::size_t* find(std::string_view name) const {
+    const std::uint32_t entry = slots_.empty() ? 0 : slots_[place_of(name, hash_of(name))].entry;
+    return entry != 0 ? &entries_[entry - 1].second : nullptr;
+  }
+
+  /// Gives `name` the `number` unless it has one. Returns the one that it has then, and whether it is new.
+  std::pair<std::size_t*, bool> insert(std::string_view name, std::size_t number) {
+    reserve(entries_.size() + 1);
+    const std::uint32_t hash = hash_of(name);
+    slot& found = slots_[place_of(name, hash)];
+    const bool is_new = found.entry == 0;
+    if (is_new) {
+      entries_.emplace_back(name, number);
+      found = {hash, static_cast<std::uint32_t>(entries_.size())};
+    }
+    return {&entries_[found.entry - 1].second, is_new};
+  }
+
+ private:
+  struct slot {
+    std::uint32_t hash = 0;
+    std::uint32_t entry = 0;  ///< Counted from 1. A graph within protobuf's 2 GiB has fewer than 2^30 names.
+  };
+
+  static std::uint32_t hash_of(std::string_view name) {
+    return static_cast<std::uint32_t>(std::hash<std::string_view>{}(name));
+  }
+
+  /// The slot that holds `name`, or else the free one that would. At most half of them are in use.
+  [[nodiscard]] std::size_t place_of(std::string_view name, std::uint32_t hash) const {
+    for (std::size_t at = hash;; ++at) {
+      at &= slots_.size() - 1;
+      const slot& each = slots_[at];
+      if (each.entry == 0 || (each.hash == hash && entries_[each.entry - 1].first == name)) return at;
+    }
+  }
+
+  std::vector<slot> slots_;
+  std::vector<std::pair<std::string_view, std::size_t>> entries_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/model/graph.hpp
+// An index of a model's graph and all its subgraphs. It adds no representation of its own: entries point into the
+// proto.
+
+#include <cstddef>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -7633,9 +9209,13 @@ class graph {
     proto::GraphProto* proto;
     scope_id parent = none;
     node_id owner = none;  ///< The node whose attribute it is.
+    int depth = 0;
     node_id first_node = 0;
-    std::unordered_map<std::string_view, value_id> names = {};
+    name_table names = {};
   };
+
+  /// The levels of subgraphs that protobuf can parse. Inlining, or a program, could make more.
+  static constexpr int max_depth = 33;
 
   /// Throws if a name is undefined, or defined twice in one scope.
   explicit graph(onnxq::model indexed) : model_(std::move(indexed)) {
@@ -7661,7 +9241,7 @@ class graph {
   /// The value that `name` means in scope `from`, or `none`.
   [[nodiscard]] value_id find(scope_id from, std::string_view name) const {
     for (; from != none; from = scopes_[from].parent) {
-      if (const auto found = scopes_[from].names.find(name); found != scopes_[from].names.end()) return found->second;
+      if (const value_id* found = scopes_[from].names.find(name)) return *found;
     }
     return none;
   }
@@ -7678,24 +9258,39 @@ class graph {
     return read.uses.size() == 1 && read.uses.front().scope == read.scope ? read.uses.front().node : none;
   }
 
+  /// The other input of the Add that alone reads `id`, as a bias is given to a MatMul. Its node is `none` if there is
+  /// no such Add.
+  [[nodiscard]] use addend_of(value_id id) const {
+    const node_id next = id != none ? sole_consumer(id) : none;
+    if (next == none || !is_op(*nodes_[next].proto, "Add")) return {none, 0, none};
+    return {next, nodes_[next].input(0) == id ? 1 : 0, nodes_[next].scope};
+  }
+
+  /// The value that a node reads at `place`, or `none`.
+  [[nodiscard]] value_id read_at(const use& place) const {
+    return place.node != none ? nodes_[place.node].input(place.slot) : none;
+  }
+
  private:
   value_id define(scope_id in, const std::string& name) {
-    if (!scopes_[in].names.try_emplace(name, values_.size()).second)
-      fail("tensor ", in_quotes(name), " is defined twice");
+    if (!scopes_[in].names.insert(name, values_.size()).second)
+      fail("tensor ", in_quotes(name), " is defined twice", get_it_again);
     values_.push_back({name, in});
     return values_.size() - 1;
   }
 
   void define_values(scope_id id) {
     proto::GraphProto& body = *scopes_[id].proto;
+    const int depth = scopes_[id].depth;
+    if (depth > max_depth) fail("its subgraphs nest deeper than the limit of ", max_depth);
     scopes_[id].first_node = nodes_.size();
     scopes_[id].names.reserve(static_cast<std::size_t>(body.node_size()) +
                               static_cast<std::size_t>(body.initializer_size()));
     for (const auto& tensor : body.initializer()) values_[define(id, tensor.name())].initializer = &tensor;
     for (const auto& sparse : body.sparse_initializer()) define(id, sparse.values().name());
     for (const auto& input : body.input()) {
-      const auto known = scopes_[id].names.find(input.name());
-      values_[known != scopes_[id].names.end() ? known->second : define(id, input.name())].is_input = true;
+      const value_id* known = scopes_[id].names.find(input.name());
+      values_[known != nullptr ? *known : define(id, input.name())].is_input = true;
     }
     for (auto& each : *body.mutable_node()) {
       node indexed{&each, id};
@@ -7704,8 +9299,8 @@ class graph {
         if (!name.empty()) values_.back().producer = nodes_.size();
       }
       for (auto& attribute : *each.mutable_attribute()) {
-        if (attribute.has_g()) scopes_.push_back({attribute.mutable_g(), id, nodes_.size()});
-        for (auto& inner : *attribute.mutable_graphs()) scopes_.push_back({&inner, id, nodes_.size()});
+        if (attribute.has_g()) scopes_.push_back({attribute.mutable_g(), id, nodes_.size(), depth + 1});
+        for (auto& inner : *attribute.mutable_graphs()) scopes_.push_back({&inner, id, nodes_.size(), depth + 1});
       }
       nodes_.push_back(std::move(indexed));
     }
@@ -7718,14 +9313,14 @@ class graph {
       for (const auto& name : reader.proto->input()) {
         const value_id read = name.empty() ? none : find(id, name);
         if (read == none && !name.empty())
-          fail(describe(*reader.proto), " reads ", in_quotes(name), ", which is not defined");
+          fail(describe(*reader.proto), " reads ", in_quotes(name), ", which is not defined", get_it_again);
         if (read != none) values_[read].uses.push_back({at, static_cast<int>(reader.inputs.size()), id});
         reader.inputs.push_back(read);
       }
     }
     for (const auto& output : scopes_[id].proto->output()) {
       const value_id read = find(id, output.name());
-      if (read == none) fail("the output ", in_quotes(output.name()), " is not defined");
+      if (read == none) fail("the output ", in_quotes(output.name()), " is not defined", get_it_again);
       values_[read].uses.push_back({none, 0, id});
     }
   }
@@ -7737,18 +9332,6 @@ class graph {
 };
 
 }  // namespace onnxq::detail
-// ---- onnxq/model/load.hpp
-// Loads a model from a file, from bytes or from a ModelProto. Weights in files are left there.
-
-#include <cstddef>
-#include <filesystem>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
 // ---- onnxq/model/external_data.hpp
 // Finds the values of tensors that are kept in data files.
 
@@ -7783,15 +9366,18 @@ class external_data {
       if (entry.key() == "offset") offset = number_in(entry);
       // Some writers give a length of 0 for "as the shape says".
       if (entry.key() == "length" && number_in(entry) != size && number_in(entry) != 0) {
-        fail("its external length is ", number_in(entry), " bytes, but its shape needs ", size);
+        fail("its external length is ", number_in(entry), " bytes, but its shape needs ", size, get_it_again);
       }
     }
     auto& file = opened_[location];
-    if (!file)
+    if (!file) {
       file = files_.emplace_back(std::make_shared<const input_file>(path_of(location), files_.size() < max_open));
+      with_context([&] { return "the data file " + path_text(file->name()); },
+                   [&] { refuse_lfs_pointer(head_of(*file, file->size())); });
+    }
     if (offset > file->size() || size > file->size() - offset) {
       fail("the data file ", path_text(file->name()), " is too short: it has ", file->size(), " bytes, and ", size,
-           " are needed from byte ", offset, " on");
+           " are needed from byte ", offset, " on", get_it_again);
     }
     return std::make_shared<const offset_source>(std::make_shared<const file_source>(file), offset);
   }
@@ -7817,16 +9403,20 @@ class external_data {
 
   [[nodiscard]] std::filesystem::path path_of(const std::string& location) const {
     if (!folder_) fail("it is in the data file ", in_quotes(location), ", and no folder was given to look in");
-    const auto relative = std::filesystem::path(location).lexically_normal();
+    const auto relative = utf8_path(location).lexically_normal();
     if (location.empty() || location.find('\0') != std::string::npos) fail("it names no valid data file");
     std::filesystem::path path = *folder_ / relative;
     if (!relative.has_root_path() && *relative.begin() != "..") {
       std::error_code problem;
       const auto real = std::filesystem::canonical(path, problem);
-      if (problem) fail("cannot open the data file ", path_text(path), ": ", problem.message());
+      if (problem)
+        fail("cannot open the data file ", path_text(path), ": ", problem.message(),
+             "; keep it with the model, under that name");
       if (is_inside(real, std::filesystem::canonical(*folder_ / ".")) || is_inside(real, linked_folder_)) return path;
     }
-    fail("the data file ", in_quotes(location), " is outside the model's folder");
+    fail(
+        "the data file ", in_quotes(location),
+        " is outside the model's folder; if you trust the model, copy the file in, and save it with a location inside");
   }
 
   std::optional<std::filesystem::path> folder_;
@@ -7836,20 +9426,6 @@ class external_data {
 };
 
 }  // namespace onnxq::detail
-// ---- onnxq/model/reader.hpp
-// Parses a serialized model but steps over the values of its large tensors.
-
-#include <google/protobuf/message.h>
-
-#include <algorithm>
-#include <cstddef>
-#include <memory>
-#include <span>
-#include <string>
-#include <unordered_map>
-#include <utility>
-#include <vector>
-
 // ---- onnxq/model/varint_source.hpp
 // Values in a TensorProto's int32_data or int64_data, where protobuf stores each as a varint.
 
@@ -7913,6 +9489,21 @@ class varint_source final : public source {
 };
 
 }  // namespace onnxq::detail
+// ---- onnxq/model/reader.hpp
+// Parses a serialized model but steps over the values of its large tensors.
+
+#include <google/protobuf/message.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -7945,7 +9536,7 @@ class reader {
   };
 
   void read_message(google::protobuf::Message& message, std::size_t at, std::size_t end, int depth) {
-    if (depth > max_depth) fail("its messages nest more than ", max_depth, " deep");
+    if (depth > max_depth) fail_to_nest();
     const bool is_tensor = message.GetDescriptor() == proto::TensorProto::descriptor();
     const std::size_t start = at;
     std::size_t pending = at;
@@ -7956,7 +9547,7 @@ class reader {
       const bool large = field.content >= inline_limit;
       const auto* child = large ? field.as_message(*message.GetDescriptor()) : nullptr;
       if (child != nullptr || (large && is_tensor && holds_values(field.number))) {
-        merge(message, pending, at);
+        merge(message, pending, at, depth);
         pending = next;
         if (child == nullptr) {
           records.push_back({field.number, at + field.header, field.content});
@@ -7967,14 +9558,14 @@ class reader {
           read_message(*inner, at + field.header, next, depth + 1);
         }
       } else if (next - pending > (std::size_t{1} << 20U)) {
-        merge(message, std::exchange(pending, next), next);
+        merge(message, std::exchange(pending, next), next, depth);
       }
       at = next;
     }
-    merge(message, pending, end);
+    merge(message, pending, end, depth);
     if (!records.empty() && !leave_in_place(static_cast<proto::TensorProto&>(message), records)) {
       message.Clear();
-      merge(message, start, end);
+      merge(message, start, end, depth);
     }
   }
 
@@ -8016,20 +9607,34 @@ class reader {
     if (field->content > end - at - field->header) {
       if (end < size_) fail_at(at);
       fail("it is truncated, or not an ONNX model: it has ", size_, " bytes, and the field at byte ", at, " needs ",
-           field->content);
+           field->content, get_it_again);
     }
     return *field;
   }
 
-  void merge(google::protobuf::Message& message, std::size_t at, std::size_t end) const {
+  void merge(google::protobuf::Message& message, std::size_t at, std::size_t end, int depth) const {
     if (at == end) return;
+    if (end - at > protobuf_limit) fail_at(at);
     std::string bytes(end - at, '\0');
     bytes_->read(at, std::as_writable_bytes(std::span(bytes)));
-    if (!message.MergeFromString(bytes)) fail_at(at);
+    const auto parses_within = [&](int levels) {
+      google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(bytes.data()),
+                                                    static_cast<int>(bytes.size()));
+      stream.SetRecursionLimit(levels);
+      return message.MergeFromCodedStream(&stream);
+    };
+    if (parses_within(max_depth - depth)) return;
+    // Messages in a run are small, and each level takes two bytes.
+    parses_within(inline_limit / 2) ? fail_to_nest() : fail_at(at);
+  }
+
+  [[noreturn]] static void fail_to_nest() {
+    fail("its messages nest deeper than protobuf's limit of ", max_depth, ", so no runtime could load it");
   }
 
   [[noreturn]] static void fail_at(std::size_t at) {
-    fail("it is truncated, corrupt or not an ONNX model: the data from byte ", at, " on is no valid protobuf");
+    fail("it is truncated, corrupt or not an ONNX model: the data from byte ", at, " on is no valid protobuf",
+         get_it_again);
   }
 
   source_ptr bytes_;
@@ -8040,18 +9645,26 @@ class reader {
 };
 
 }  // namespace onnxq::detail
+// ---- onnxq/model/load.hpp
+// Loads a model from a file, from bytes or from a ModelProto. Weights in files are left there.
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq {
-
-/// The most axes that a stored tensor may have.
-inline constexpr int max_rank = 64;
-
 namespace detail {
 
 /// Checks a tensor's values against its shape, and turns them into a payload if they are large or lie elsewhere.
 inline void adopt_tensor(proto::TensorProto& header, const skipped_map& skipped, external_data& outside,
                          payload_table& payloads) {
-  if (header.dims_size() > max_rank) fail("its rank is above the limit of ", max_rank);
+  check_rank(header.dims_size());
   tensor values{type_of(header), dims_of(header), nullptr};
   const bool external = header.data_location() == proto::TensorProto::EXTERNAL;
   if (bits_of(values.type) == 0) {
@@ -8073,15 +9686,31 @@ inline void adopt_tensor(proto::TensorProto& header, const skipped_map& skipped,
     if (!values.is_small()) values.data = in_memory(std::move(bytes));
   }
   if (size != values.bytes()) {
-    fail("it holds ", size, " bytes, but ", name_of(values.type), to_string(values.dims), " needs ", values.bytes());
+    fail("it holds ", size, " bytes, but ", name_of(values.type), to_string(values.dims), " needs ", values.bytes(),
+         get_it_again);
   }
   if (values.data) payloads.store(header, values);
 }
 
+/// The opset imports follow the graph in a file, so their absence is how a cut between two fields shows.
+inline void check_complete(const proto::ModelProto& parsed) {
+  if (!parsed.has_graph()) fail("it has no graph: it is truncated, or not an ONNX model", get_it_again);
+  if (parsed.opset_import().empty()) fail("it imports no opset: it is truncated, or older than ONNX 1.0", get_it_again);
+}
+
+inline skipped_map read_skeleton(proto::ModelProto& skeleton, const source_ptr& bytes, std::size_t size) {
+  if (size == 0) fail("it is empty", get_it_again);
+  try {
+    skipped_map skipped = reader(bytes, size).read(skeleton);
+    check_complete(skeleton);
+    return skipped;
+  } catch (const error&) {
+    refuse_foreign_model(head_of(*bytes, size));
+    throw;
+  }
+}
+
 inline void adopt_tensors(model& loaded, const skipped_map& skipped, external_data outside) {
-  // The opset imports follow the graph in a file, so their absence is how a cut between two fields shows.
-  if (!loaded.skeleton.has_graph()) fail("it has no graph: it is truncated, or not an ONNX model");
-  if (loaded.skeleton.opset_import().empty()) fail("it imports no opset: it is truncated, or older than ONNX 1.0");
   for_each_tensor(loaded.skeleton, [&](proto::TensorProto& header, const std::string& name) {
     with_context([&] { return "tensor " + in_quotes(name); },
                  [&] { adopt_tensor(header, skipped, outside, loaded.payloads); });
@@ -8092,13 +9721,10 @@ inline void adopt_tensors(model& loaded, const skipped_map& skipped, external_da
   }
 }
 
-inline model parse(model loaded, source_ptr bytes, std::size_t size, const external_data& outside) {
+inline model parse(model loaded, const source_ptr& bytes, std::size_t size, const external_data& outside) {
   loaded.source_bytes = size;
   with_context([&] { return "cannot load " + loaded.origin; },
-               [&] {
-                 if (size == 0) fail("it is empty");
-                 adopt_tensors(loaded, reader(std::move(bytes), size).read(loaded.skeleton), outside);
-               });
+               [&] { adopt_tensors(loaded, read_skeleton(loaded.skeleton, bytes, size), outside); });
   return loaded;
 }
 
@@ -8108,8 +9734,10 @@ inline model parse(model loaded, source_ptr bytes, std::size_t size, const exter
 inline model load(const std::filesystem::path& path) {
   model loaded;
   loaded.origin = detail::path_text(path);
-  const auto file = loaded.files.emplace_back(std::make_shared<const detail::input_file>(path));
   std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored))
+    detail::fail("cannot load ", loaded.origin, ": it is a folder; name the .onnx file in it");
+  const auto file = loaded.files.emplace_back(std::make_shared<const detail::input_file>(path));
   const detail::external_data outside(path.parent_path(), std::filesystem::canonical(path, ignored).parent_path());
   return detail::parse(std::move(loaded), std::make_shared<const detail::file_source>(file), file->size(), outside);
 }
@@ -8131,11 +9759,26 @@ inline model load(proto::ModelProto whole, std::optional<std::filesystem::path> 
   loaded.source_bytes = whole.ByteSizeLong();
   loaded.skeleton = std::move(whole);
   detail::with_context([&] { return "cannot load " + loaded.origin; },
-                       [&] { detail::adopt_tensors(loaded, {}, detail::external_data(std::move(data_folder))); });
+                       [&] {
+                         detail::check_complete(loaded.skeleton);
+                         detail::adopt_tensors(loaded, {}, detail::external_data(std::move(data_folder)));
+                       });
   return loaded;
 }
 
 }  // namespace onnxq
+// ---- onnxq/model/inventory.hpp
+// Where a model's bytes are.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
 
 namespace onnxq {
 
@@ -8236,57 +9879,2312 @@ inline inventory inspect(const model& source) {
 }
 
 }  // namespace onnxq
-// ---- onnxq/quantize.hpp
-// The ways through the stages: with nothing but a model, with statistics, and with samples.
+// ---- onnxq/calibrate/sample.hpp
+// The inputs that a model is run on.
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <span>
 #include <string>
-#include <string_view>
 #include <utility>
-
-// ---- onnxq/prepare/prepare.hpp
-// The float-to-float rewrites that come before planning.
-
-#include <cstdint>
-#include <optional>
-#include <utility>
-
-// ---- onnxq/prepare/fold_affine.hpp
-// Folds into the weight and bias of a Conv, ConvTranspose, Gemm or MatMul: Gemm's alpha and beta, and the
-// BatchNormalization, Mul, Div, Add and Sub nodes that follow it with one constant for each channel.
-
-#include <cstddef>
-
-#include <optional>
-#include <string>
 #include <vector>
 
-// ---- onnxq/model/builder.hpp
-// Collects edits to a graph and applies them at once, so the index stays true while a pass reads it.
+
+namespace onnxq {
+
+/// A tensor in memory, row-major and little-endian.
+struct array {
+  element_type type = element_type::undefined;
+  shape dims = {};
+  std::vector<std::byte> bytes = {};
+
+  /// Copies `values`, whose C++ type must be that of `type`.
+  template <class Range>
+  static array of(element_type type, shape dims, const Range& values) {
+    const auto given = std::as_bytes(std::span(values));
+    if (given.size() != byte_size(type, element_count(dims))) {
+      detail::fail(given.size(), " bytes are not ", name_of(type), to_string(dims));
+    }
+    return {type, std::move(dims), {given.begin(), given.end()}};
+  }
+};
+
+/// The inputs or the outputs of one run, by name.
+using sample = std::map<std::string, array>;
+
+/// Samples that are made one at a time, so that they need not all be in memory. One may be asked for again.
+struct sample_set {
+  std::size_t count = 0;
+  std::function<sample(std::size_t index)> get;
+  /// What messages call a sample, such as its file.
+  std::function<std::string(std::size_t index)> name = [](std::size_t index) { return detail::join("sample ", index); };
+
+  /// Refers to `samples`, which must outlive it.
+  static sample_set of(std::span<const sample> samples) {
+    return {samples.size(), [samples](std::size_t index) { return samples[index]; }};
+  }
+};
+
+}  // namespace onnxq
+// ---- onnxq/calibrate/runner.hpp
+// What calibration and comparison need of an inference runtime.
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+
+namespace onnxq {
+
+/// A tensor to watch.
+struct probe {
+  std::string tensor;
+  /// 0 is the main graph. Subgraphs are numbered from 1, breadth first and in the order of their nodes and attributes.
+  std::size_t scope = 0;
+};
+
+/// Takes the values of the probe with that index, as float32, and their shape.
+using observer = std::function<void(std::size_t probe, std::span<const float> values, const shape& dims)>;
+
+class runner {
+ public:
+  class session {
+   public:
+    virtual ~session() = default;
+
+    /// Runs the model, and calls `observe`, one call at a time, whenever a probed tensor is computed. A tensor that
+    /// is not of a float type, or that the runner cannot reach, is left out and will not be quantized.
+    /// Returns the outputs that are numeric tensors.
+    virtual sample run(const sample& inputs, const observer& observe) = 0;
+  };
+
+  virtual ~runner() = default;
+
+  [[nodiscard]] virtual std::unique_ptr<session> open(const model& source, std::span<const probe> probes) const = 0;
+
+  /// The graph that the runtime executes for `source`, after its own rewrites; nothing if it cannot tell.
+  [[nodiscard]] virtual std::optional<model> optimized(const model& /*source*/) const { return std::nullopt; }
+};
+
+}  // namespace onnxq
+// ---- onnxq/calibrate/channels.hpp
+// What calibration learns of each channel of a tensor.
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
-#include <functional>
-#include <map>
-#include <set>
-#include <string>
-#include <string_view>
-#include <unordered_set>
+#include <span>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+struct channel_record {
+  /// The axes after that of the channels: 2 before a 2-D Conv, 0 before a MatMul.
+  std::size_t trailing;
+  /// The values in each channel.
+  std::uint64_t count = 0;
+  std::vector<float> min, max;
+  std::vector<double> sums, squares;
+
+  channel_record(std::size_t channels, std::size_t trailing_axes)
+      : trailing(trailing_axes),
+        min(channels, value_range{}.min),
+        max(channels, value_range{}.max),
+        sums(channels),
+        squares(channels) {}
+
+  [[nodiscard]] std::size_t size() const { return min.size(); }
+  [[nodiscard]] bool fits(std::size_t channels, std::size_t trailing_axes) const {
+    return size() == channels && trailing == trailing_axes;
+  }
+
+  [[nodiscard]] float magnitude(std::size_t at) const { return value_range{min[at], max[at]}.magnitude(); }
+  [[nodiscard]] double mean(std::size_t at) const { return sums[at] / static_cast<double>(count); }
+  [[nodiscard]] double mean_square(std::size_t at) const { return squares[at] / static_cast<double>(count); }
+
+  /// Adds finite values of the shape [any, channels, inner].
+  void add(std::span<const float> values, std::size_t inner) {
+    add_part(values.data(), values.size() / size() / inner, 0, size(), inner);
+    count += values.size() / size();
+  }
+
+  /// Adds values of the shape [outer, channels, inner] to the channels from `first` on, and leaves `count` alone.
+  void add_part(const float* values, std::size_t outer, std::size_t first, std::size_t channels, std::size_t inner) {
+    dispatch([&](auto kernels) {
+      kernels.measure_channels(values, outer, channels, inner, &min[first], &max[first], &sums[first], &squares[first]);
+    });
+    for (std::size_t at = first; at < first + channels; ++at) {  // targets disagree on the order of -0 and 0
+      min[at] += 0.0F;
+      max[at] += 0.0F;
+    }
+  }
+
+  void merge(const channel_record& other) {
+    count += other.count;
+    for (std::size_t at = 0; at < size(); ++at) {
+      min[at] = std::min(min[at], other.min[at]);
+      max[at] = std::max(max[at], other.max[at]);
+      sums[at] += other.sums[at];
+      squares[at] += other.squares[at];
+    }
+  }
+
+  friend bool operator==(const channel_record&, const channel_record&) = default;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/calibrate/histogram.hpp
+// A histogram whose bins depend only on the greatest magnitude seen, so that any order of values gives the same one.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
+
+namespace onnxq::detail {
+
+/// A histogram has this many bins on each side of the one for exact zeros.
+inline constexpr int side_bins = 2048;
+
+/// Bin 0 holds the exact zeros. Bin k > 0 holds the positive values with (k - 1) width <= x < k width, and bin -k
+/// their negatives. The width is a power of two, so wider bins are exact unions of narrower ones.
+class histogram {
+ public:
+  /// The exponent of the narrowest width that holds `magnitude`, which then lies in the outer half of its side.
+  /// It stops at the least normal float, as nothing smaller has a usable scale.
+  static int exponent_for(float magnitude) {
+    return magnitude == 0 ? least_exponent : std::max(std::ilogb(2.0 * magnitude / side_bins), least_exponent);
+  }
+
+  /// Empty bins that hold values up to `magnitude`.
+  explicit histogram(float magnitude = 0) : exponent_(exponent_for(magnitude)), counts_((2 * side_bins) + 1) {}
+
+  [[nodiscard]] int exponent() const { return exponent_; }
+  [[nodiscard]] double width() const { return std::ldexp(1.0, exponent_); }
+
+  /// The bin of a value that the histogram holds.
+  [[nodiscard]] int bin_of(float value) const {
+    return static_cast<int>(value * factor()) + (value > 0 ? 1 : 0) - (value < 0 ? 1 : 0);
+  }
+
+  /// The count of a bin from -side_bins to side_bins.
+  [[nodiscard]] std::uint64_t operator[](int bin) const { return counts_.begin()[bin + side_bins]; }
+  std::uint64_t& operator[](int bin) { return counts_.begin()[bin + side_bins]; }
+
+  /// Counts finite values, none of which exceeds `magnitude`.
+  void add(std::span<const float> values, float magnitude) {
+    widen(exponent_for(magnitude));
+    dispatch([&](auto kernels) {
+      kernels.template count_bins<side_bins>(values.data(), values.size(), factor(), counts_.data());
+    });
+  }
+
+  void merge(histogram other) {
+    widen(other.exponent_);
+    other.widen(exponent_);
+    for (std::size_t slot = 0; slot < counts_.size(); ++slot) counts_[slot] += other.counts_[slot];
+  }
+
+  friend bool operator==(const histogram&, const histogram&) = default;
+
+ private:
+  static constexpr int least_exponent = -126;
+
+  [[nodiscard]] float factor() const { return std::ldexp(1.0F, -exponent_); }
+
+  void widen(int exponent) {
+    if (exponent <= exponent_) return;
+    const int shift = std::min(exponent - exponent_, 30);
+    exponent_ = exponent;
+    for (int bin = 2; bin <= side_bins; ++bin) {
+      const int into = ((bin - 1) >> shift) + 1;
+      (*this)[into] += std::exchange((*this)[bin], 0);
+      (*this)[-into] += std::exchange((*this)[-bin], 0);
+    }
+  }
+
+  int exponent_;
+  std::vector<std::uint64_t> counts_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/calibrate/methods.hpp
+// The calibration methods: how a histogram becomes a range.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+
+namespace onnxq {
+
+enum class calibration_method : std::uint8_t { min_max, percentile, entropy, mse };
+
+/// How the values seen in a tensor become its range.
+struct calibration {
+  calibration_method method = calibration_method::min_max;
+  /// For `percentile`: the share of the values, in percent and by magnitude, that the range holds.
+  double percentile = 99.999;
+  /// Centres the range on zero.
+  bool symmetric = false;
+  /// For `min_max`: takes the mean of each sample's extremes.
+  bool moving_average = false;
+
+  [[nodiscard]] bool needs_histogram() const { return method != calibration_method::min_max; }
+
+  friend bool operator==(const calibration&, const calibration&) = default;
+};
+
+/// Throws if a number is out of range or an option does not go with the method.
+inline void validate(const calibration& options) {
+  if (options.method > calibration_method::mse) detail::fail("unknown calibration method");
+  // Up to 1 it is surely a fraction given by mistake.
+  if (std::isnan(options.percentile) || options.percentile <= 1 || options.percentile > 100) {
+    detail::fail("the percentile must be above 1 and at most 100, such as 99.99");
+  }
+  if (options.moving_average && options.method != calibration_method::min_max) {
+    detail::fail("a moving average goes only with min/max calibration");
+  }
+}
+
+namespace detail {
+
+// Each method takes a histogram that is not empty, and returns bounds that the caller narrows to the extremes.
+
+/// The first bin edge below which lie `percentile` percent of the magnitudes. Clips nothing if that is zero.
+inline interval percentile_bounds(const histogram& bins, double percentile) {
+  std::uint64_t total = 0;
+  for (int bin = -side_bins; bin <= side_bins; ++bin) total += bins[bin];
+  const double allowed = static_cast<double>(total) * (100 - percentile) / 100;
+  int edge = side_bins;
+  for (std::uint64_t clipped = 0; edge > 0; --edge) {
+    clipped += bins[edge] + bins[-edge];
+    if (static_cast<double>(clipped) > allowed) break;
+  }
+  const double bound = (edge > 0 ? edge : side_bins) * bins.width();
+  return {-bound, bound};
+}
+
+/// The information that quantizing loses on one side of zero. Lengths are in bins.
+class side_divergence {
+ public:
+  /// `sign` picks the side, and `length` is its last bin in use.
+  side_divergence(const histogram& bins, int sign, int length) : below_(1) {
+    for (int bin = 1; bin <= length; ++bin) {
+      // Zero has a code of its own at any scale. A spike there or just beside it would drown all else.
+      const auto count = static_cast<double>(bin == 1 ? std::min(bins[sign], bins[2 * sign]) : bins[sign * bin]);
+      const totals last = below_.back();
+      below_.push_back({last.count + count, last.used + (count > 0 ? 1 : 0), last.entropy + weighted_log(count, 1)});
+    }
+  }
+
+  [[nodiscard]] std::size_t length() const { return below_.size() - 1; }
+
+  /// sum p log(p / q) over the first `kept` bins, in counts. p is the histogram with the clipped values in its last
+  /// bin. q lacks them, and spreads each cell of `step` bins evenly over those of its bins that are in use.
+  [[nodiscard]] double loss(std::size_t kept, double step) const {
+    if (kept == 0) return 0;
+    double sum = below_[kept].entropy;
+    std::size_t first = 0;
+    for (double cell = 1;; ++cell) {
+      const auto end = static_cast<std::size_t>(cell * step);
+      if (end >= kept) break;
+      sum -= weighted_log(below_[end].count - below_[first].count, below_[end].used - below_[first].used);
+      first = end;
+    }
+    const double clipped = below_.back().count - below_[kept].count;
+    const double edge = below_[kept].count - below_[kept - 1].count;
+    const double count = below_[kept].count - below_[first].count;
+    const double used = below_[kept].used - below_[first].used + (edge == 0 && clipped > 0 ? 1 : 0);
+    if (used == 0) return sum;
+    constexpr double least_count = 1e-4;  // keeps the loss finite when the last cell holds only clipped values
+    return sum - weighted_log(edge, 1) + weighted_log(edge + clipped, 1) -
+           ((count + clipped) * std::log(std::max(count, least_count) / used));
+  }
+
+ private:
+  struct totals {
+    double count = 0, used = 0, entropy = 0;
+  };
+
+  static double weighted_log(double count, double bins) { return count > 0 ? count * std::log(count / bins) : 0; }
+
+  std::vector<totals> below_;
+};
+
+/// The bound on magnitudes with the least Kullback-Leibler divergence. Candidates lie under 1% apart, from the greatest
+/// magnitude down to where a code is one bin wide.
+inline interval entropy_bounds(const histogram& bins, value_range extremes, std::size_t levels, bool symmetric) {
+  const side_divergence negative(bins, -1, std::max(-bins.bin_of(extremes.min), 0));
+  const side_divergence positive(bins, 1, std::max(bins.bin_of(extremes.max), 0));
+  std::size_t best = std::max(negative.length(), positive.length());
+  double least = std::numeric_limits<double>::infinity();
+  for (std::size_t edge = best; edge > 0; edge -= std::max<std::size_t>(edge / 128, 1)) {
+    const std::size_t below = std::min(edge, negative.length());
+    const std::size_t above = std::min(edge, positive.length());
+    const double step = static_cast<double>(symmetric ? 2 * edge : below + above) / static_cast<double>(levels);
+    if (step < 1) break;
+    const double loss = negative.loss(below, step) + positive.loss(above, step);
+    if (loss < least - 1e-3) {  // a tie, up to rounding, goes to the wider range
+      least = loss;
+      best = edge;
+    }
+  }
+  const double bound = static_cast<double>(best) * bins.width();
+  return {-bound, bound};
+}
+
+/// The squared error of quantizing one side of zero, with the values spread evenly in each bin. Lengths are in bins.
+class side_error {
+ public:
+  /// `sign` picks the side, and `extreme` is its outermost value.
+  side_error(const histogram& bins, int sign, float extreme)
+      : reach_(std::max(sign * static_cast<double>(extreme), 0.0) / bins.width()),
+        beyond_(static_cast<std::size_t>(reach_) + 2) {
+    // Summed from the outside in, so that a thin tail is not lost in the rounding of the bulk.
+    for (std::size_t bin = beyond_.size() - 1; bin > 0; --bin) {
+      const auto count = static_cast<double>(bins[sign * static_cast<int>(bin)]);
+      const auto start = static_cast<double>(bin - 1);
+      beyond_[bin - 1] = beyond_[bin].plus(count, start, std::min(start + 1, reach_));
+    }
+  }
+
+  [[nodiscard]] double reach() const { return reach_; }
+
+  /// The error with `codes` codes besides zero. It is summed for the values that become zero or the last code, where
+  /// activations pile up, and is step^2 / 12 for each value between.
+  [[nodiscard]] double error(double codes, double step) const {
+    if (codes == 0) return beyond_.front().squares;
+    const double last = codes * step;
+    const totals nonzero = beyond(step / 2);
+    const totals outer = beyond(last - (step / 2));
+    return (beyond_.front().squares - nonzero.squares) + ((nonzero.count - outer.count) * step * step / 12) +
+           (outer.squares - (2 * last * outer.sum) + (last * last * outer.count));
+  }
+
+ private:
+  struct totals {
+    double count = 0, sum = 0, squares = 0;
+
+    [[nodiscard]] totals plus(double more, double from, double to) const {
+      return {count + more, sum + (more * (from + to) / 2),
+              squares + (more * ((from * from) + (from * to) + (to * to)) / 3)};
+    }
+  };
+
+  [[nodiscard]] totals beyond(double start) const {
+    if (start >= reach_) return {};
+    const auto bin = static_cast<std::size_t>(start);
+    const double end = std::min(static_cast<double>(bin + 1), reach_);
+    const double share = (end - start) / (end - static_cast<double>(bin));
+    return beyond_[bin + 1].plus((beyond_[bin].count - beyond_[bin + 1].count) * share, start, end);
+  }
+
+  double reach_;
+  std::vector<totals> beyond_;
+};
+
+/// The bounds with the least squared error of rounding and clipping, found on a grid that zooms in on its best point.
+inline interval mse_bounds(const histogram& bins, value_range extremes, std::size_t levels, bool symmetric) {
+  const side_error negative(bins, -1, extremes.min);
+  const side_error positive(bins, 1, extremes.max);
+  const auto steps = static_cast<double>(levels - 1);
+  const double reach = std::max(negative.reach(), positive.reach());
+  const interval widest = symmetric ? interval{-reach, reach} : interval{-negative.reach(), positive.reach()};
+
+  std::array<double, 2> best{1, 1};  // shares of the widest bounds
+  double least = std::numeric_limits<double>::infinity();
+  const auto consider = [&](double low, double high) {
+    const double step = ((high * widest.high) - (low * widest.low)) / steps;
+    if (std::min(low, high) <= 0 || std::max(low, high) > 1 || step <= 0) return;
+    const double zero_point = symmetric ? std::ceil(steps / 2) : std::nearbyint(-low * widest.low / step);
+    const double error = negative.error(zero_point, step) + positive.error(steps - zero_point, step);
+    if (error < least) {
+      least = error;
+      best = {low, high};
+    }
+  };
+  const bool one_bound = symmetric || widest.low == 0 || widest.high == 0;
+  double spacing = 1.0 / 32;
+  for (const int radius : {32, 8, 8, 8}) {
+    const auto [low, high] = best;
+    for (int row = radius; row >= -radius; --row) {
+      if (one_bound) consider(high + (row * spacing), high + (row * spacing));
+      for (int column = radius; !one_bound && column >= -radius; --column) {
+        consider(low + (column * spacing), high + (row * spacing));
+      }
+    }
+    spacing /= 4;
+  }
+  return {best[0] * widest.low * bins.width(), best[1] * widest.high * bins.width()};
+}
+
+}  // namespace detail
+}  // namespace onnxq
+// ---- onnxq/calibrate/statistics.hpp
+// What calibration learns of each tensor, gathered in one pass and in fixed memory.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq {
+namespace detail {
+
+/// The extremes, sum and sum of squares of some values.
+struct moments {
+  value_range range;
+  double sum = 0;
+  double squares = 0;
+
+  void merge(const moments& other) {
+    range.merge(other.range);
+    sum += other.sum;
+    squares += other.squares;
+  }
+
+  friend bool operator==(const moments&, const moments&) = default;
+};
+
+/// All that is known of a tensor, as a file stores it. The numbers are of its finite values.
+struct tensor_record {
+  moments values{};
+  std::uint64_t count = 0;
+  /// The samples that had a value, and the sums of their extremes.
+  std::uint64_t samples = 0;
+  double sum_of_minima = 0;
+  double sum_of_maxima = 0;
+  bool nan = false;
+  bool infinity = false;
+  /// Whether the range was given. The other numbers are then zero, and there are no bins.
+  bool given = false;
+  std::optional<histogram> bins{};
+  /// If there are any, they cover all the values.
+  std::optional<channel_record> channels{};
+
+  friend bool operator==(const tensor_record&, const tensor_record&) = default;
+};
+
+}  // namespace detail
+
+/// The values of one tensor over all samples. Extremes and histogram depend on neither the order of the samples nor
+/// on how they were split and merged; the means do only in their last bits. Use it from one thread at a time.
+class tensor_statistics {
+ public:
+  /// A histogram takes 32 KiB, and every method but min/max needs it.
+  explicit tensor_statistics(bool with_histogram = false) {
+    if (with_histogram) record_.bins.emplace();
+  }
+
+  explicit tensor_statistics(detail::tensor_record record) : record_(std::move(record)) {}
+
+  /// A range from elsewhere, which no method clips. Throws unless both ends are finite and in order.
+  static tensor_statistics of_range(float min, float max) {
+    if (!std::isfinite(min) || !std::isfinite(max) || min > max) {
+      detail::fail("a range needs finite ends with the least first");
+    }
+    return tensor_statistics(detail::tensor_record{.values = {.range = {min + 0.0F, max + 0.0F}}, .given = true});
+  }
+
+  /// Adds values to the current sample. NaN and infinity are noted and otherwise left out.
+  void observe(std::span<const float> values) {
+    if (record_.given) detail::fail("a range that was given cannot observe values");
+    if (!values.empty()) record_.channels.reset();
+    constexpr std::size_t block = std::size_t{1} << 16U;  // stays in the second-level cache for the histogram
+    std::vector<float> scratch;
+    for (std::size_t at = 0; at < values.size(); at += block) {
+      std::span<const float> part = values.subspan(at, std::min(block, values.size() - at));
+      detail::moments found = measure(part);
+      if (!std::isfinite(found.squares)) {
+        part = keep_finite(part, scratch);
+        found = measure(part);
+      }
+      if (!part.empty()) add(part, found);
+    }
+  }
+
+  /// The same, and for each channel too. `trailing` axes follow that of the channels. Their numbers go for good if
+  /// their count changes or a value is not finite.
+  void observe(std::span<const float> values, const shape& dims, std::size_t trailing) {
+    if (values.empty()) return;
+    const std::size_t axis = dims.size() - std::min(trailing + 1, dims.size());
+    const std::size_t count = dims.size() > trailing ? static_cast<std::size_t>(dims[axis]) : 0;
+    std::optional<detail::channel_record> channels = std::exchange(record_.channels, std::nullopt);
+    if (record_.count == 0 && count > 0) channels.emplace(count, trailing);
+    observe(values);
+    if (!channels || !channels->fits(count, trailing) || record_.nan || record_.infinity) return;
+    channels->add(values, detail::extent(dims, axis + 1, dims.size()));
+    record_.channels = std::move(channels);
+  }
+
+  /// Makes the next values belong to a new sample. Only the moving average depends on it.
+  void end_sample() { current_.reset(); }
+
+  /// Adds the samples of `other`, and ends the current one. The histogram goes if either side has values without one.
+  /// If either is a given range, so is the result, and it covers both.
+  void merge(const tensor_statistics& other) {
+    end_sample();
+    detail::tensor_record& to = record_;
+    const detail::tensor_record& from = other.record_;
+    if (to.bins && from.bins) {
+      to.bins->merge(*from.bins);
+    } else if (!other.empty() || (empty() && from.bins)) {
+      to.bins = empty() ? from.bins : std::nullopt;
+    }
+    if (to.channels && from.channels && to.channels->fits(from.channels->size(), from.channels->trailing)) {
+      to.channels->merge(*from.channels);
+    } else if (!other.empty()) {
+      to.channels = empty() ? from.channels : std::nullopt;
+    }
+    to.values.merge(from.values);
+    to.count += from.count;
+    to.samples += from.samples;
+    to.sum_of_minima += from.sum_of_minima;
+    to.sum_of_maxima += from.sum_of_maxima;
+    to.nan = to.nan || from.nan;
+    to.infinity = to.infinity || from.infinity;
+    if (to.nan || to.infinity) to.channels.reset();
+    if (to.given || from.given) to = {.values = {extremes()}, .nan = to.nan, .infinity = to.infinity, .given = true};
+  }
+
+  /// True if there is neither a finite value nor a given range.
+  [[nodiscard]] bool empty() const { return record_.count == 0 && !record_.given; }
+  [[nodiscard]] bool has_nan() const { return record_.nan; }
+  [[nodiscard]] bool has_infinity() const { return record_.infinity; }
+  [[nodiscard]] bool has_histogram() const { return record_.bins.has_value(); }
+  [[nodiscard]] bool is_given() const { return record_.given; }
+
+  /// The number of finite values. It and the two means are 0 for a given range.
+  [[nodiscard]] std::uint64_t count() const { return record_.count; }
+  [[nodiscard]] double mean() const { return per_value(record_.values.sum); }
+  [[nodiscard]] double root_mean_square() const { return std::sqrt(per_value(record_.values.squares)); }
+  [[nodiscard]] value_range extremes() const { return record_.values.range; }
+
+  /// The range to quantize with `levels` codes: within the extremes, and then centred if `options.symmetric`. It is
+  /// the range of no values if `empty()`. Throws if the method needs a histogram that was not gathered.
+  [[nodiscard]] value_range range(const calibration& options, std::size_t levels = 256) const {
+    validate(options);
+    if (levels < 2) detail::fail("a range needs at least 2 codes, not ", levels);
+    if (empty()) return {};
+    value_range result = extremes();
+    if (!record_.given) {
+      const auto [low, high] = bounds(options, levels);
+      const auto inside = [&](double bound) {
+        return static_cast<float>(std::clamp<double>(bound, result.min, result.max)) + 0.0F;
+      };
+      result = {inside(low), inside(high)};
+    }
+    return options.symmetric ? value_range{0 - result.magnitude(), result.magnitude() + 0.0F} : result;
+  }
+
+  /// The numbers of each channel, if they were gathered along that axis; otherwise null.
+  [[nodiscard]] const detail::channel_record* channels(std::size_t count, std::size_t trailing) const {
+    return record_.channels && record_.channels->fits(count, trailing) ? &*record_.channels : nullptr;
+  }
+
+  [[nodiscard]] const detail::tensor_record& record() const { return record_; }
+
+  friend bool operator==(const tensor_statistics& a, const tensor_statistics& b) { return a.record_ == b.record_; }
+
+ private:
+  /// The record counts the current sample as if it had ended, so this keeps the sums from before it.
+  struct open_sample {
+    value_range range;
+    double earlier_minima, earlier_maxima;
+  };
+
+  static detail::moments measure(std::span<const float> values) {
+    detail::moments found;
+    const value_range range = detail::dispatch(
+        [&](auto kernels) { return kernels.measure_moments(values.data(), values.size(), found.sum, found.squares); });
+    found.range = {range.min + 0.0F, range.max + 0.0F};  // targets disagree on the order of -0 and 0
+    return found;
+  }
+
+  std::span<const float> keep_finite(std::span<const float> values, std::vector<float>& scratch) {
+    scratch.resize(values.size());
+    std::size_t kept = 0;
+    std::size_t nans = 0;
+    for (const float value : values) {
+      scratch[kept] = value;
+      kept += std::isfinite(value) ? 1 : 0;
+      nans += std::isnan(value) ? 1 : 0;
+    }
+    record_.nan = record_.nan || nans > 0;
+    record_.infinity = record_.infinity || kept + nans < values.size();
+    return {scratch.data(), kept};
+  }
+
+  void add(std::span<const float> values, const detail::moments& found) {
+    record_.values.merge(found);
+    record_.count += values.size();
+    if (record_.bins) record_.bins->add(values, found.range.magnitude());
+    if (!current_) {
+      current_ = open_sample{{}, record_.sum_of_minima, record_.sum_of_maxima};
+      ++record_.samples;
+    }
+    current_->range.merge(found.range);
+    record_.sum_of_minima = current_->earlier_minima + current_->range.min;
+    record_.sum_of_maxima = current_->earlier_maxima + current_->range.max;
+  }
+
+  [[nodiscard]] double per_value(double sum) const {
+    return record_.count == 0 ? 0 : sum / static_cast<double>(record_.count);
+  }
+
+  [[nodiscard]] detail::interval bounds(const calibration& options, std::size_t levels) const {
+    if (options.moving_average) {
+      const auto samples = static_cast<double>(record_.samples);
+      return {record_.sum_of_minima / samples, record_.sum_of_maxima / samples};
+    }
+    if (!options.needs_histogram()) return {extremes().min, extremes().max};
+    if (!record_.bins) detail::fail("the statistics have no histogram, which every method but min/max needs");
+    const detail::histogram& bins = *record_.bins;
+    if (options.method == calibration_method::percentile) return detail::percentile_bounds(bins, options.percentile);
+    const auto search = options.method == calibration_method::entropy ? detail::entropy_bounds : detail::mse_bounds;
+    return search(bins, extremes(), levels, options.symmetric);
+  }
+
+  detail::tensor_record record_;
+  std::optional<open_sample> current_;
+};
+
+/// The statistics of a model's tensors, by name.
+struct statistics {
+  /// The fingerprint of the model, or empty if the statistics are not tied to one.
+  std::string model;
+  std::size_t samples = 0;
+  std::map<std::string, tensor_statistics> tensors;
+
+  /// Gives `tensor` this range, in place of whatever was known of it.
+  void set_range(const std::string& tensor, float min, float max) {
+    detail::with_context([&] { return "tensor " + detail::in_quotes(tensor); },
+                         [&] { tensors.insert_or_assign(tensor, tensor_statistics::of_range(min, max)); });
+  }
+
+  /// Adds the samples of `other`. Throws, and changes nothing, if the two are tied to different models.
+  void merge(const statistics& other) {
+    if (!model.empty() && !other.model.empty() && model != other.model) {
+      detail::fail("cannot merge the statistics of different models, ", detail::in_quotes(model), " and ",
+                   detail::in_quotes(other.model));
+    }
+    if (model.empty()) model = other.model;
+    samples += other.samples;
+    for (const auto& [name, tensor] : other.tensors) tensors[name].merge(tensor);
+  }
+
+  friend bool operator==(const statistics&, const statistics&) = default;
+};
+
+}  // namespace onnxq
+// ---- onnxq/kernels/block_stream.hpp
+// Streams a matrix into blocks of codes, in the layouts that the operators of weight-only models read.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <numbers>
+#include <optional>
+#include <span>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// For a weight of N outputs that each sum K inputs, in B blocks. The first code of a byte is in its low bits, except
+/// in `flat`.
+enum class block_layout : std::uint8_t {
+  rows,     ///< Codes [N, K], scales and zero points [N, B]. Rows are padded: to whole blocks, and to whole bytes.
+  columns,  ///< Codes [K, N], scales and zero points [B, N], packed as ONNX packs any tensor.
+  flat,     ///< The [N, K] codes as one run, whose blocks cross the ends of rows. The first of a byte is its high half.
+};
+
+struct block_matrix {
+  std::size_t outputs;
+  std::size_t inputs;
+  /// It is read as [inputs, outputs]. A `flat` one whose blocks cross rows must not be.
+  bool by_input;
+  /// The search counts each input's errors by this, if it is given. Blocks that cross rows ignore it.
+  std::span<const float> powers = {};
+};
+
+/// Some outputs with all their inputs: those from `first` on, each a column of tables whose rows are `stride` long.
+struct block_strip {
+  const block_rule* rule;
+  std::size_t first, count, stride, inputs;
+  std::uint8_t* codes;
+  std::uint32_t* scales;
+  std::uint8_t* zero_points;
+  /// The weights, if the strip is to be revised.
+  float* values;
+
+  [[nodiscard]] std::span<float> values_of(std::size_t input) const { return {values + (input * stride), stride}; }
+
+  /// Gives one input the codes nearest to `stride` other weights, and replaces those by what the codes stand for.
+  void round(std::size_t input, float* weights) const {
+    const std::size_t at = input / rule->format.size * stride;
+    dispatch([&](auto kernels) {
+      kernels.round_row(weights, stride, *rule, codes + (input * stride), scales + at, zero_points + at);
+    });
+  }
+};
+
+/// Sees a strip after it is encoded, and may change its codes. Several threads call it at once.
+using strip_reviser = std::function<void(const block_strip&)>;
+
+/// Each thread encodes one strip at a time, and then writes it.
+class block_stream {
+ public:
+  block_stream(const float_reader& read, const block_matrix& matrix, const block_rule& rule, block_layout layout,
+               const quantized_sinks& sinks)
+      : read_(read),
+        matrix_(matrix),
+        rule_(rule),
+        layout_(layout),
+        sinks_(sinks),
+        size_(matrix.outputs * matrix.inputs),
+        block_(rule.format.size),
+        bits_(bits_of(rule.format.type)) {
+    if (layout == block_layout::flat && matrix.inputs % block_ != 0)
+      matrix_ = {divide_up(size_, block_), block_, false};
+    blocks_ = divide_up(matrix_.inputs, block_);
+    if (!matrix_.powers.empty()) weigh_inputs();
+  }
+
+  /// `strip_codes` bounds a strip, and so the memory of a thread. It does not change the result.
+  void run(std::size_t threads, std::optional<std::size_t> strip_codes = {}, const strip_reviser& revise = {}) const {
+    // Each row of a strip that is read by input takes a call to the system, so those of tall weights get more room.
+    const std::size_t usual =
+        std::clamp<std::size_t>(matrix_.by_input ? 1024 * matrix_.inputs : 0, 4U << 20U, 16U << 20U);
+    const std::size_t widest = std::clamp<std::size_t>(strip_codes.value_or(usual) / (blocks_ * block_), group, 2048);
+    const std::size_t width = padded(divide_up(matrix_.outputs, divide_up(matrix_.outputs, widest)));
+    const element_type element = facts_of(rule_.format.type).element;
+    code_writer codes(sinks_.codes, element, size_);
+    code_writer zero_points(sinks_.zero_points, element, blocks_ * matrix_.outputs);
+    std::vector<workspace> spaces(threads);
+    parallel_for(divide_up(matrix_.outputs, width), threads, [&](std::size_t index, std::size_t worker) {
+      workspace& space = spaces[worker];
+      const std::size_t count = std::min(width, matrix_.outputs - (index * width));
+      const std::size_t stride = padded(count);
+      const strip part{&rule_,
+                       index * width,
+                       count,
+                       stride,
+                       matrix_.inputs,
+                       space.codes.reserve(blocks_ * block_ * stride),
+                       space.scales.reserve(blocks_ * stride),
+                       space.zero_points.reserve(blocks_ * stride),
+                       revise ? space.kept.reserve(blocks_ * block_ * stride) : nullptr};
+      matrix_.by_input ? encode_by_input(part, space) : encode_by_output(part, space);
+      if (revise) revise(part);
+      layout_ == block_layout::columns ? write_columns(part, codes, zero_points, space) : write_rows(part, space);
+    });
+  }
+
+ private:
+  /// The kernel takes outputs in multiples of this.
+  static constexpr std::size_t group = 16;
+
+  struct workspace {
+    buffer<float> values, tile, kept;
+    buffer<std::uint8_t> codes, zero_points, bytes;
+    buffer<std::uint32_t> scales;
+  };
+
+  using strip = block_strip;
+
+  /// Powers of two, as the kernel needs. None is far below the greatest of its block, which would then set the scale
+  /// alone.
+  void weigh_inputs() {
+    importance_.resize(blocks_ * block_);
+    for (std::size_t first = 0; first < matrix_.inputs; first += block_) {
+      const auto powers = matrix_.powers.subspan(first, std::min(block_, matrix_.inputs - first));
+      const float greatest = std::ranges::max(powers);
+      for (std::size_t at = 0; at < powers.size(); ++at)
+        importance_[first + at] =
+            std::ldexp(1.0F, std::ilogb(std::max(powers[at] / greatest, 0x1p-6F) * std::numbers::sqrt2_v<float>));
+    }
+  }
+
+  static std::size_t padded(std::size_t outputs) { return divide_up(outputs, group) * group; }
+
+  /// Fills `room` values at `to`: `count` from `first` on, and then zeros, which change no block's parameters.
+  void read(std::size_t first, std::size_t count, float* to, std::size_t room) const {
+    const float* from = count > 0 ? read_(first, count, to) : to;
+    if (from != to) std::copy_n(from, count, to);
+    std::fill(to + count, to + room, 0.0F);
+  }
+
+  void encode(const float* tile, std::size_t columns, std::size_t block, std::size_t left, const strip& part) const {
+    const std::size_t at = (block * part.stride) + left;
+    std::uint8_t* codes = part.codes + (block * block_ * part.stride) + left;
+    const float* importance = importance_.empty() ? nullptr : &importance_[block * block_];
+    for (std::size_t row = 0; part.values != nullptr && row < block_; ++row)
+      std::copy_n(tile + (row * columns), columns, &part.values_of((block * block_) + row)[left]);
+    const bool finite = dispatch([&](auto kernels) {
+      return kernels.encode_blocks(tile, columns, rule_, importance, codes, part.stride, part.scales + at,
+                                   part.zero_points + at);
+    });
+    if (!finite) throw non_finite_error(std::span(tile, block_ * columns));
+    const auto saturates = [](std::uint32_t bits) { return (bits & 0x7FFFU) == float16::format.largest; };
+    if (rule_.half_scales && std::any_of(part.scales + at, part.scales + at + columns, saturates))
+      throw non_finite_error("is too large for float16 scales");
+  }
+
+  void encode_by_input(const strip& part, workspace& space) const {
+    float* tile = space.tile.reserve(block_ * part.stride);
+    // Whole rows follow each other, so those of many blocks are read at once.
+    const std::size_t at_once = part.count == matrix_.outputs ? divide_up(default_tile / 4, block_ * part.count) : 0;
+    const std::size_t band = at_once * block_ * part.count;
+    float* values = space.values.reserve(band);
+    for (std::size_t block = 0; block < blocks_; ++block) {
+      const std::size_t start = (block * block_ * matrix_.outputs) + part.first;
+      if (band > 0 && start % band == 0) read(start, std::min(band, size_ - start), values, band);
+      const float* whole_rows = band > 0 ? values + (start % band) : nullptr;
+      const bool in_place = band > 0 && part.count == part.stride;
+      for (std::size_t row = 0; !in_place && row < block_; ++row) {
+        float* to = tile + (row * part.stride);
+        const std::size_t first = start + (row * matrix_.outputs);
+        if (band == 0) read(first, first < size_ ? part.count : 0, to, part.stride);
+        if (band > 0) std::fill(std::copy_n(whole_rows + (row * part.count), part.count, to), to + part.stride, 0.0F);
+      }
+      encode(in_place ? whole_rows : tile, part.stride, block, 0, part);
+    }
+  }
+
+  void encode_by_output(const strip& part, workspace& space) const {
+    const std::size_t inputs = matrix_.inputs;
+    float* values = space.values.reserve(group * inputs);
+    float* tile = space.tile.reserve(block_ * group);
+    for (std::size_t left = 0; left < part.count; left += group) {
+      const std::size_t start = (part.first + left) * inputs;
+      read(start, std::min(group * inputs, size_ - start), values, group * inputs);
+      for (std::size_t block = 0; block < blocks_; ++block) {
+        const std::size_t length = std::min(block_, inputs - (block * block_));
+        dispatch([&](auto kernels) { kernels.transpose(values + (block * block_), group, length, inputs, tile); });
+        std::fill(tile + (length * group), tile + (block_ * group), 0.0F);
+        encode(tile, group, block, left, part);
+      }
+    }
+  }
+
+  /// Writes `count` scales from the index `first` on. `scale_at` gives their bits.
+  template <class ScaleAt>
+  void write_scales(std::size_t first, std::size_t count, workspace& space, const ScaleAt& scale_at) const {
+    const std::size_t size = rule_.half_scales ? 2 : 4;
+    std::uint8_t* bytes = space.bytes.reserve((count * size) + 2);
+    for (std::size_t at = 0; at < count; ++at) std::memcpy(bytes + (at * size), scale_at(at), 4);
+    sinks_.scales(first * size, std::as_bytes(std::span(bytes, count * size)));
+  }
+
+  void write_columns(const strip& part, code_writer& codes, code_writer& zero_points, workspace& space) const {
+    const auto write = [&](code_writer& to, std::uint8_t* table, std::size_t rows) {
+      auto* bytes = reinterpret_cast<std::byte*>(table);
+      const bool whole_rows = part.count == matrix_.outputs;  // which follow each other, and take one write
+      for (std::size_t row = 0; row < rows; ++row) {
+        if (whole_rows) std::memmove(bytes + (row * part.count), bytes + (row * part.stride), part.count);
+        if (!whole_rows) to.write((row * matrix_.outputs) + part.first, part.count, bytes + (row * part.stride));
+      }
+      if (whole_rows) to.write(0, rows * part.count, bytes);
+    };
+    write(codes, part.codes, matrix_.inputs);
+    if (sinks_.zero_points) write(zero_points, part.zero_points, blocks_);
+    for (std::size_t block = 0; block < blocks_; ++block) {
+      write_scales((block * matrix_.outputs) + part.first, part.count, space,
+                   [&](std::size_t at) { return part.scales + (block * part.stride) + at; });
+    }
+  }
+
+  /// Packs codes in place, and writes them as those from the index `first` on.
+  void write_packed(const byte_sink& sink, std::size_t first, std::uint8_t* codes, std::size_t count) const {
+    const std::size_t size = divide_up(count * bits_, 8);
+    if (bits_ == 4) pack_nibbles(codes, count, codes);
+    for (std::size_t at = 0; bits_ == 2 && at < size; ++at) {
+      const std::uint8_t* four = codes + (4 * at);
+      codes[at] = static_cast<std::uint8_t>(four[0] | (four[1] << 2) | (four[2] << 4) | (four[3] << 6));
+    }
+    for (std::size_t at = 0; layout_ == block_layout::flat && at < size; ++at) codes[at] = std::rotl(codes[at], 4);
+    sink(first * bits_ / 8, std::as_bytes(std::span(codes, size)));
+  }
+
+  void write_rows(const strip& part, workspace& space) const {
+    const std::size_t length = blocks_ * block_;
+    const std::size_t total = layout_ == block_layout::flat ? size_ : matrix_.outputs * length;
+    const std::size_t step = std::max<std::size_t>(2 * default_tile / length / 64, 1) * 64;
+    for (std::size_t left = 0; left < part.count; left += step) {
+      const std::size_t columns = std::min(step, part.count - left);
+      const std::size_t first = (part.first + left) * length;
+      std::uint8_t* turned = space.bytes.reserve(columns * length);
+      dispatch([&](auto kernels) { kernels.transpose(part.codes + left, length, columns, part.stride, turned); });
+      write_packed(sinks_.codes, first, turned, std::min(columns * length, total - first));
+    }
+    std::size_t block = 0;
+    std::size_t column = 0;
+    write_scales(part.first * blocks_, part.count * blocks_, space, [&](std::size_t) {
+      const std::uint32_t* scale = part.scales + (block * part.stride) + column;
+      if (++block == blocks_) ++column;
+      if (block == blocks_) block = 0;
+      return scale;
+    });
+    if (!sinks_.zero_points) return;
+    const std::size_t row = divide_up(blocks_ * bits_, 8) * 8 / bits_;
+    std::uint8_t* points = space.bytes.reserve(part.count * row);
+    for (std::size_t output = 0; output < part.count; ++output) {
+      for (std::size_t at = 0; at < row; ++at)
+        points[(output * row) + at] = at < blocks_ ? part.zero_points[(at * part.stride) + output] : 0;
+    }
+    write_packed(sinks_.zero_points, part.first * row, points, part.count * row);
+  }
+
+  const float_reader& read_;
+  block_matrix matrix_;
+  block_rule rule_;
+  block_layout layout_;
+  const quantized_sinks& sinks_;
+  std::size_t size_, block_, bits_, blocks_ = 0;
+  std::vector<float> importance_;
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/prepare/channel_layout.hpp
+// Where the output channels lie in the weight of each linear operator.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+
+namespace onnxq::detail {
+
+struct channel_layout {
+  /// The weight's shape, split further if its channels do not lie along one axis.
+  shape view;
+  /// `view` with every axis but the channels' set to 1.
+  shape channels;
+
+  /// `dims` with channels along one axis.
+  static channel_layout along(const shape& dims, std::size_t axis) {
+    channel_layout layout{dims, shape(dims.size(), 1)};
+    layout.channels[axis] = dims[axis];
+    return layout;
+  }
+
+  /// `dims` with every index along the other axes a channel of its own.
+  static channel_layout across(const shape& dims, std::size_t axis) {
+    channel_layout layout{dims, dims};
+    layout.channels[axis] = 1;
+    return layout;
+  }
+};
+
+/// For input 1 of a Conv, ConvTranspose, Gemm or 2-D MatMul. Nothing for other nodes, or if `dims` does not fit.
+inline std::optional<channel_layout> output_channels(const proto::NodeProto& node, const shape& dims) {
+  if (dims.size() == 2 && (is_op(node, "MatMul") || is_op(node, "Gemm"))) {
+    return channel_layout::along(dims, int_attribute(node, "transB", 0) != 0 ? 0 : 1);
+  }
+  if (dims.size() > 2 && is_op(node, "Conv")) return channel_layout::along(dims, 0);
+  const std::int64_t groups = int_attribute(node, "group", 1);
+  if (dims.size() <= 2 || !is_op(node, "ConvTranspose") || groups < 1 || dims[0] % groups != 0) return std::nullopt;
+  // The weight is [inputs, outputs per group, kernel...], and each group has its own stretch of the inputs.
+  channel_layout layout = channel_layout::along(dims, 1);
+  if (groups == dims[0]) {
+    layout.channels[0] = groups;
+  } else if (groups > 1) {
+    layout.view[0] /= groups;
+    layout.view.insert(layout.view.begin(), groups);
+    layout.channels.insert(layout.channels.begin(), groups);
+  }
+  return layout;
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/rules/lowering.hpp
+// What a rule says of a node: which inputs are weights, and how the node is spelled with integers. It is plain data,
+// so the planner and the emitters know nothing of any one operator.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The most products of two 8-bit differences that int32 holds.
+inline constexpr std::int64_t longest_uncentred_sum = 32768;
+inline constexpr std::string_view too_long = "its sums could overflow int32";
+
+/// What an integer kernel demands of a weight's parameters.
+enum class weight_demand : std::uint8_t {
+  any,
+  one_zero_point,       ///< Channels may differ in scale only.
+  one_unsigned_point,   ///< The same, and the codes are uint8.
+  unsigned_per_tensor,  ///< One scale and one zero point, uint8.
+};
+
+struct weight_input {
+  int slot;
+  channel_layout layout;
+  /// The inputs that each output sums over, if a small number makes the weight sensitive; otherwise 0.
+  std::int64_t input_channels = 0;
+
+  // The rest applies to the integer form only.
+  weight_demand demand = weight_demand::any;
+  /// The kernel wants the last two axes swapped.
+  bool flipped = false;
+  /// The kernel multiplies by uint8 activations and may add neighbouring products in 16 bits.
+  bool paired = false;
+  /// The shapes that the kernel wants of parameters for each channel, and of one for the whole weight.
+  shape per_channel_shape = {};
+  shape per_tensor_shape = {};
+};
+
+/// One input of the integer operator, made from input `slot` of the float one.
+struct argument {
+  enum class part : std::uint8_t {
+    as_is,
+    real,  ///< As float32.
+    codes,
+    scale,
+    zero_point,
+    nonzero_point,  ///< The zero point, omitted if it is 0 and a scalar if it does not vary.
+  };
+  part kind;
+  int slot;
+};
+
+struct integer_form {
+  /// What the operator's output is, and so what must follow it.
+  enum class result : std::uint8_t {
+    real,     ///< float32
+    product,  ///< int32, in units of the product of the operands' scales
+    codes,    ///< Rows of the weight, still encoded. Running the operator on the scales picks theirs.
+  };
+
+  std::string domain = {};
+  std::string op_type;
+  std::vector<argument> arguments;
+  result output;
+  /// The float node's attributes that the operator takes over.
+  std::vector<std::string> attributes = {};
+  /// The inputs to quantize at run time.
+  std::vector<int> activations = {};
+  /// Transposes by slot, before and after the operator. An empty or missing one does nothing.
+  std::vector<shape> input_perms = {};
+  std::vector<shape> output_perms = {};
+  /// The outputs of a `real` result that are floats; the others are left as they are.
+  int real_outputs = 1;
+
+  /// A product is multiplied by `gain`, and then gets the input `bias` times `bias_gain`, reshaped if a shape is given.
+  float gain = 1;
+  int bias = -1;
+  float bias_gain = 1;
+  shape bias_shape = {};
+
+  /// Apply the two scales one after the other, a form that runtimes do not fuse.
+  bool scales_apart = false;
+  /// It encodes no activation, not even inside the operator, so a static model may have it.
+  bool is_static = false;
+};
+
+/// The node in a weight-only model: a product with a matrix in blocks, or a lookup of its rows.
+struct block_form {
+  /// Why the node has no such form; empty if it has.
+  std::string_view objection = "it has no weight-only form";
+  bool is_lookup = false;
+  /// The node reads its weight as [inputs, outputs].
+  bool inputs_first = false;
+  /// As in `integer_form`.
+  shape input_perm = {};
+  float gain = 1;
+  int bias = -1;
+  float bias_gain = 1;
+};
+
+struct lowering {
+  /// The float type of the node's inputs and outputs.
+  element_type type = element_type::undefined;
+  std::vector<weight_input> weights = {};
+  /// Without it, the weights are stored in 8 bits and the node computes in float.
+  std::optional<integer_form> integer = {};
+  /// Why there is no integer form or, if there are no weights either, why the node stays float.
+  std::string reason = {};
+  block_form blocks = {};
+
+  [[nodiscard]] bool applies() const { return integer || !weights.empty(); }
+};
+
+}  // namespace onnxq::detail
+// ---- onnxq/rules/formats.hpp
+// The formats of a quantized model, and the number types that each accepts.
+
+#include <cstdint>
+#include <string_view>
+
+
+namespace onnxq {
+
+/// The last two are weight-only: ONNX Runtime's operators for blocks, and blocked DequantizeLinear.
+enum class model_format : std::uint8_t { integer_ops, qdq, qoperator, block_ops, block_qdq };
+
+/// Dynamic quantization: integer operators, with activations measured and encoded at run time.
+struct integer_ops {
+  static constexpr model_format format = model_format::integer_ops;
+};
+
+/// Static quantization with QuantizeLinear and DequantizeLinear around float operators, which runtimes fuse.
+struct qdq {
+  static constexpr model_format format = model_format::qdq;
+};
+
+/// Static quantization with the fused QLinear operators.
+struct qoperator {
+  static constexpr model_format format = model_format::qoperator;
+};
+
+namespace detail {
+
+constexpr bool is_byte(element_type type) { return type == element_type::int8 || type == element_type::uint8; }
+constexpr bool is_word(element_type type) { return type == element_type::int16 || type == element_type::uint16; }
+
+/// Why the types do not go together in that format; empty if they do.
+constexpr std::string_view objection_to(model_format format, element_type activations, element_type weights) {
+  constexpr element_type f8 = element_type::float8_e4m3fn;
+  if (activations == element_type::int8 && weights == element_type::uint8)
+    return "no runtime has kernels for that pair";
+  if (is_byte(activations) && is_byte(weights)) return "";
+  if (format == model_format::integer_ops) return "dynamic quantization takes only int8 and uint8";
+  if (format == model_format::qoperator) return "the QOperator format takes only int8 and uint8";
+  if (activations == f8 || weights == f8) return activations == weights ? "" : "float8 must be on both sides";
+  if (!is_byte(activations) && !is_word(activations)) return "activations are 8 or 16-bit integers, or float8_e4m3fn";
+  const bool known =
+      is_byte(weights) || is_word(weights) || weights == element_type::int4 || weights == element_type::uint4;
+  return known ? "" : "weights are 4, 8 or 16-bit integers, or float8_e4m3fn";
+}
+
+/// An activation is at most 255 steps from its zero point, and a weight 128 from a fixed one or else 255.
+inline std::int64_t longest_sum(const scheme& weights) {
+  return longest_uncentred_sum * (weights.fixed_zero_point() ? 2 : 1);
+}
+
+/// The demand that is left once `chosen` is taken into account: `any` if that meets it.
+inline weight_demand unmet(weight_demand demand, const scheme& chosen) {
+  const bool fixed = chosen.fixed_zero_point().has_value();
+  const bool met = (demand == weight_demand::one_zero_point && fixed) ||
+                   (demand == weight_demand::one_unsigned_point && fixed && chosen.type() == element_type::uint8);
+  return met ? weight_demand::any : demand;
+}
+
+/// The scheme nearest to `chosen` that meets an unmet demand.
+inline scheme scheme_for(weight_demand demand, const scheme& chosen) {
+  if (demand == weight_demand::any) return chosen;
+  const scheme_description given = chosen.description();
+  const auto like_chosen = [&]<class P>(P) -> scheme {
+    return P{given.reduced_range, given.pair_safe, given.minimum_range};
+  };
+  if (demand == weight_demand::unsigned_per_tensor) return like_chosen(asymmetric<uint8>{});
+  if (demand == weight_demand::one_zero_point && given.type == element_type::int8)
+    return like_chosen(symmetric<int8>{});
+  return like_chosen(symmetric<uint8>{});
+}
+
+/// The scheme for weights that are only stored, or looked up: those take 8 bits whatever the recipe's kernels take.
+inline scheme scheme_for_storage(const scheme& chosen) {
+  static const scheme usual = symmetric<int8>{};
+  return is_byte(chosen.type()) ? chosen : usual;
+}
+
+}  // namespace detail
+}  // namespace onnxq
+// ---- onnxq/rules/block_formats.hpp
+// What the operators of weight-only models accept.
+
+#include <cstdint>
+#include <string_view>
+
+
+namespace onnxq::detail {
+
+/// Why that weight-only format has no operator for the type; empty if it has one.
+constexpr std::string_view objection_to(model_format format, block_type type) {
+  if (format == model_format::block_qdq)
+    return facts_of(type).element == element_type::undefined ? "it needs the QOperator format" : "";
+  return type == block_type::float8_e4m3fn ? "it needs the QDQ format" : "";
+}
+
+constexpr block_layout layout_for(model_format format, block_type type) {
+  if (format == model_format::block_qdq) return block_layout::columns;
+  return facts_of(type).grid == block_grid::codebook ? block_layout::flat : block_layout::rows;
+}
+
+/// MatMulNBits has kernels for these, in integers and for float16. Other types it decodes whole, to float32.
+constexpr bool has_fast_kernels(block_type type) {
+  return facts_of(type).element != element_type::undefined && type != block_type::float8_e4m3fn;
+}
+
+/// The nearest type whose rows can be looked up.
+constexpr block_type type_for_tables(block_type type) {
+  if (has_fast_kernels(type)) return type;
+  if (type == block_type::float8_e4m3fn) return block_type::int8;
+  return type == block_type::int2 ? block_type::int4 : block_type::uint4;
+}
+
+/// The oldest opset for a node: 21 has blocked DequantizeLinear, and 11 a Slice that counts axes from the end.
+inline std::int64_t least_block_opset(model_format format, const block_form& form) {
+  if (format == model_format::block_qdq) return 21;
+  return form.is_lookup ? 11 : 0;
+}
+
+}  // namespace onnxq::detail
+// ---- onnxq/rules/operator_rule.hpp
+// How a user tells the library of an operator.
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+
+namespace onnxq {
+
+/// A row of one's own for the operator table. Inputs go by their position.
+struct operator_rule {
+  enum class kind : std::uint8_t {
+    computes,  ///< One result, from the inputs `activations` and `weight`. Any other inputs stay as they are.
+    moves,     ///< Its result holds only values of its first input, and it accepts 8-bit integers there.
+    matmul,    ///< The same as a MatMul of its two inputs, so any form of one may replace it.
+  };
+
+  std::string op_type;
+  std::string domain = {};
+  kind does = kind::computes;
+  /// If given, the rule is only for the nodes that this accepts. It may be called several times for each.
+  std::function<bool(const proto::NodeProto&)> only_if = {};
+
+  // The rest is for `computes`.
+  std::vector<int> activations = {0};
+  std::optional<int> weight = {};
+  /// The weight's axis of output channels. A negative one counts from the end.
+  std::int64_t axis = 0;
+  /// The operator for the QOperator format, if there is one. It takes the node's attributes, and these inputs: codes,
+  /// scale and zero point of each activation and of the weight; the result's scale and zero point; the other inputs.
+  std::string fused_op_type = {};
+  std::string fused_domain = {};
+};
+
+namespace detail {
+
+inline bool is_op(const proto::NodeProto& node, std::string_view op_type, std::string_view domain) {
+  return is_standard(domain) ? is_op(node, op_type) : node.op_type() == op_type && node.domain() == domain;
+}
+
+/// The last of `rules` that is for `node`, or null.
+inline const operator_rule* find_rule(std::span<const operator_rule> rules, const proto::NodeProto& node) {
+  const auto found = std::ranges::find_if(rules.rbegin(), rules.rend(), [&](const operator_rule& rule) {
+    return is_op(node, rule.op_type, rule.domain) && (!rule.only_if || rule.only_if(node));
+  });
+  return found != rules.rend() ? &*found : nullptr;
+}
+
+/// The inputs that a rule names, with the weight last.
+inline std::vector<int> operands_of(const operator_rule& rule) {
+  std::vector<int> slots = rule.activations;
+  if (rule.weight) slots.push_back(*rule.weight);
+  return slots;
+}
+
+inline void check_rule(const operator_rule& rule) {
+  if (rule.op_type.empty()) fail("a rule needs the name of its operator");
+  std::vector<int> slots = operands_of(rule);
+  if (rule.does != operator_rule::kind::computes && (slots != std::vector{0} || !rule.fused_op_type.empty()))
+    fail("the rule for ", rule.op_type, " names inputs or a fused operator, which only the kind `computes` takes");
+  std::ranges::sort(slots);
+  if (slots.empty() || slots.front() < 0 || std::ranges::adjacent_find(slots) != slots.end())
+    fail("the rule for ", rule.op_type, " must name at least one input, counting from 0, and none twice");
+}
+
+}  // namespace detail
+}  // namespace onnxq
+// ---- onnxq/rules/targets.hpp
+// What each runtime accepts and what it does quickly, as plain data.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+
+namespace onnxq {
+
+/// Times in nanoseconds. The defaults are those of ONNX Runtime on one x86 core with VNNI.
+struct cost_model {
+  /// A kernel takes `multiply_add` for each one that it does, `output` for each element that it gives, and `weight`
+  /// for each element of its weight, which is what counts when there are few rows.
+  struct pace {
+    double multiply_add = 0, output = 0, weight = 0;
+    friend bool operator==(const pace&, const pace&) = default;
+  };
+  struct kernel {
+    pace real, integer;
+    friend bool operator==(const kernel&, const kernel&) = default;
+  };
+
+  kernel dense_conv{{0.0076, 0, 0.035}, {0.0019, 0.06, 0.007}};
+  kernel depthwise_conv{{0.0125, 0.02, 0.035}, {0.016, 0.06, 0.007}};
+  kernel matmul{{0.0077, 0, 0.035}, {0.002, 0.2, 0.007}};
+  kernel elementwise{{0, 0.146}, {0, 0.158}};
+
+  /// For each element at a border. Integer convolutions have a layout of their own, so theirs take a transpose too.
+  double quantize = 0.05, dequantize = 0.09, transpose = 0.1;
+  /// For each node that a border adds.
+  double node = 320;
+
+  /// Rounding must buy at least this share of the mean time of the model's float products.
+  double least_gain = 0.02;
+  /// If leaving nodes float would gain the whole model no more than this, integers win the tie.
+  double negligible = 10'000;
+
+  friend bool operator==(const cost_model&, const cost_model&) = default;
+};
+
+/// Where the pairs of a static model go.
+enum class placement_style : std::uint8_t {
+  regions,  ///< Around products and the nodes between them, where the costs say that it pays.
+  inputs,   ///< On the inputs of products, and on the skip input of a residual Add. The runtime does the rest.
+  units,    ///< On all inputs and outputs of every operator in `target::operators`, however small.
+};
+
+/// The parameters that an operator's output must have in one type.
+struct fixed_output {
+  std::string op_type;
+  element_type type;
+  quant_params params;
+
+  friend bool operator==(const fixed_output&, const fixed_output&) = default;
+};
+
+/// A runtime. Copy one of `targets` and change it to describe another.
+struct target {
+  /// For messages and recipe files.
+  std::string name;
+
+  /// The defaults. Dynamic quantization takes only the weights from here.
+  scheme activations = asymmetric<uint8>{};
+  scheme weights = symmetric<int8>{};
+  /// For nodes that lose too much with the default activations, if the runtime still runs them as integers then.
+  std::optional<scheme> wider_activations = {};
+
+  /// What it can run; an empty list allows all. Only the two QDQ formats are free of com.microsoft operators.
+  std::vector<model_format> formats = {};
+  std::vector<element_type> activation_types = {};
+  std::vector<element_type> weight_types = {};
+  /// Every zero point must be 0.
+  bool symmetric_only = false;
+  /// Models with open input dimensions or with subgraphs are refused.
+  bool static_graphs_only = false;
+  /// Weight-only: the last block of an output may not be shorter than the others.
+  bool whole_blocks_only = false;
+
+  placement_style placement = placement_style::regions;
+  cost_model costs = {};
+  /// The operators that it quantizes wherever they stand, beside the products with a weight.
+  std::vector<std::string> operators = {};
+  /// The operators whose weight has one scale, whatever the recipe's granularity.
+  std::vector<std::string> per_tensor_operators = {};
+  std::vector<fixed_output> fixed_outputs = {};
+  /// A product stays float with fewer input or output channels than this, unless it is a convolution and one of the
+  /// two is a multiple of `channel_multiple`.
+  std::int64_t least_channels = 0;
+  std::int64_t channel_multiple = 1;
+  /// A matrix product stays float if its shapes say that it has fewer rows than this.
+  std::int64_t least_rows = 0;
+  /// The least width of an activation's range.
+  float minimum_range = 0;
+
+  bool float_bias = false;
+  /// Nodes that compute in float get 8-bit weights, behind a Cast and a Mul. Otherwise they are left as they are.
+  bool stores_weights = true;
+  /// A Sum of one input may stand where ONNX Runtime's CPU provider would rewrite a pair for the worse.
+  bool shields = true;
+  /// Every node gets a name of its own.
+  bool names_nodes = false;
+
+  friend bool operator==(const target&, const target&) = default;
+};
+
+namespace targets {
+
+/// ONNX Runtime on any x86 or Arm CPU.
+inline const target cpu{.name = "cpu"};
+
+/// ONNX Runtime on x86 with VNNI, whose sums do not saturate.
+inline const target x86_vnni{.name = "x86-vnni", .weights = symmetric<int8>{.pair_safe = false}};
+
+/// ONNX Runtime on 64-bit Arm, whose dot product instructions take two signed operands.
+inline const target arm{
+    .name = "arm", .activations = asymmetric<int8>{}, .weights = symmetric<int8>{.pair_safe = false}};
+
+/// OpenVINO on a CPU. Its kernels saturate as ONNX Runtime's do, so the weights are pair-safe.
+inline const target openvino{.name = "openvino",
+                             .formats = {model_format::qdq, model_format::block_qdq},
+                             .activation_types = {element_type::uint8, element_type::int8},
+                             .weight_types = {element_type::int8},
+                             .whole_blocks_only = true,
+                             .placement = placement_style::inputs,
+                             .operators = {"ConvTranspose"},
+                             .float_bias = true,
+                             .shields = false};
+
+/// TensorRT's explicit quantization.
+inline const target tensorrt{.name = "tensorrt",
+                             .activations = symmetric<int8>{},
+                             .weights = symmetric<int8>{.pair_safe = false},
+                             .formats = {model_format::qdq},
+                             .activation_types = {element_type::int8},
+                             .weight_types = {element_type::int8},
+                             .symmetric_only = true,
+                             .placement = placement_style::inputs,
+                             .operators = {"ConvTranspose"},
+                             .least_channels = 16,
+                             .channel_multiple = 8,
+                             .least_rows = 2,
+                             .float_bias = true,
+                             .stores_weights = false,
+                             .shields = false};
+
+/// Qualcomm's HTP, through ONNX Runtime's QNN provider.
+inline const target qnn{.name = "qnn",
+                        .weights = symmetric<int8>{.pair_safe = false, .minimum_range = 1e-4F},
+                        .wider_activations = asymmetric<uint16>{},
+                        .formats = {model_format::qdq},
+                        .activation_types = {element_type::uint8, element_type::uint16},
+                        .weight_types = {element_type::int8, element_type::uint8, element_type::int16,
+                                         element_type::uint16, element_type::int4},
+                        .static_graphs_only = true,
+                        .placement = placement_style::units,
+                        // clang-format off
+    .operators = {"Abs", "Add", "ArgMax", "AveragePool", "BatchNormalization", "Clip", "Concat", "ConvTranspose", "Cos",
+                  "DepthToSpace", "Div", "Elu", "Exp", "Expand", "Flatten", "Gather", "GatherElements", "Gelu", "Gemm",
+                  "GlobalAveragePool", "GlobalMaxPool", "HardSigmoid", "HardSwish", "InstanceNormalization",
+                  "LayerNormalization", "LeakyRelu", "LogSoftmax", "LpNormalization", "MatMul", "Max", "MaxPool", "Min",
+                  "Mul", "Neg", "PRelu", "Pad", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Relu", "Reshape",
+                  "Resize", "Sigmoid", "Sin", "Slice", "Softmax", "SpaceToDepth", "Split", "Sqrt", "Squeeze", "Sub",
+                  "Tanh", "Tile", "TopK", "Transpose", "Unsqueeze", "Where"},
+                        // clang-format on
+                        .per_tensor_operators = {"MatMul"},
+                        .fixed_outputs = {{"Sigmoid", element_type::uint16, {0x1p-16F, 0}},
+                                          {"Tanh", element_type::uint16, {0x1p-15F, 32768}}},
+                        .minimum_range = 1e-4F,
+                        .shields = false,
+                        .names_nodes = true};
+
+}  // namespace targets
+}  // namespace onnxq
+// ---- onnxq/plan/recipe.hpp
+// What a user asks for.
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq {
+
+enum class granularity : std::uint8_t { per_channel, per_tensor };
+inline constexpr granularity per_channel = granularity::per_channel;
+inline constexpr granularity per_tensor = granularity::per_tensor;
+
+/// How much work may go into losing less.
+enum class effort : std::uint8_t {
+  fast,    ///< Round, and nothing more.
+  normal,  ///< With samples or their statistics, also rescale channels and correct biases; with samples, also check.
+           ///< Weight-only: search for the parameters of each block; with samples, by the size of each input.
+  max,     ///< With samples, also round so that errors cancel.
+};
+
+/// Choices for the nodes that match a pattern. Later ones win.
+struct node_override {
+  std::string pattern;
+  std::optional<scheme> activations = {};
+  std::optional<scheme> weights = {};
+  std::optional<granularity> weight_granularity = {};
+  bool float_output = false;
+  /// Store the weights in 8 bits, or in their blocks, and compute in float.
+  bool float_math = false;
+  /// Weight-only.
+  std::optional<block_format> blocks = {};
+};
+
+/// Choices for the activations and weights whose name matches a pattern. They win over those for nodes.
+/// `ranges` and `params` have one entry, or for a weight one for each channel.
+struct tensor_override {
+  std::string pattern;
+  std::optional<scheme> format = {};
+  std::optional<granularity> weight_granularity = {};
+  std::vector<value_range> ranges = {};
+  std::vector<quant_params> params = {};
+};
+
+inline constexpr double default_min_sqnr = 20;
+/// Weight-only. Four bits cannot keep more than about 20 dB through a single layer.
+inline constexpr double default_block_sqnr = 10;
+
+struct recipe {
+  model_format format = model_format::integer_ops;
+  /// The runtime that the result is for. `aim_at` sets its default types too.
+  onnxq::target target = targets::cpu;
+  /// In dynamic quantization only its type counts: uint8 is asymmetric and int8 symmetric.
+  scheme activations = asymmetric<uint8>{};
+  scheme weights = symmetric<int8>{};
+  granularity weight_granularity = per_channel;
+  /// Also quantize MatMul and Gemm nodes that have no weight.
+  bool activation_products = false;
+  /// Dynamic only: compute Conv nodes in integers, which ONNX Runtime does more slowly than in float.
+  bool integer_conv = false;
+
+  onnxq::effort effort = effort::normal;
+  /// Even out the channels of an activation where the weights on both sides of it can take the factors.
+  bool equalize = true;
+  /// Elsewhere, do so with a Mul before the product, if that gains enough (SmoothQuant).
+  bool smooth = true;
+  /// Take the mean error of the rounded weights out of the biases.
+  bool correct_bias = true;
+  /// The signal-to-noise ratio, in dB, that each output must keep on the samples. Without it, `default_min_sqnr` or
+  /// `default_block_sqnr`, and no check at `effort::fast`.
+  std::optional<double> min_sqnr = {};
+
+  /// Static only: how ranges are taken from the statistics.
+  onnxq::calibration calibration = {};
+  /// Static only: keep Relu and Clip nodes even where saturation does their work.
+  bool keep_activations = false;
+  /// Static only: give Sigmoid outputs the scale 1/256 that NNAPI demands.
+  bool nnapi_sigmoid = false;
+  /// QDQ only: give each reader of an activation its own pair.
+  bool dedicated_pairs = false;
+  /// QDQ only: keep weights as floats, each with a pair.
+  bool float_weights = false;
+  /// QDQ only: keep biases as floats.
+  bool float_bias = false;
+
+  /// Weight-only, in place of `activations`, `weights` and `weight_granularity`.
+  block_format blocks = {};
+  /// Weight-only: store scales as float16 in any model. MatMulNBits then takes and gives float16 too.
+  bool float16_scales = false;
+  /// Weight-only: a budget, as the bytes of the saved files or as the mean bits of a weight in blocks, with its share
+  /// of the scales and zero points. `blocks` then gives the fewest bits and the smallest size.
+  std::optional<std::size_t> max_size = {};
+  std::optional<double> bits_per_weight = {};
+
+  /// Patterns of the only nodes to quantize; with none, all may be.
+  std::vector<std::string> included = {};
+  /// Patterns of the nodes to leave in float. They win over the other two lists.
+  std::vector<std::string> excluded = {};
+  /// Patterns of nodes to quantize even where the defaults would not.
+  std::vector<std::string> forced = {};
+  std::vector<node_override> node_overrides = {};
+  std::vector<tensor_override> tensor_overrides = {};
+  /// Operators of one's own. Later ones win, and all win over the library's.
+  std::vector<operator_rule> rules = {};
+
+  [[nodiscard]] bool is_static() const { return format == model_format::qdq || format == model_format::qoperator; }
+  [[nodiscard]] bool is_weight_only() const {
+    return format == model_format::block_ops || format == model_format::block_qdq;
+  }
+
+  [[nodiscard]] bool has_budget() const { return max_size || bits_per_weight; }
+
+  /// For messages.
+  [[nodiscard]] std::string_view kind() const {
+    if (is_weight_only()) return "weight-only";
+    return is_static() ? "static" : "dynamic";
+  }
+
+  /// Sets the target, and its defaults for `activations` and `weights`.
+  void aim_at(const onnxq::target& runtime) {
+    target = runtime;
+    weights = runtime.weights;
+    if (is_static()) activations = runtime.activations;
+  }
+
+  // NOLINTBEGIN(modernize-use-nodiscard): the results are only for chaining
+  class node_selection {
+   public:
+    node_selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
+
+    void keep_float() const { owner_->excluded.push_back(pattern_); }
+    const node_selection& include() const { return add(owner_->included, pattern_); }
+    const node_selection& quantize() const { return add(owner_->forced, pattern_); }
+    const node_selection& activations(const scheme& chosen) const {
+      return set({.pattern = pattern_, .activations = chosen});
+    }
+    const node_selection& weights(const scheme& chosen) const { return set({.pattern = pattern_, .weights = chosen}); }
+    const node_selection& weights(granularity scales) const {
+      return set({.pattern = pattern_, .weight_granularity = scales});
+    }
+    const node_selection& weights(block_format chosen) const { return set({.pattern = pattern_, .blocks = chosen}); }
+    const node_selection& float_output() const { return set({.pattern = pattern_, .float_output = true}); }
+    const node_selection& float_math() const { return set({.pattern = pattern_, .float_math = true}); }
+
+   private:
+    template <class T>
+    const node_selection& add(std::vector<T>& list, T item) const {
+      list.push_back(std::move(item));
+      return *this;
+    }
+    const node_selection& set(node_override choice) const { return add(owner_->node_overrides, std::move(choice)); }
+
+    recipe* owner_;
+    std::string pattern_;
+  };
+
+  class tensor_selection {
+   public:
+    tensor_selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
+
+    const tensor_selection& use(const scheme& chosen) const { return set({.pattern = pattern_, .format = chosen}); }
+    const tensor_selection& use(granularity scales) const {
+      return set({.pattern = pattern_, .weight_granularity = scales});
+    }
+    const tensor_selection& range(float min, float max) const { return ranges({{min, max}}); }
+    const tensor_selection& ranges(std::vector<value_range> each) const {
+      return set({.pattern = pattern_, .ranges = std::move(each)});
+    }
+    const tensor_selection& params(std::vector<quant_params> each) const {
+      return set({.pattern = pattern_, .params = std::move(each)});
+    }
+
+   private:
+    const tensor_selection& set(tensor_override choice) const {
+      owner_->tensor_overrides.push_back(std::move(choice));
+      return *this;
+    }
+
+    recipe* owner_;
+    std::string pattern_;
+  };
+  // NOLINTEND(modernize-use-nodiscard)
+
+  /// The nodes whose name or operator matches `pattern`, with the wildcards `*` and `?`. The prefix "name:" or "op:"
+  /// limits it to one of the two. A node without a name goes by that of its first output.
+  [[nodiscard]] node_selection nodes(std::string pattern) & { return {*this, std::move(pattern)}; }
+
+  /// The activations and weights whose name matches `pattern`. For static quantization only.
+  [[nodiscard]] tensor_selection tensors(std::string pattern) & { return {*this, std::move(pattern)}; }
+};
+
+namespace detail {
+
+/// A quant type in the place of a policy is let in, so that `scheme` can say what is wrong with it.
+template <class T>
+concept policy_or_type = policy<T> || quant_type<T>;
+
+template <class Activations, class Weights>
+constexpr bool go_together(model_format format) {
+  if constexpr (policy<Activations> && policy<Weights>) {
+    return objection_to(format, Activations::type::type, Weights::type::type).empty();
+  } else {
+    return true;
+  }
+}
+
+}  // namespace detail
+
+/// uint8 activations, and pair-safe int8 weights with a scale for each channel.
+inline recipe dynamic_recipe() { return {}; }
+
+/// The same with the target's weights.
+inline recipe dynamic_recipe(const target& runtime) {
+  recipe result;
+  result.aim_at(runtime);
+  return result;
+}
+
+/// The activation policy only names a formula, which the model then applies at run time; its members are not used.
+template <detail::policy_or_type Activations, detail::policy_or_type Weights>
+recipe dynamic_recipe(const Activations& activations, const Weights& weights, granularity scales = per_channel) {
+  static_assert(std::same_as<Activations, asymmetric<uint8>> || std::same_as<Activations, symmetric<int8>>,
+                "onnxq: dynamic activations are asymmetric<uint8> or symmetric<int8>");
+  static_assert(detail::go_together<Activations, Weights>(model_format::integer_ops),
+                "onnxq: dynamic weights are int8, or uint8 with uint8 activations");
+  return {.activations = activations, .weights = weights, .weight_granularity = scales};
+}
+
+/// The defaults are those of `dynamic_recipe`.
+template <class Format = qdq, detail::policy_or_type Activations = asymmetric<uint8>,
+          detail::policy_or_type Weights = symmetric<int8>>
+recipe static_recipe(const Activations& activations = {}, const Weights& weights = {},
+                     granularity scales = per_channel) {
+  static_assert(std::same_as<Format, qdq> || std::same_as<Format, qoperator>,
+                "onnxq: the static formats are qdq and qoperator");
+  constexpr model_format format = std::same_as<Format, qoperator> ? qoperator::format : qdq::format;
+  static_assert(detail::go_together<Activations, Weights>(format),
+                "onnxq: this format does not take these activation and weight types together");
+  return {.format = format, .activations = activations, .weights = weights, .weight_granularity = scales};
+}
+
+/// A target's defaults.
+template <class Format = qdq>
+recipe static_recipe(const target& runtime) {
+  recipe result = static_recipe<Format>();
+  result.aim_at(runtime);
+  return result;
+}
+
+/// Weights in blocks of `Q`, and activations in float. Signed integers are symmetric; unsigned ones have zero points.
+template <class Format = qoperator, class Q = uint4>
+recipe weight_only_recipe(std::size_t block_size = block_format{}.size) {
+  static_assert(std::same_as<Format, qdq> || std::same_as<Format, qoperator>,
+                "onnxq: the weight-only formats are qoperator and qdq");
+  constexpr model_format format = std::same_as<Format, qdq> ? model_format::block_qdq : model_format::block_ops;
+  constexpr block_type type = block_type_of<Q>.value_or(block_type{});
+  static_assert(block_type_of<Q> && detail::objection_to(format, type).empty(),
+                "onnxq: this format has no operator for blocks of this type");
+  return {.format = format, .blocks = {type, block_size}};
+}
+
+}  // namespace onnxq
+// ---- onnxq/refine/difference.hpp
+// How far values are from those that they stand for.
+
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <span>
+
+
+namespace onnxq {
+
+/// The powers of a signal and of its error, summed over samples.
+struct difference {
+  double signal = 0;
+  double noise = 0;
+
+  /// Where `expected` is not finite, anything goes. Elsewhere a value that is not finite is infinite noise.
+  void add(std::span<const float> expected, std::span<const float> actual) {
+    for (std::size_t at = 0; at < expected.size(); ++at) {
+      if (!std::isfinite(expected[at])) continue;
+      const double error = double{actual[at]} - expected[at];
+      signal += double{expected[at]} * expected[at];
+      noise += std::isnan(error) ? std::numeric_limits<double>::infinity() : error * error;
+    }
+  }
+
+  /// Values of another shape are all noise.
+  void add(std::span<const float> expected, const shape& expected_dims, std::span<const float> actual,
+           const shape& actual_dims) {
+    if (expected_dims == actual_dims) return add(expected, actual);
+    difference lost;
+    lost.add(expected, expected);
+    signal += lost.signal;
+    noise += lost.signal;
+  }
+
+  void merge(const difference& other) {
+    signal += other.signal;
+    noise += other.noise;
+  }
+
+  /// noise / signal
+  [[nodiscard]] double share() const { return noise == 0 ? 0 : noise / signal; }
+
+  /// The signal-to-noise ratio in dB; infinite if there is no noise.
+  [[nodiscard]] double sqnr() const { return -10 * std::log10(share()); }
+};
+
+}  // namespace onnxq
+// ---- onnxq/refine/comparison.hpp
+// What `compare` finds, as plain data.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq {
+
+struct compared_model {
+  /// What the page calls it. Callers may set it, for example to a file name.
+  std::string name;
+  /// Its size as one file.
+  std::size_t bytes = 0;
+  /// The median time of a run; 0 if none was timed.
+  double seconds = 0;
+};
+
+struct output_error {
+  std::string name;
+  /// Why there are no figures, such as that the shapes differ. Empty if there are.
+  std::string mismatch = {};
+  /// These three are of float outputs, over all samples.
+  difference error = {};
+  double largest_error = 0;
+  double cosine = 1;
+  /// In their place for other types: the share of the elements that are equal.
+  std::optional<double> agreement = {};
+};
+
+/// Counts in bins of one width.
+struct value_histogram {
+  double low = 0;
+  double width = 0;
+  std::vector<std::uint64_t> counts = {};
+  /// The share of the values more than half a step outside the layer's clip range.
+  double clipped = 0;
+};
+
+/// A tensor of the float model, beside its counterpart.
+struct layer_error {
+  /// The tensor, its node and that node's operator, in the float model. Where steps were folded into a node, it is
+  /// that node. A graph input has the last two empty.
+  std::string tensor, node, op_type;
+  /// The tensor that was read in the quantized model.
+  std::string counterpart;
+  /// What remains after a gain for each channel if `rescaled`, and otherwise `plain_error`.
+  difference error = {};
+  difference plain_error = {};
+  /// The counterpart's channels carry other factors, as after equalization.
+  bool rescaled = false;
+  /// The counterpart is held as codes.
+  bool encoded = false;
+  /// Only an even selection of its values was compared, to stay within the memory allowed.
+  bool thinned = false;
+  /// The error of the worst among the nearest layers that it is computed from.
+  difference incoming = {};
+  /// What the codes can hold, if they are integers with one scale.
+  std::optional<value_range> clip = {};
+  /// The distance between two of those codes.
+  float step = 0;
+  /// For the worst layers: the float model's values, in the units of the counterpart and of `clip`.
+  value_histogram values = {};
+
+  /// The noise that arises here, as a share of the signal.
+  [[nodiscard]] double added_noise() const {
+    return error.share() > incoming.share() ? error.share() - incoming.share() : 0;
+  }
+};
+
+/// The constants of a node of the float model and of the steps that fold into it, and of what became of them.
+struct layer_bytes {
+  std::string node, op_type;
+  std::size_t float_bytes = 0;
+  std::size_t quantized_bytes = 0;
+};
+
+enum class node_kind : std::uint8_t {
+  integer,     ///< Computes on codes, or moves them.
+  conversion,  ///< Between codes and floats.
+  floating,
+  shapes,  ///< Computes on shapes.
+};
+
+inline constexpr std::array node_kinds{node_kind::integer, node_kind::conversion, node_kind::floating,
+                                       node_kind::shapes};
+
+constexpr std::string_view name_of(node_kind kind) {
+  if (kind == node_kind::integer) return "integer";
+  if (kind == node_kind::conversion) return "conversion";
+  return kind == node_kind::floating ? "float" : "shapes";
+}
+
+struct executed_node {
+  std::string name, op_type;
+  node_kind kind;
+};
+
+struct comparison {
+  compared_model float_model{"float model"};
+  compared_model quantized_model{"quantized model"};
+  std::size_t samples = 0;
+  std::size_t timed_runs = 0;
+  std::vector<output_error> outputs;
+  /// In the order of the float graph, with subgraphs after the graph that holds them.
+  std::vector<layer_error> layers;
+  /// The indices of the layers that add the most noise, worst first.
+  std::vector<std::size_t> worst;
+  /// In the same order. An entry with no operator, if there is one, comes last and has all other constants.
+  std::vector<layer_bytes> bytes;
+  /// The nodes that the runtime executes for the quantized model, subgraphs included; empty if it cannot tell.
+  std::vector<executed_node> executed;
+  /// What a reader of the figures should know.
+  std::vector<std::string> notes;
+
+  /// How many times as fast the quantized model is; 0 if nothing was timed.
+  [[nodiscard]] double speedup() const {
+    return quantized_model.seconds > 0 ? float_model.seconds / quantized_model.seconds : 0;
+  }
+
+  [[nodiscard]] std::size_t count(node_kind kind) const {
+    return static_cast<std::size_t>(std::ranges::count(executed, kind, &executed_node::kind));
+  }
+
+  /// The operators executed of a kind with their counts, commonest first.
+  [[nodiscard]] std::vector<std::pair<std::string, std::size_t>> operators(node_kind kind) const {
+    std::map<std::string, std::size_t> counts;
+    for (const executed_node& node : executed) {
+      if (node.kind == kind) ++counts[node.op_type];
+    }
+    std::vector<std::pair<std::string, std::size_t>> sorted(counts.begin(), counts.end());
+    std::ranges::stable_sort(sorted, [](const auto& a, const auto& b) { return a.second > b.second; });
+    return sorted;
+  }
+};
+
+}  // namespace onnxq
+// ---- onnxq/core/format.hpp
+// Numbers and names as people read them.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <iomanip>
+#include <locale>
+#include <sstream>
+#include <string>
+#include <string_view>
+
+
+namespace onnxq::text {
+
+/// With `digits` decimals, in any locale.
+inline std::string fixed(double value, int digits) {
+  std::ostringstream out;
+  out.imbue(std::locale::classic());
+  out << std::fixed << std::setprecision(digits) << value;
+  return out.str();
+}
+
+/// With three significant digits.
+inline std::string brief(double value) {
+  std::ostringstream out;
+  out.imbue(std::locale::classic());
+  out << std::setprecision(std::abs(value) >= 999.5 && std::abs(value) < 9999.5 ? 4 : 3) << value + 0.0;
+  return out.str();
+}
+
+inline std::string size(std::size_t bytes) {
+  constexpr std::array units{" B", " kB", " MB", " GB", " TB"};
+  auto value = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; value >= 999.95 && unit + 1 < units.size(); ++unit) value /= 1000;
+  return fixed(value, unit == 0 ? 0 : 1) + units.at(unit);
+}
+
+inline std::string share(std::size_t part, std::size_t whole) {
+  return fixed(100.0 * static_cast<double>(part) / static_cast<double>(std::max<std::size_t>(whole, 1)), 1) + "%";
+}
+
+inline std::string duration(double seconds) {
+  return seconds < 1e-4 ? brief(seconds * 1e6) + " us" : brief(seconds * 1e3) + " ms";
+}
+
+/// A signal-to-noise ratio.
+inline std::string decibels(double sqnr) {
+  if (std::isfinite(sqnr)) return fixed(sqnr + 0.0, 1) + " dB";
+  return sqnr > 0 ? "exact" : "-inf dB";
+}
+
+/// The length of the UTF-8 sequence that `bytes` begins with, or 0 if there is none (Unicode's table 3-7).
+inline std::size_t sequence_length(std::string_view bytes) {
+  const auto within = [&](std::size_t at, unsigned low, unsigned high) {
+    return at < bytes.size() && static_cast<unsigned char>(bytes[at]) >= low &&
+           static_cast<unsigned char>(bytes[at]) <= high;
+  };
+  if (within(0, 0, 0x7F)) return 1;
+  if (!within(0, 0xC2, 0xF4) || !within(1, 0x80, 0xBF)) return 0;
+  if (within(0, 0xC2, 0xDF)) return 2;
+  const bool overlong = (bytes[0] == '\xE0' && within(1, 0, 0x9F)) || (bytes[0] == '\xF0' && within(1, 0, 0x8F));
+  const bool no_letter = (bytes[0] == '\xED' && within(1, 0xA0, 0xBF)) || (bytes[0] == '\xF4' && within(1, 0x90, 0xBF));
+  if (overlong || no_letter || !within(2, 0x80, 0xBF)) return 0;
+  if (within(0, 0xE0, 0xEF)) return 3;
+  return within(3, 0x80, 0xBF) ? 4 : 0;
+}
+
+/// `printable`, with the bytes that are not UTF-8 spelled as \xNN too.
+inline std::string readable(std::string_view name) {
+  std::string result;
+  while (!name.empty()) {
+    const std::size_t length = sequence_length(name);
+    result += length > 0 ? printable(name.substr(0, length)) : detail::escaped(static_cast<unsigned char>(name[0]));
+    name.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return result;
+}
+
+}  // namespace onnxq::text
+// ---- onnxq/plan/report.hpp
+// What became of each node that might have been quantized, and why.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+
+namespace onnxq {
+
+enum class outcome : std::uint8_t {
+  integer,  ///< It reads quantized weights or activations directly.
+  stored,   ///< Its weights are stored in 8 bits or in blocks, and it computes in float.
+  kept,     ///< It is left as it was.
+};
+
+constexpr std::string_view name_of(outcome result) {
+  if (result == outcome::kept) return "kept";
+  return result == outcome::integer ? "integer" : "stored";
+}
+
+struct node_report {
+  std::string name;
+  std::string op_type;
+  outcome result = outcome::kept;
+  /// Why the result is not `integer`, or its blocks not those asked for.
+  std::string reason = {};
+  /// The size of its weights in the input.
+  std::size_t weight_bytes = 0;
+  /// The channels of its input were evened out, by the weights before it or by a new Mul.
+  bool equalized = false;
+  bool smoothed = false;
+  /// Weight-only: how its weight is stored.
+  std::optional<block_format> blocks = {};
+};
+
+using report = std::vector<node_report>;
+
+}  // namespace onnxq
+// ---- onnxq/refine/standard.hpp
+// A result, and what it is held to.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+
+namespace onnxq {
+
+/// What quantizing costs on the sample with that index, from the outputs of the float and the quantized model. It
+/// should be 0 if they are equal: say, 1 for a label that is lost and -1 for one that is gained.
+using metric = std::function<double(std::size_t index, const sample& expected, const sample& actual)>;
+
+/// How close a result is to the float model on the samples.
+struct check_report {
+  /// 0 if there was no check.
+  std::size_t samples = 0;
+  /// The signal-to-noise ratio, in dB, of each output, or of the values that stand for one.
+  std::map<std::string, double> sqnr = {};
+  /// The mean of the caller's own metric.
+  std::optional<double> loss = {};
+  /// The models that were run, the result included.
+  std::size_t runs = 0;
+};
+
+struct quantized_model : model {
+  onnxq::report report;
+  check_report check = {};
+};
+
+namespace detail {
+
+struct standard {
+  /// The least signal-to-noise ratio of values of the main graph.
+  std::map<std::string, double> min_sqnr = {};
+  /// The most loss that passes. It differs from 1 only with a metric of the caller's.
+  double limit = 1;
+
+  /// The value that is furthest below its ratio; null if none was measured.
+  [[nodiscard]] const std::string* worst(const check_report& found) const {
+    const std::string* name = nullptr;
+    for (const auto& [each, least] : min_sqnr) {
+      if (found.sqnr.contains(each) && (name == nullptr || shortfall(each, found) > shortfall(*name, found)))
+        name = &each;
+    }
+    return name;
+  }
+
+  /// The caller's, or else the noise of the worst value over the most that it may have.
+  [[nodiscard]] double loss(const check_report& found) const {
+    const std::string* name = worst(found);
+    return found.loss.value_or(name != nullptr ? std::pow(10, shortfall(*name, found) / 10) : 0);
+  }
+
+  [[nodiscard]] bool passes(const check_report& found) const { return loss(found) <= limit; }
+
+  /// For a result that does not pass.
+  [[nodiscard]] std::string complaint(const check_report& found) const {
+    if (found.loss) return join("the metric may lose ", text::brief(limit), ", and loses ", text::brief(*found.loss));
+    const std::string& name = *worst(found);
+    return join(in_quotes(name), " must keep ", text::decibels(min_sqnr.at(name)),
+                " of signal to noise (--min-sqnr sets that), and has ", text::decibels(found.sqnr.at(name)));
+  }
+
+ private:
+  [[nodiscard]] double shortfall(const std::string& name, const check_report& found) const {
+    return min_sqnr.at(name) - found.sqnr.at(name);
+  }
+};
+
+}  // namespace detail
+}  // namespace onnxq
+// ---- onnxq/refine/calls.hpp
+// The calls that run the stages, and their options. quantize.hpp and refine/compare.hpp define them. Most of the
+// library lies behind them, so a file that sees only these declarations compiles quickly.
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string_view>
+
+
+#if defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+#define ONNXQ_ENTRY_POINT
+#else
+#define ONNXQ_ENTRY_POINT inline
+#endif
+
+namespace onnxq {
+namespace detail {
+
+class graph;
+struct plan;
+
+}  // namespace detail
+
+struct calibrate_options {
+  /// Watch every tensor that any static recipe could need, with histograms. Otherwise only what this recipe needs,
+  /// which is faster.
+  bool for_any_recipe = true;
+  /// Receives the samples done and the samples in all.
+  progress_callback progress = {};
+};
+
+/// A way to round weights so that their errors cancel. <onnxq/gptq.hpp> has one.
+using rounding_method = void (*)(const detail::graph&, detail::plan&, const runner&, const sample_set&,
+                                 std::size_t threads, const progress_callback&);
+
+struct quantize_options {
+  /// A measure to check by, in place of the recipe's `min_sqnr`. Its mean over all samples may be at most `max_loss`.
+  onnxq::metric metric = {};
+  double max_loss = 0.01;
+  /// Needed for `effort::max`.
+  rounding_method rounding = nullptr;
+  /// Time the layers that are in doubt, in place of trusting the target's costs. The result then depends on the
+  /// machine.
+  bool time_layers = false;
+  /// 0 uses every core.
+  std::size_t threads = 0;
+  /// Receives the name of a stage, its steps done, and its steps in all or 0 if they are not known. It is called
+  /// like a `progress_callback`, and throwing from it cancels the work.
+  std::function<void(std::string_view stage, std::size_t done, std::size_t total)> progress = {};
+};
+
+struct compare_options {
+  /// How often each model is timed, on samples spread over the set.
+  std::size_t timed_runs = 20;
+  /// How many layers are named as the worst, and get a histogram.
+  std::size_t worst = 6;
+  /// The most bytes of the float model's activations that are kept. Tensors above an equal share of it are thinned.
+  std::size_t memory = std::size_t{256} << 20U;
+  /// Receives the steps done and the steps in all.
+  progress_callback progress = {};
+};
+
+/// Dynamic or weight-only quantization without samples. It decides and rewrites the graph, which is quick; the weights
+/// are encoded as the result is saved.
+ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted);
+
+/// Static quantization, with statistics from `calibrate` or ranges of one's own. It reads the weights to choose their
+/// scales, on `threads` threads or on every core, and they are encoded as the result is saved. Nothing is checked.
+/// `progress` receives zeros, since the work is not known beforehand; it serves to cancel.
+ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted, const statistics& gathered,
+                                           std::size_t threads = 0, const progress_callback& progress = {});
+
+/// Quantization of any kind on samples: it calibrates, checks the result against the float model, and gives the
+/// layers at fault more precision. Throws if the recipe's floor cannot be met.
+ONNXQ_ENTRY_POINT quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
+                                           const sample_set& samples, const quantize_options& options = {});
+
+/// The same for samples in memory.
+inline quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
+                                std::span<const sample> samples, const quantize_options& options = {}) {
+  return quantize(source, wanted, engine, sample_set::of(samples), options);
+}
+
+/// Runs the model on `samples` and gathers statistics of its activations. A recipe that cannot apply is refused first.
+ONNXQ_ENTRY_POINT statistics calibrate(const model& source, const recipe& wanted, const runner& engine,
+                                       const sample_set& samples, const calibrate_options& options = {});
+
+/// The same for samples in memory.
+inline statistics calibrate(const model& source, const recipe& wanted, const runner& engine,
+                            std::span<const sample> samples, const calibrate_options& options = {}) {
+  return calibrate(source, wanted, engine, sample_set::of(samples), options);
+}
+
+/// Runs both models on `samples`, which are read three times over. Throws if their inputs differ.
+ONNXQ_ENTRY_POINT comparison compare(const model& float_model, const model& quantized, const runner& engine,
+                                     const sample_set& samples, const compare_options& options = {});
+
+/// The same for samples in memory.
+inline comparison compare(const model& float_model, const model& quantized, const runner& engine,
+                          std::span<const sample> samples, const compare_options& options = {}) {
+  return compare(float_model, quantized, engine, sample_set::of(samples), options);
+}
+
+}  // namespace onnxq
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ) || defined(ONNXQ_WITH_ONNXRUNTIME)
 // ---- onnxq/model/names.hpp
 // The one maker of new tensor names.
 
 #include <cstddef>
+#include <deque>
 #include <string>
 #include <string_view>
-#include <unordered_map>
-#include <unordered_set>
 
 
 namespace onnxq::detail {
@@ -8298,30 +12196,47 @@ class name_allocator {
 
   /// `stem`_`role`, with a number after it if that is taken.
   std::string fresh(std::string_view stem, std::string_view role) {
-    if (existing_.empty()) collect();
+    if (made_.empty()) collect();
     const std::string wanted = join(stem, "_", role);
-    std::string name = wanted;
-    while (existing_.contains(name) || !made_.try_emplace(name, 1).second) {
-      name = join(wanted, "_", ++made_.try_emplace(wanted, 1).first->second);
-    }
+    std::string& name = made_.emplace_back(wanted);
+    while (!taken_.insert(name, 1).second) name = join(wanted, "_", ++*taken_.insert(wanted, 1).first);
     return name;
   }
 
  private:
   void collect() {
-    existing_.reserve(graph_.values().size());
-    for (const auto& value : graph_.values()) existing_.insert(value.name);
+    taken_.reserve(graph_.values().size());
+    for (const auto& value : graph_.values()) taken_.insert(value.name, 1);
     for (const auto& scope : graph_.scopes()) {
-      for (const auto& info : scope.proto->value_info()) existing_.insert(info.name());  // these may be stale
+      for (const auto& info : scope.proto->value_info()) taken_.insert(info.name(), 1);  // these may be stale
     }
   }
 
   const graph& graph_;
-  std::unordered_set<std::string_view> existing_;
-  std::unordered_map<std::string, std::size_t> made_;  // with the last number tried after each
+  name_table taken_;  // with the last number tried after each
+  std::deque<std::string> made_;
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/model/builder.hpp
+// Collects edits to a graph and applies them at once, so the index stays true while a pass reads it.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -8373,8 +12288,8 @@ class builder {
   /// The reference stays valid until `apply`.
   proto::NodeProto& add(place where, proto::NodeProto node) {
     changed_ = true;
-    proto::NodeProto& stored = storage_.emplace_back(std::move(node));
-    added_[{where.scope, where.node}].push_back(&stored);
+    proto::NodeProto& stored =
+        *added_[{where.scope, where.node}].emplace_back(std::make_unique<proto::NodeProto>(std::move(node)));
     if (!is_standard(stored.domain())) domains_.insert(stored.domain());
     return stored;
   }
@@ -8410,20 +12325,19 @@ class builder {
 
   /// Takes the model out of the graph and returns it edited.
   model apply() && {
+    check_no_subgraphs();
     const std::vector<bool> dead = sweep();
-    // All that is looked up by name comes before any edit, since the index's names point into the proto.
-    std::vector<std::unordered_set<std::string>> gone(graph_.scopes().size());
-    for (value_id id = 0; id < dead.size(); ++id) {
-      if (dead[id]) gone[graph_.values()[id].scope].emplace(graph_.values()[id].name);
-    }
     const auto& scopes = graph_.scopes();
     model edited = std::move(graph_).release();
     for (scope_id id = scopes.size(); id-- > 0;) {
       proto::GraphProto& body = *scopes[id].proto;
-      const auto is_gone = [&](const auto& item) { return gone[id].contains(item.name()); };
-      erase_where(*body.mutable_initializer(), is_gone);
+      const auto is_gone = [&](const auto& item) {
+        const value_id* found = scopes[id].names.find(item.name());
+        return found != nullptr && dead[*found];
+      };
       erase_where(*body.mutable_value_info(), is_gone);
       erase_where(*body.mutable_input(), is_gone);
+      erase_where(*body.mutable_initializer(), is_gone);  // last, since the index's names point into these
       rebuild_nodes(id, scopes[id]);
     }
     for (auto& [header, values] : constants_) {
@@ -8443,11 +12357,22 @@ class builder {
     payload values;
   };
 
+  /// The copy of a subgraph would miss the edits in it. No pass replaces an operator that takes one.
+  void check_no_subgraphs() const {
+    const auto is_graph = [](const proto::AttributeProto& each) { return each.has_g() || !each.graphs().empty(); };
+    for (const auto& [where, nodes] : added_) {
+      for (const auto& node : nodes) {
+        if (std::ranges::any_of(node->attribute(), is_graph))
+          fail(describe(*node), " has a subgraph, which its operator does not take", get_it_again);
+      }
+    }
+  }
+
   /// How often the new nodes read each old value or, with `outputs`, write it.
   [[nodiscard]] std::vector<std::size_t> new_mentions(bool outputs) const {
     std::vector<std::size_t> counts(graph_.values().size());
     for (const auto& [where, nodes] : added_) {
-      for (const proto::NodeProto* node : nodes) {
+      for (const auto& node : nodes) {
         for (const auto& name : outputs ? node->output() : node->input()) {
           if (const value_id id = graph_.find(where.first, name); id != none) ++counts[id];
         }
@@ -8481,71 +12406,42 @@ class builder {
     return dead;
   }
 
+  /// Only pointers move.
   void rebuild_nodes(scope_id id, const graph::scope& scope) {
-    google::protobuf::RepeatedPtrField<proto::NodeProto> nodes;
+    auto& nodes = *scope.proto->mutable_node();
+    const int count = nodes.size();
+    std::vector<proto::NodeProto*> order;
+    std::vector<proto::NodeProto*> gone;
     const auto insert = [&](node_id before) {
       const auto found = added_.find({id, before});
       if (found == added_.end()) return;
-      for (proto::NodeProto* node : found->second) nodes.Add(std::move(*node));
+      for (auto& node : found->second) nodes.AddAllocated(order.emplace_back(node.release()));
     };
     insert(none);
-    node_id at = scope.first_node;
-    for (auto& node : *scope.proto->mutable_node()) {
-      insert(at);
-      if (!removed_[at++]) nodes.Add(std::move(node));
+    for (int at = 0; at < count; ++at) {
+      const node_id old = scope.first_node + static_cast<node_id>(at);
+      insert(old);
+      (removed_[old] ? gone : order).push_back(nodes.Mutable(at));
     }
-    scope.proto->mutable_node()->Swap(&nodes);
+    auto next = nodes.pointer_begin();
+    for (proto::NodeProto* node : order) *next++ = node;
+    for (proto::NodeProto* node : gone) *next++ = node;
+    nodes.DeleteSubrange(static_cast<int>(order.size()), static_cast<int>(gone.size()));
   }
 
   graph& graph_;
   name_allocator names_;
   std::vector<bool> removed_;
-  std::deque<proto::NodeProto> storage_;
-  std::map<std::pair<scope_id, node_id>, std::vector<proto::NodeProto*>> added_;
-  std::vector<new_constant> constants_;
+  std::map<std::pair<scope_id, node_id>, std::vector<std::unique_ptr<proto::NodeProto>>> added_;
+  std::deque<new_constant> constants_;
   std::set<std::string> domains_;
   std::map<std::string, std::string, std::less<>> ancestors_;
   bool changed_ = false;
 };
 
 }  // namespace onnxq::detail
-// ---- onnxq/prepare/affine.hpp
-// A gain and an offset for each channel, and the nodes that are such a map.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <vector>
-
-// ---- onnxq/prepare/constants.hpp
-// Which values of a sorted graph are constant, and what they are. This is an analysis: the graph is not changed, so
-// a chain of constant nodes stays as it is unless its result gets quantized or folded.
-
-#include <algorithm>
-#include <cstddef>
-#include <optional>
-#include <string>
-#include <unordered_map>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/prepare/evaluate.hpp
-// The operators that exporters put between a stored weight and its use, as lazy operations on constants.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-
-#include <map>
-#include <numeric>
-#include <optional>
-#include <string_view>
-#include <utility>
-#include <vector>
-
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/model/tensor_ops.hpp
 // Lazy operations on tensors. None reads a value; each throws if its arguments do not fit.
 
@@ -8750,6 +12646,23 @@ inline tensor float_tensor(element_type type, shape dims, std::vector<float> val
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/prepare/evaluate.hpp
+// The operators that exporters put between a stored weight and its use, as lazy operations on constants.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+
+#include <map>
+#include <numeric>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -9015,6 +12928,20 @@ inline function function_for(const proto::NodeProto& node) {
 
 }  // namespace evaluate
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/prepare/constants.hpp
+// Which values of a sorted graph are constant, and what they are. This is an analysis: the graph is not changed, so
+// a chain of constant nodes stays as it is unless its result gets quantized or folded.
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -9077,6 +13004,8 @@ class constants {
  private:
   /// The most lazy operations behind one constant. It bounds the cost and the recursion of a read.
   static constexpr std::size_t max_operations = 1024;
+  /// How many times larger than the model's files a constant may be. Joining a weight with itself has no other bound.
+  static constexpr std::size_t max_growth = 64;
 
   struct facts {
     std::optional<tensor> values;
@@ -9094,6 +13023,7 @@ class constants {
   /// Empty tensors and packed ones are of no use to any pass, and leaving them out spares every lazy operation a check.
   void record(value_id id, std::optional<tensor> values) {
     if (id == none || !values || values->size() == 0 || bits_of(values->type) < 8) return;
+    if (values->bytes() / max_growth > graph_.model().source_bytes) return;
     facts_[id].values = std::move(values);
     facts_[id].origin = id;
     facts_[id].shared = graph_.values()[id].uses.size() > 1;
@@ -9180,6 +13110,18 @@ class constants {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/prepare/affine.hpp
+// A gain and an offset for each channel, and the nodes that are such a map.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -9300,58 +13242,8 @@ inline std::optional<scalar_step> scalar_step_before(const graph& input, const c
 }
 
 }  // namespace onnxq::detail
-// ---- onnxq/prepare/channel_layout.hpp
-// Where the output channels lie in the weight of each linear operator.
-
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-
-
-namespace onnxq::detail {
-
-struct channel_layout {
-  /// The weight's shape, split further if its channels do not lie along one axis.
-  shape view;
-  /// `view` with every axis but the channels' set to 1.
-  shape channels;
-
-  /// `dims` with channels along one axis.
-  static channel_layout along(const shape& dims, std::size_t axis) {
-    channel_layout layout{dims, shape(dims.size(), 1)};
-    layout.channels[axis] = dims[axis];
-    return layout;
-  }
-
-  /// `dims` with every index along the other axes a channel of its own.
-  static channel_layout across(const shape& dims, std::size_t axis) {
-    channel_layout layout{dims, dims};
-    layout.channels[axis] = 1;
-    return layout;
-  }
-};
-
-/// For input 1 of a Conv, ConvTranspose, Gemm or 2-D MatMul. Nothing for other nodes, or if `dims` does not fit.
-inline std::optional<channel_layout> output_channels(const proto::NodeProto& node, const shape& dims) {
-  if (dims.size() == 2 && (is_op(node, "MatMul") || is_op(node, "Gemm"))) {
-    return channel_layout::along(dims, int_attribute(node, "transB", 0) != 0 ? 0 : 1);
-  }
-  if (dims.size() > 2 && is_op(node, "Conv")) return channel_layout::along(dims, 0);
-  const std::int64_t groups = int_attribute(node, "group", 1);
-  if (dims.size() <= 2 || !is_op(node, "ConvTranspose") || groups < 1 || dims[0] % groups != 0) return std::nullopt;
-  // The weight is [inputs, outputs per group, kernel...], and each group has its own stretch of the inputs.
-  channel_layout layout = channel_layout::along(dims, 1);
-  if (groups == dims[0]) {
-    layout.channels[0] = groups;
-  } else if (groups > 1) {
-    layout.view[0] /= groups;
-    layout.view.insert(layout.view.begin(), groups);
-    layout.channels.insert(layout.channels.begin(), groups);
-  }
-  return layout;
-}
-
-}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/prepare/value_types.hpp
 // Element types and shapes of a sorted graph's values.
 
@@ -9370,13 +13262,17 @@ inline std::optional<channel_layout> output_channels(const proto::NodeProto& nod
 
 namespace onnxq::detail {
 
-/// Inference runs on the first question, and most models raise none: a weight tells the type of its activation.
+/// ONNX's inference copies the model, and takes time for every value in each subgraph that could see it. So it runs
+/// only for a question about a shape, or about a type that the declarations and the schemas leave open.
 class value_types {
  public:
   explicit value_types(const graph& indexed) : graph_(indexed) {}
 
   /// `undefined` if it is not known.
-  [[nodiscard]] element_type type(value_id id) const { return known()[id].type; }
+  [[nodiscard]] element_type type(value_id id) const {
+    if (facts_.empty()) read_types(graph_);
+    return (facts_[id].type != element_type::undefined ? facts_ : known())[id].type;
+  }
 
   [[nodiscard]] std::optional<std::size_t> rank(value_id id) const {
     const auto& dims = known()[id].dims;
@@ -9402,26 +13298,24 @@ class value_types {
   };
 
   const std::vector<facts>& known() const {
-    if (facts_.empty()) {
-      infer();
-      for (const auto& node : graph_.nodes()) equate_types(node);
-    }
-    return facts_;
-  }
-
-  void infer() const {
+    if (std::exchange(inferred_, true)) return facts_;
     model annotated = graph_.model();
+    annotated.skeleton.clear_functions();  // inference crashes on a call with an input of unknown type
     try {
       proto::shape_inference::InferShapes(annotated.skeleton);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): what it found until then still holds
     }
-    const graph inferred(std::move(annotated));  // the same nodes, so the same ids
-    facts_.resize(inferred.values().size());
-    for (scope_id scope = 0; scope < inferred.scopes().size(); ++scope) {
-      const proto::GraphProto& body = *inferred.scopes()[scope].proto;
+    read_types(graph(std::move(annotated)));  // the same nodes, so the same ids
+    return facts_;
+  }
+
+  void read_types(const graph& annotated) const {
+    facts_.assign(annotated.values().size(), {});
+    for (scope_id scope = 0; scope < annotated.scopes().size(); ++scope) {
+      const proto::GraphProto& body = *annotated.scopes()[scope].proto;
       for (const auto* infos : {&body.value_info(), &body.input(), &body.output()}) {
         for (const auto& info : *infos) {
-          const value_id id = inferred.find(scope, info.name());
+          const value_id id = annotated.find(scope, info.name());
           const auto& type = info.type().tensor_type();
           if (id != none && type.has_elem_type()) facts_[id].type = static_cast<element_type>(type.elem_type());
           if (id == none || !type.has_shape()) continue;
@@ -9430,12 +13324,28 @@ class value_types {
         }
       }
       for (const auto& stored : body.initializer())
-        facts_[inferred.find(scope, stored.name())] = {type_of(stored), dims_of(stored)};
+        facts_[annotated.find(scope, stored.name())] = {type_of(stored), dims_of(stored)};
+    }
+    for (const auto& node : annotated.nodes()) {
+      const value_id output = node.output(0);
+      if (output != none && facts_[output].type == element_type::undefined)
+        facts_[output].type = stated_type(*node.proto);
+      equate_types(node);
     }
   }
 
-  /// Inference stops at an operator that it does not know. Past that, the inputs and outputs which share a type
-  /// parameter in a node's schema still share their type, so one weight among them tells it.
+  /// The type of the first output, for the common nodes that take it from none of their inputs.
+  static element_type stated_type(const proto::NodeProto& node) {
+    if (is_one_of(node, {"Shape", "Size"})) return element_type::int64;
+    if (is_op(node, "Cast")) return static_cast<element_type>(int_attribute(node, "to", 0));
+    if (is_op(node, "If") && !node.attribute().empty() && !node.attribute(0).g().output().empty())
+      return static_cast<element_type>(node.attribute(0).g().output(0).type().tensor_type().elem_type());
+    const auto* value = is_one_of(node, {"Constant", "ConstantOfShape"}) ? find_attribute(node, "value") : nullptr;
+    return value != nullptr ? type_of(value->t()) : element_type::undefined;
+  }
+
+  /// The inputs and outputs which share a type parameter in a node's schema share their type, so one weight among them
+  /// tells it. That holds also past an operator that inference does not know.
   void equate_types(const graph::node& node) const {
     const auto opset = static_cast<int>(opset_of(graph_.model().skeleton));
     const auto* schema =
@@ -9478,10 +13388,23 @@ class value_types {
 
   const graph& graph_;
   mutable std::vector<facts> facts_;
+  mutable bool inferred_ = false;
   mutable std::optional<bool> only_float32_;
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/prepare/fold_affine.hpp
+// Folds into the weight and bias of a Conv, ConvTranspose, Gemm or MatMul: Gemm's alpha and beta, and the
+// BatchNormalization, Mul, Div, Add and Sub nodes that follow it with one constant for each channel.
+
+#include <cstddef>
+
+#include <optional>
+#include <string>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -9498,6 +13421,7 @@ class affine_folder {
     const auto layout = output_channels(*node.proto, weight->dims);
     if (!layout || element_count(layout->channels) > most_channels || !allowed_(*node.proto)) return;
     const bool is_matmul = is_op(*node.proto, "MatMul");
+    if (is_matmul && !has_steps_to_fold(node.output(0))) return;
     const channel_axis axis{element_count(layout->channels), weight->rank() - 2, is_matmul ? 1 : weight->rank()};
     // Rescaling one use of a tied weight would make two weights of it.
     const auto acceptable = [&](const affine& map) {
@@ -9545,6 +13469,18 @@ class affine_folder {
     // It normalizes axis 1, which is a MatMul's channel axis only in a matrix.
     if (slot != 0 || (is_op(*head.proto, "MatMul") && types_.rank(value) != 2)) return std::nullopt;
     return batch_norm_step(node, head.input(1), known_, axis);
+  }
+
+  /// False if nothing that could fold follows a MatMul, or only its bias. That is told without reading a value.
+  [[nodiscard]] bool has_steps_to_fold(value_id product) const {
+    const auto step_of = [&](value_id value) {
+      const node_id id = value != none ? graph_.sole_consumer(value) : none;
+      const bool may_fold =
+          id != none && is_one_of(*graph_.nodes()[id].proto, {"Add", "Sub", "Mul", "Div", "BatchNormalization"});
+      return may_fold ? id : none;
+    };
+    const node_id first = step_of(product);
+    return first != none && (!is_plain_bias(first, product) || step_of(graph_.nodes()[first].output(0)) != none);
   }
 
   static bool stays_finite(const tensor& weight, const affine& map) {
@@ -9599,6 +13535,8 @@ inline void fold_affine(const graph& input, const constants& known, const node_f
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/prepare/fold_input_affine.hpp
 // Folds the scalar Mul, Div, Add and Sub nodes between an activation function and a Conv into that Conv.
 //
@@ -9699,6 +13637,8 @@ inline void fold_input_affines(const graph& input, const constants& known, const
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/prepare/fold_shapes.hpp
 // Rewrites the nodes that read only the shape or type of a weight. They would otherwise keep it in the file as floats.
 
@@ -9726,23 +13666,8 @@ inline void fold_shapes(const graph& input, const constants& known, const node_f
 }
 
 }  // namespace onnxq::detail
-// ---- onnxq/prepare/fuse_gelu.hpp
-// Replaces a spelled-out Gelu by that operator, which needs opset 20:
-//
-//   x / 2 * (1 + erf(x / sqrt(2)))     or     x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))
-//
-// Exporters order and group the arithmetic in many ways. So it is multiplied out, and the coefficients are compared.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <map>
-#include <numbers>
-#include <optional>
-#include <set>
-#include <string_view>
-#include <utility>
-
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/prepare/fusion.hpp
 // What the passes share that replace several nodes by one operator.
 
@@ -9804,6 +13729,25 @@ inline proto::NodeProto* replace_nodes(const graph& input, const std::set<node_i
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/prepare/fuse_gelu.hpp
+// Replaces a spelled-out Gelu by that operator, which needs opset 20:
+//
+//   x / 2 * (1 + erf(x / sqrt(2)))     or     x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))
+//
+// Exporters order and group the arithmetic in many ways. So it is multiplied out, and the coefficients are compared.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <map>
+#include <numbers>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <utility>
+
 
 namespace onnxq::detail {
 
@@ -9914,15 +13858,8 @@ inline void fuse_gelus(const graph& input, const constants& known, const node_fi
 }
 
 }  // namespace onnxq::detail
-// ---- onnxq/prepare/fuse_hard_sigmoid.hpp
-// Replaces Clip(x + 3, 0, 6) / 6 by HardSigmoid(x), also with a factor in between, as in a spelled-out HardSwish.
-// That halves the passes over the tensor, and needs no newer opset.
-
-#include <cmath>
-#include <optional>
-#include <string>
-#include <utility>
-
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/prepare/clamp.hpp
 // Relu and Clip, which a QuantizeLinear can do by saturating.
 
@@ -9949,6 +13886,17 @@ inline std::optional<value_range> clamp_bounds(const graph::node& node, const co
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/prepare/fuse_hard_sigmoid.hpp
+// Replaces Clip(x + 3, 0, 6) / 6 by HardSigmoid(x), also with a factor in between, as in a spelled-out HardSwish.
+// That halves the passes over the tensor, and needs no newer opset.
+
+#include <cmath>
+#include <optional>
+#include <string>
+#include <utility>
+
 
 namespace onnxq::detail {
 
@@ -10008,6 +13956,8 @@ inline void fuse_hard_sigmoids(const graph& input, const constants& known, const
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/prepare/fuse_hard_swish.hpp
 // Replaces x * HardSigmoid(x) by HardSwish(x), of opset 14. OpenVINO and QNN have a kernel for that, and ONNX Runtime
 // then decodes a quantized x once and not twice.
@@ -10033,6 +13983,8 @@ inline void fuse_hard_swishes(const graph& input, const constants& /*known*/, co
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/prepare/fuse_layer_norm.hpp
 // Replaces a spelled-out layer normalization over the last axes by that operator, which needs opset 17:
 //
@@ -10197,6 +14149,115 @@ inline void fuse_layer_norms(const graph& input, const constants& known, const n
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/prepare/inlined_size.hpp
+// How large a model would be with its functions inlined. Forty functions that each call the next twice fit in 3 kB.
+
+#include <onnx/common/proto_util.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <string>
+
+
+namespace onnxq::detail {
+
+/// A model's functions, by their calls.
+class function_table {
+ public:
+  explicit function_table(const proto::ModelProto& model) {
+    for (const auto& each : model.functions()) functions_[proto::GetFunctionImplId(each)] = &each;
+  }
+
+  /// Null if `node` calls none.
+  [[nodiscard]] const proto::FunctionProto* callee(const proto::NodeProto& node) const {
+    const auto found = functions_.find(proto::GetCalleeId(node));
+    return found != functions_.end() ? found->second : nullptr;
+  }
+
+ private:
+  std::map<std::string, const proto::FunctionProto*> functions_;
+};
+
+class inlined_size {
+ public:
+  /// Throws if inlining would not end, or would add too much.
+  static void check(const proto::ModelProto& model) {
+    inlined_size sizes(model);
+    if (!(sizes.of_nodes(model.graph().node()).bytes <= static_cast<double>(max_growth + model.ByteSizeLong())))
+      fail("inlining its functions would add more than the limit of 256 MiB, or a million nodes");
+    for (const auto& function : model.functions()) sizes.of_function(function);  // unused ones may recurse too
+  }
+
+ private:
+  static constexpr std::size_t max_growth = std::size_t{256} << 20U;
+  /// What a node counts beyond its serialized size.
+  static constexpr std::size_t node_bytes = 256;
+  static constexpr int max_depth = 100;
+
+  /// Some bytes, and some copies of each attribute of the enclosing function. Doubles do not wrap around.
+  struct size {
+    double bytes = 0;
+    std::map<std::string, double> copies = {};
+
+    void add(const size& part, double times = 1) {
+      bytes += times * part.bytes;
+      for (const auto& [name, count] : part.copies) copies[name] += times * count;
+    }
+  };
+
+  explicit inlined_size(const proto::ModelProto& model) : functions_(model) {}
+
+  /// Its defaults count too, whether or not a call needs them.
+  const size& of_function(const proto::FunctionProto& function) {
+    const auto [entry, is_new] = known_.try_emplace(&function);
+    std::optional<size>& whole = entry->second;
+    if (whole) return *whole;
+    if (!is_new) fail("the function ", in_quotes(function.name()), " calls itself", get_it_again);
+    size body = of_nodes(function.node());
+    body.bytes += static_cast<double>(function.ByteSizeLong());
+    for (const auto& fallback : function.attribute_proto())
+      body.add(of_attribute(fallback), 1 + body.copies[fallback.name()]);
+    return whole.emplace(std::move(body));
+  }
+
+  size of_attribute(const proto::AttributeProto& attribute) {
+    size total{static_cast<double>(attribute.ByteSizeLong())};
+    if (!attribute.ref_attr_name().empty()) total.copies[attribute.ref_attr_name()] = 1;
+    if (attribute.has_g()) total.add(of_nodes(attribute.g().node()));
+    for (const auto& inner : attribute.graphs()) total.add(of_nodes(inner.node()));
+    return total;
+  }
+
+  size of_nodes(const google::protobuf::RepeatedPtrField<proto::NodeProto>& nodes) {
+    if (++depth_ > max_depth) fail("its calls and subgraphs nest more than ", max_depth, " deep");
+    static const size plain;
+    size total;
+    for (const auto& node : nodes) {
+      const auto* function = functions_.callee(node);
+      const size& body = function != nullptr ? of_function(*function) : plain;
+      total.bytes += node_bytes + body.bytes;
+      for (const auto& attribute : node.attribute()) {
+        const auto used = body.copies.find(attribute.name());
+        total.add(of_attribute(attribute), used != body.copies.end() ? std::max(used->second, 1.0) : 1);
+      }
+    }
+    --depth_;
+    return total;
+  }
+
+  function_table functions_;
+  /// Empty while a function is being measured.
+  std::map<const proto::FunctionProto*, std::optional<size>> known_;
+  int depth_ = 0;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/prepare/inline_functions.hpp
 // Replaces calls of model-local functions by their bodies.
 //
@@ -10208,20 +14269,16 @@ inline void fuse_layer_norms(const graph& input, const constants& known, const n
 
 #include <algorithm>
 #include <exception>
-#include <map>
-#include <string>
-#include <tuple>
 
 
 namespace onnxq::detail {
 
 inline void give_default_attributes(proto::ModelProto& edited) {
-  std::map<std::tuple<std::string, std::string, std::string>, const proto::FunctionProto*> functions;
-  for (const auto& each : edited.functions()) functions[{each.domain(), each.name(), each.overload()}] = &each;
+  const function_table functions(edited);
   const auto complete = [&](proto::NodeProto& node) {
-    const auto called = functions.find({node.domain(), node.op_type(), node.overload()});
-    if (called == functions.end()) return;
-    for (const auto& fallback : called->second->attribute_proto()) {
+    const auto* called = functions.callee(node);
+    if (called == nullptr) return;
+    for (const auto& fallback : called->attribute_proto()) {
       if (find_attribute(node, fallback.name()) == nullptr) *node.add_attribute() = fallback;
     }
   };
@@ -10251,6 +14308,7 @@ inline void align_imports(proto::ModelProto& edited, proto::FunctionProto& funct
 
 inline model inline_functions(model input) {
   if (input.skeleton.functions().empty()) return input;
+  inlined_size::check(input.skeleton);
   give_default_attributes(input.skeleton);
   for (auto& function : *input.skeleton.mutable_functions()) align_imports(input.skeleton, function);
   try {
@@ -10262,6 +14320,8 @@ inline model inline_functions(model input) {
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/prepare/list_all_axes.hpp
 // Gives a Pad or Resize that names its axes a value for every axis instead. ONNX Runtime moves channels last around
 // integer convolutions, and gets the short form wrong when it does.
@@ -10320,6 +14380,48 @@ inline void list_all_axes(const graph& input, const constants& known, const node
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/prepare/check_arity.hpp
+// Refuses standard nodes that lack an input or output which their operator needs, or that have too many.
+
+#include <onnx/defs/schema.h>
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// Loading the schemas takes as long as quantizing a small model dynamically, so only the stages that need them anyway
+/// call this. The others must allow for any input to be absent.
+inline void check_arity(const graph& input) {
+  const auto opset = static_cast<int>(opset_of(input.model().skeleton));
+  for (const graph::node& node : input.nodes()) {
+    if (!is_standard(node.proto->domain())) continue;
+    const auto* schema = proto::OpSchemaRegistry::Schema(node.proto->op_type(), opset, "");
+    // The passes know an operator by its name, even in an opset that does not have it.
+    if (schema == nullptr) schema = proto::OpSchemaRegistry::Schema(node.proto->op_type(), std::string());
+    if (schema == nullptr) continue;
+    const auto check = [&](const auto& formals, const std::vector<value_id>& ids, int most, std::string_view kind) {
+      for (std::size_t slot = 0; slot < formals.size(); ++slot) {
+        if (formals[slot].GetOption() == proto::OpSchema::Single && (slot >= ids.size() || ids[slot] == none))
+          fail(describe(*node.proto), " lacks its ", kind, " ", formals[slot].GetName(), get_it_again);
+      }
+      for (auto slot = static_cast<std::size_t>(most); slot < ids.size(); ++slot) {
+        if (ids[slot] != none) fail(describe(*node.proto), " has too many ", kind, "s", get_it_again);
+      }
+    };
+    check(schema->inputs(), node.inputs, schema->max_input(), "input");
+    check(schema->outputs(), node.outputs, schema->max_output(), "output");
+  }
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/prepare/raise_opset.hpp
 // Converts a model to a later opset, up to 21.
 //
@@ -10568,8 +14670,10 @@ inline void set_opset(proto::ModelProto& edited, std::int64_t version) {
 inline graph raise_to_oldest_opset(graph input) {
   const std::int64_t from = opset_of(input.model().skeleton);
   if (from == 0 || from >= oldest_opset) return input;
+  check_arity(input);
   model edited = std::move(input).release();
   try {
+    if (!edited.skeleton.functions().empty()) fail("it has functions that cannot be inlined");
     proto::shape_inference::InferShapes(edited.skeleton);  // the old broadcasting converts only with known shapes
     edited.skeleton = proto::version_conversion::ConvertVersion(edited.skeleton, oldest_opset);
   } catch (const std::exception& cause) {
@@ -10593,6 +14697,8 @@ inline graph raise_opset(graph& input, std::int64_t opset) {
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/prepare/sort_nodes.hpp
 // Puts nodes in an order where each follows its inputs. Runtimes accept any order; ONNX's checker and our passes do
 // not.
@@ -10648,7 +14754,7 @@ inline graph sort_nodes(graph input) {
     }
   }
   for (node_id id = 0; id < nodes.size(); ++id) {
-    if (waiting[id] > 0) fail("the graph has a cycle, at or before ", describe(*nodes[id].proto));
+    if (waiting[id] > 0) fail("the graph has a cycle, at or before ", describe(*nodes[id].proto), get_it_again);
   }
 
   for (scope_id id = orders.size(); id-- > 0;) {
@@ -10662,6 +14768,8 @@ inline graph sort_nodes(graph input) {
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/prepare/split_gemm.hpp
 // Moves out of a Gemm with a weight what a static integer kernel cannot do: an alpha or beta that did not fold, and
 // a bias that is not one constant for each output.
@@ -10711,6 +14819,16 @@ inline void split_gemms(const graph& input, const constants& known, const node_f
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/prepare/prepare.hpp
+// The float-to-float rewrites that come before planning.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <utility>
+
 
 namespace onnxq::detail {
 
@@ -10739,9 +14857,15 @@ inline graph fold(graph input, const node_filter& allowed) {
 }
 
 /// Runs a pass that writes operators of `opset`. An older model is raised only if the pass finds something to do, and
-/// stays as it is if it cannot be raised.
+/// stays as it is if it cannot be raised. Nor does one with a cubic Resize go past opset 18: from there on, ONNX
+/// Runtime 1.24 may move a Transpose across it, and then refuse its scales.
 inline graph run_in_opset(graph input, const node_filter& allowed, pass fusion, std::int64_t opset) {
   if (opset_of(input.model().skeleton) < opset) {
+    const auto is_cubic = [](const graph::node& node) {
+      const auto* mode = is_op(*node.proto, "Resize") ? find_attribute(*node.proto, "mode") : nullptr;
+      return mode != nullptr && mode->s() == "cubic";
+    };
+    if (opset > 18 && std::ranges::any_of(input.nodes(), is_cubic)) return input;
     builder trial(input);
     fusion(input, constants(input), allowed, trial);
     if (trial.empty()) return input;
@@ -10756,6 +14880,7 @@ inline graph run_in_opset(graph input, const node_filter& allowed, pass fusion, 
 
 /// The graph for static quantization. It depends on no recipe, so that one calibration serves them all.
 inline graph prepare_static(graph input) {
+  check_arity(input);
   const node_filter all = [](const proto::NodeProto&) { return true; };
   input = run_in_opset(std::move(input), all, fuse_layer_norms, 17);
   input = run_in_opset(std::move(input), all, fuse_gelus, 20);
@@ -10764,1667 +14889,277 @@ inline graph prepare_static(graph input) {
 }
 
 }  // namespace onnxq::detail
-// ---- onnxq/refine/checked_values.hpp
-// Which values of a model a check compares with those of the float model.
-//
-// Mostly its outputs. But labels, indices and the boxes that survive a threshold jump at the least noise, so the
-// scores that they are chosen by stand for them. And an output that joins several values may hide small ones beside
-// large ones, so each of those counts by itself too.
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/prepare/tie_tables.hpp
+// Makes a product read an embedding table in place of its own copy of it. Exporters that trace a model store tied
+// weights twice.
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <map>
-#include <optional>
+#include <set>
 #include <string>
-#include <utility>
-#include <vector>
 
-// ---- onnxq/plan/recipe.hpp
-// What a user asks for.
+
+namespace onnxq::detail {
+
+/// Reads both whole only if their corners agree.
+inline bool are_equal_matrices(const tensor& table, const tensor& other) {
+  if (table.type != other.type || table.dims != other.dims) return false;
+  const auto corner = [](const tensor& values, std::size_t at) {
+    float value = 0;
+    return *values.as_stored().reader()(at, 1, &value);
+  };
+  if (corner(table, 0) != corner(other, 0) || corner(table, table.size() - 1) != corner(other, table.size() - 1))
+    return false;
+  const std::int64_t band = std::max<std::int64_t>((1 << 20) / table.dims[1], 1);
+  for (std::int64_t first = 0; first < table.dims[0]; first += band) {
+    const auto rows = [&](const tensor& values) {
+      return sliced(values, 0, first, 1, std::min(band, table.dims[0] - first)).floats();
+    };
+    if (rows(table) != rows(other)) return false;
+  }
+  return true;
+}
+
+inline void tie_tables(const graph& input, const constants& known, const node_filter& allowed, builder& edit) {
+  const auto matrix_at = [&](const graph::node& node, int slot) {
+    const tensor* values = known.find(node.input(slot));
+    const bool serves = values != nullptr && values->rank() == 2 && is_quantizable(values->type) &&
+                        !values->is_small() && !known.is_listed(node.input(slot)) && allowed(*node.proto);
+    return serves ? values : nullptr;
+  };
+  std::multimap<shape, value_id> tables;
+  std::set<value_id> seen;
+  for (const auto& node : input.nodes()) {
+    const bool picks_rows = is_op(*node.proto, "Gather") && int_attribute(*node.proto, "axis", 0) == 0;
+    const tensor* table = picks_rows ? matrix_at(node, 0) : nullptr;
+    if (table != nullptr && input.values()[node.input(0)].producer == none && seen.insert(node.input(0)).second)
+      tables.emplace(table->dims, node.input(0));
+  }
+  for (node_id id = 0; id < input.nodes().size() && !tables.empty(); ++id) {
+    const auto& node = input.nodes()[id];
+    const tensor* weight = is_one_of(*node.proto, {"MatMul", "Gemm"}) ? matrix_at(node, 1) : nullptr;
+    if (weight == nullptr) continue;
+    const bool by_output = int_attribute(*node.proto, "transB", 0) != 0;
+    const tensor rows = by_output ? *weight : weight->flip();
+    const auto [first, last] = tables.equal_range(rows.dims);
+    const auto twin = std::find_if(first, last, [&](const auto& entry) {
+      const tensor& table = *known.find(entry.second);
+      return input.find(node.scope, input.values()[entry.second].name) == entry.second &&
+             table.data->identity() != rows.data->identity() && are_equal_matrices(table, rows);
+    });
+    if (twin == last) continue;
+    const place where = edit.remove(id);
+    std::string name(input.values()[twin->second].name);
+    if (!by_output) name = edit.add(where, "Transpose", {name}, edit.fresh(name, "transposed")).output(0);
+    edit.add(where, *node.proto).set_input(1, name);
+  }
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/emit/site_writer.hpp
+// Adds small chains of nodes at one place in a graph.
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+
+
+namespace onnxq::detail {
+
+/// Each member returns the name of its result, and adds nothing if there is nothing to do. New names begin with `stem`.
+class site_writer {
+ public:
+  site_writer(builder& edit, place where, std::string stem) : edit_(&edit), where_(where), stem_(std::move(stem)) {}
+
+  [[nodiscard]] std::string fresh(std::string_view role) const { return edit_->fresh(stem_, role); }
+
+  proto::NodeProto& add(proto::NodeProto node) { return *(last_ = &edit_->add(where_, std::move(node))); }
+
+  std::string op(std::string_view op_type, std::initializer_list<std::string_view> inputs, std::string_view role) {
+    last_ = &edit_->add(where_, op_type, inputs, fresh(role));
+    return last_->output(0);
+  }
+
+  /// The same with one attribute.
+  template <class Value>
+  std::string op(std::string_view op_type, std::string_view input, std::string_view role, const std::string& attribute,
+                 const Value& value) {
+    std::string output = op(op_type, {input}, role);
+    set_attribute(*last_, attribute, value);
+    return output;
+  }
+
+  [[nodiscard]] std::string constant(std::string_view role, const tensor& values) const {
+    return edit_->constant(fresh(role), values);
+  }
+
+  [[nodiscard]] std::string scalar(std::string_view role, float value,
+                                   element_type type = element_type::float32) const {
+    return constant(role, float_tensor(type, {}, {value}));
+  }
+
+  std::string cast(const std::string& input, element_type from, element_type to) {
+    return from == to ? input : op("Cast", input, name_of(to), "to", static_cast<std::int32_t>(to));
+  }
+
+  std::string transpose(const std::string& input, const shape& perm) {
+    return perm.empty() ? input : op("Transpose", input, "transposed", "perm", perm);
+  }
+
+  std::string reshape(const std::string& input, const shape& dims) {
+    return op("Reshape", {input, constant("shape", tensor::of_ints(dims))}, "reshaped");
+  }
+
+  std::string multiply(const std::string& input, float factor, element_type type = element_type::float32) {
+    return factor == 1 ? input : op("Mul", {input, scalar("factor", factor, type)}, "scaled");
+  }
+
+  /// A Sum of one input, which changes no value and which ONNX Runtime's rewrites of pairs do not see through.
+  std::string shield(const std::string& input) { return op("Sum", {input}, "shielded"); }
+
+  /// The node added last.
+  proto::NodeProto& last() { return *last_; }
+
+ private:
+  builder* edit_;
+  place where_;
+  std::string stem_;
+  proto::NodeProto* last_ = nullptr;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/emit/emitter.hpp
+// The nodes and constants that depend on the quant type, for each format.
 
 #include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/calibrate/methods.hpp
-// The calibration methods: how a histogram becomes a range.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstddef>
 #include <cstdint>
 #include <limits>
-#include <vector>
-
-// ---- onnxq/calibrate/histogram.hpp
-// A histogram whose bins depend only on the greatest magnitude seen, so that any order of values gives the same one.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <span>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// A histogram has this many bins on each side of the one for exact zeros.
-inline constexpr int side_bins = 2048;
-
-/// Bin 0 holds the exact zeros. Bin k > 0 holds the positive values with (k - 1) width <= x < k width, and bin -k
-/// their negatives. The width is a power of two, so wider bins are exact unions of narrower ones.
-class histogram {
- public:
-  /// The exponent of the narrowest width that holds `magnitude`, which then lies in the outer half of its side.
-  /// It stops at the least normal float, as nothing smaller has a usable scale.
-  static int exponent_for(float magnitude) {
-    return magnitude == 0 ? least_exponent : std::max(std::ilogb(2.0 * magnitude / side_bins), least_exponent);
-  }
-
-  /// Empty bins that hold values up to `magnitude`.
-  explicit histogram(float magnitude = 0) : exponent_(exponent_for(magnitude)), counts_((2 * side_bins) + 1) {}
-
-  [[nodiscard]] int exponent() const { return exponent_; }
-  [[nodiscard]] double width() const { return std::ldexp(1.0, exponent_); }
-
-  /// The bin of a value that the histogram holds.
-  [[nodiscard]] int bin_of(float value) const {
-    return static_cast<int>(value * factor()) + (value > 0 ? 1 : 0) - (value < 0 ? 1 : 0);
-  }
-
-  /// The count of a bin from -side_bins to side_bins.
-  [[nodiscard]] std::uint64_t operator[](int bin) const { return counts_.begin()[bin + side_bins]; }
-  std::uint64_t& operator[](int bin) { return counts_.begin()[bin + side_bins]; }
-
-  /// Counts finite values, none of which exceeds `magnitude`.
-  void add(std::span<const float> values, float magnitude) {
-    widen(exponent_for(magnitude));
-    dispatch([&](auto kernels) {
-      kernels.template count_bins<side_bins>(values.data(), values.size(), factor(), counts_.data());
-    });
-  }
-
-  void merge(histogram other) {
-    widen(other.exponent_);
-    other.widen(exponent_);
-    for (std::size_t slot = 0; slot < counts_.size(); ++slot) counts_[slot] += other.counts_[slot];
-  }
-
-  friend bool operator==(const histogram&, const histogram&) = default;
-
- private:
-  static constexpr int least_exponent = -126;
-
-  [[nodiscard]] float factor() const { return std::ldexp(1.0F, -exponent_); }
-
-  void widen(int exponent) {
-    if (exponent <= exponent_) return;
-    const int shift = std::min(exponent - exponent_, 30);
-    exponent_ = exponent;
-    for (int bin = 2; bin <= side_bins; ++bin) {
-      const int into = ((bin - 1) >> shift) + 1;
-      (*this)[into] += std::exchange((*this)[bin], 0);
-      (*this)[-into] += std::exchange((*this)[-bin], 0);
-    }
-  }
-
-  int exponent_;
-  std::vector<std::uint64_t> counts_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq {
-
-enum class calibration_method : std::uint8_t { min_max, percentile, entropy, mse };
-
-/// How the values seen in a tensor become its range.
-struct calibration {
-  calibration_method method = calibration_method::min_max;
-  /// For `percentile`: the share of the values, in percent and by magnitude, that the range holds.
-  double percentile = 99.999;
-  /// Centres the range on zero.
-  bool symmetric = false;
-  /// For `min_max`: takes the mean of each sample's extremes.
-  bool moving_average = false;
-
-  [[nodiscard]] bool needs_histogram() const { return method != calibration_method::min_max; }
-
-  friend bool operator==(const calibration&, const calibration&) = default;
-};
-
-/// Throws if a number is out of range or an option does not go with the method.
-inline void validate(const calibration& options) {
-  if (options.method > calibration_method::mse) detail::fail("unknown calibration method");
-  // Up to 1 it is surely a fraction given by mistake.
-  if (std::isnan(options.percentile) || options.percentile <= 1 || options.percentile > 100) {
-    detail::fail("the percentile must be above 1 and at most 100, such as 99.99");
-  }
-  if (options.moving_average && options.method != calibration_method::min_max) {
-    detail::fail("a moving average goes only with min/max calibration");
-  }
-}
-
-namespace detail {
-
-// Each method takes a histogram that is not empty, and returns bounds that the caller narrows to the extremes.
-
-/// The first bin edge below which lie `percentile` percent of the magnitudes. Clips nothing if that is zero.
-inline interval percentile_bounds(const histogram& bins, double percentile) {
-  std::uint64_t total = 0;
-  for (int bin = -side_bins; bin <= side_bins; ++bin) total += bins[bin];
-  const double allowed = static_cast<double>(total) * (100 - percentile) / 100;
-  int edge = side_bins;
-  for (std::uint64_t clipped = 0; edge > 0; --edge) {
-    clipped += bins[edge] + bins[-edge];
-    if (static_cast<double>(clipped) > allowed) break;
-  }
-  const double bound = (edge > 0 ? edge : side_bins) * bins.width();
-  return {-bound, bound};
-}
-
-/// The information that quantizing loses on one side of zero. Lengths are in bins.
-class side_divergence {
- public:
-  /// `sign` picks the side, and `length` is its last bin in use.
-  side_divergence(const histogram& bins, int sign, int length) : below_(1) {
-    for (int bin = 1; bin <= length; ++bin) {
-      // Zero has a code of its own at any scale. A spike there or just beside it would drown all else.
-      const auto count = static_cast<double>(bin == 1 ? std::min(bins[sign], bins[2 * sign]) : bins[sign * bin]);
-      const totals last = below_.back();
-      below_.push_back({last.count + count, last.used + (count > 0 ? 1 : 0), last.entropy + weighted_log(count, 1)});
-    }
-  }
-
-  [[nodiscard]] std::size_t length() const { return below_.size() - 1; }
-
-  /// sum p log(p / q) over the first `kept` bins, in counts. p is the histogram with the clipped values in its last
-  /// bin. q lacks them, and spreads each cell of `step` bins evenly over those of its bins that are in use.
-  [[nodiscard]] double loss(std::size_t kept, double step) const {
-    if (kept == 0) return 0;
-    double sum = below_[kept].entropy;
-    std::size_t first = 0;
-    for (double cell = 1;; ++cell) {
-      const auto end = static_cast<std::size_t>(cell * step);
-      if (end >= kept) break;
-      sum -= weighted_log(below_[end].count - below_[first].count, below_[end].used - below_[first].used);
-      first = end;
-    }
-    const double clipped = below_.back().count - below_[kept].count;
-    const double edge = below_[kept].count - below_[kept - 1].count;
-    const double count = below_[kept].count - below_[first].count;
-    const double used = below_[kept].used - below_[first].used + (edge == 0 && clipped > 0 ? 1 : 0);
-    if (used == 0) return sum;
-    constexpr double least_count = 1e-4;  // keeps the loss finite when the last cell holds only clipped values
-    return sum - weighted_log(edge, 1) + weighted_log(edge + clipped, 1) -
-           ((count + clipped) * std::log(std::max(count, least_count) / used));
-  }
-
- private:
-  struct totals {
-    double count = 0, used = 0, entropy = 0;
-  };
-
-  static double weighted_log(double count, double bins) { return count > 0 ? count * std::log(count / bins) : 0; }
-
-  std::vector<totals> below_;
-};
-
-/// The bound on magnitudes with the least Kullback-Leibler divergence. Candidates lie under 1% apart, from the greatest
-/// magnitude down to where a code is one bin wide.
-inline interval entropy_bounds(const histogram& bins, value_range extremes, std::size_t levels, bool symmetric) {
-  const side_divergence negative(bins, -1, std::max(-bins.bin_of(extremes.min), 0));
-  const side_divergence positive(bins, 1, std::max(bins.bin_of(extremes.max), 0));
-  std::size_t best = std::max(negative.length(), positive.length());
-  double least = std::numeric_limits<double>::infinity();
-  for (std::size_t edge = best; edge > 0; edge -= std::max<std::size_t>(edge / 128, 1)) {
-    const std::size_t below = std::min(edge, negative.length());
-    const std::size_t above = std::min(edge, positive.length());
-    const double step = static_cast<double>(symmetric ? 2 * edge : below + above) / static_cast<double>(levels);
-    if (step < 1) break;
-    const double loss = negative.loss(below, step) + positive.loss(above, step);
-    if (loss < least - 1e-3) {  // a tie, up to rounding, goes to the wider range
-      least = loss;
-      best = edge;
-    }
-  }
-  const double bound = static_cast<double>(best) * bins.width();
-  return {-bound, bound};
-}
-
-/// The squared error of quantizing one side of zero, with the values spread evenly in each bin. Lengths are in bins.
-class side_error {
- public:
-  /// `sign` picks the side, and `extreme` is its outermost value.
-  side_error(const histogram& bins, int sign, float extreme)
-      : reach_(std::max(sign * static_cast<double>(extreme), 0.0) / bins.width()),
-        beyond_(static_cast<std::size_t>(reach_) + 2) {
-    // Summed from the outside in, so that a thin tail is not lost in the rounding of the bulk.
-    for (std::size_t bin = beyond_.size() - 1; bin > 0; --bin) {
-      const auto count = static_cast<double>(bins[sign * static_cast<int>(bin)]);
-      const auto start = static_cast<double>(bin - 1);
-      beyond_[bin - 1] = beyond_[bin].plus(count, start, std::min(start + 1, reach_));
-    }
-  }
-
-  [[nodiscard]] double reach() const { return reach_; }
-
-  /// The error with `codes` codes besides zero. It is summed for the values that become zero or the last code, where
-  /// activations pile up, and is step^2 / 12 for each value between.
-  [[nodiscard]] double error(double codes, double step) const {
-    if (codes == 0) return beyond_.front().squares;
-    const double last = codes * step;
-    const totals nonzero = beyond(step / 2);
-    const totals outer = beyond(last - (step / 2));
-    return (beyond_.front().squares - nonzero.squares) + ((nonzero.count - outer.count) * step * step / 12) +
-           (outer.squares - (2 * last * outer.sum) + (last * last * outer.count));
-  }
-
- private:
-  struct totals {
-    double count = 0, sum = 0, squares = 0;
-
-    [[nodiscard]] totals plus(double more, double from, double to) const {
-      return {count + more, sum + (more * (from + to) / 2),
-              squares + (more * ((from * from) + (from * to) + (to * to)) / 3)};
-    }
-  };
-
-  [[nodiscard]] totals beyond(double start) const {
-    if (start >= reach_) return {};
-    const auto bin = static_cast<std::size_t>(start);
-    const double end = std::min(static_cast<double>(bin + 1), reach_);
-    const double share = (end - start) / (end - static_cast<double>(bin));
-    return beyond_[bin + 1].plus((beyond_[bin].count - beyond_[bin + 1].count) * share, start, end);
-  }
-
-  double reach_;
-  std::vector<totals> beyond_;
-};
-
-/// The bounds with the least squared error of rounding and clipping, found on a grid that zooms in on its best point.
-inline interval mse_bounds(const histogram& bins, value_range extremes, std::size_t levels, bool symmetric) {
-  const side_error negative(bins, -1, extremes.min);
-  const side_error positive(bins, 1, extremes.max);
-  const auto steps = static_cast<double>(levels - 1);
-  const double reach = std::max(negative.reach(), positive.reach());
-  const interval widest = symmetric ? interval{-reach, reach} : interval{-negative.reach(), positive.reach()};
-
-  std::array<double, 2> best{1, 1};  // shares of the widest bounds
-  double least = std::numeric_limits<double>::infinity();
-  const auto consider = [&](double low, double high) {
-    const double step = ((high * widest.high) - (low * widest.low)) / steps;
-    if (std::min(low, high) <= 0 || std::max(low, high) > 1 || step <= 0) return;
-    const double zero_point = symmetric ? std::ceil(steps / 2) : std::nearbyint(-low * widest.low / step);
-    const double error = negative.error(zero_point, step) + positive.error(steps - zero_point, step);
-    if (error < least) {
-      least = error;
-      best = {low, high};
-    }
-  };
-  const bool one_bound = symmetric || widest.low == 0 || widest.high == 0;
-  double spacing = 1.0 / 32;
-  for (const int radius : {32, 8, 8, 8}) {
-    const auto [low, high] = best;
-    for (int row = radius; row >= -radius; --row) {
-      if (one_bound) consider(high + (row * spacing), high + (row * spacing));
-      for (int column = radius; !one_bound && column >= -radius; --column) {
-        consider(low + (column * spacing), high + (row * spacing));
-      }
-    }
-    spacing /= 4;
-  }
-  return {best[0] * widest.low * bins.width(), best[1] * widest.high * bins.width()};
-}
-
-}  // namespace detail
-}  // namespace onnxq
-// ---- onnxq/rules/block_formats.hpp
-// What the operators of weight-only models accept.
-
-#include <cstdint>
-#include <string_view>
-
-// ---- onnxq/kernels/block_stream.hpp
-// Streams a matrix into blocks of codes, in the layouts that the operators of weight-only models read.
-
-#include <algorithm>
-#include <bit>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <span>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// For a weight of N outputs that each sum K inputs, in B blocks. The first code of a byte is in its low bits, except
-/// in `flat`.
-enum class block_layout : std::uint8_t {
-  rows,     ///< Codes [N, K], scales and zero points [N, B]. Rows are padded: to whole blocks, and to whole bytes.
-  columns,  ///< Codes [K, N], scales and zero points [B, N], packed as ONNX packs any tensor.
-  flat,     ///< The [N, K] codes as one run, whose blocks cross the ends of rows. The first of a byte is its high half.
-};
-
-struct block_matrix {
-  std::size_t outputs;
-  std::size_t inputs;
-  /// It is read as [inputs, outputs]. A `flat` one whose blocks cross rows must not be.
-  bool by_input;
-};
-
-/// A strip is some outputs with all their inputs. Each thread encodes one at a time, and then writes it.
-class block_stream {
- public:
-  block_stream(const float_reader& read, const block_matrix& matrix, const block_rule& rule, block_layout layout,
-               const quantized_sinks& sinks)
-      : read_(read),
-        matrix_(matrix),
-        rule_(rule),
-        layout_(layout),
-        sinks_(sinks),
-        size_(matrix.outputs * matrix.inputs),
-        block_(rule.format.size),
-        bits_(bits_of(rule.format.type)) {
-    if (layout == block_layout::flat && matrix.inputs % block_ != 0)
-      matrix_ = {divide_up(size_, block_), block_, false};
-    blocks_ = divide_up(matrix_.inputs, block_);
-  }
-
-  /// `strip_codes` bounds a strip, and so the memory of a thread. It does not change the result.
-  void run(std::size_t threads, std::size_t strip_codes = std::size_t{4} << 20U) const {
-    const std::size_t widest = std::clamp<std::size_t>(strip_codes / (blocks_ * block_), group, 2048);
-    const std::size_t width = padded(divide_up(matrix_.outputs, divide_up(matrix_.outputs, widest)));
-    const element_type element = facts_of(rule_.format.type).element;
-    code_writer codes(sinks_.codes, element, size_);
-    code_writer zero_points(sinks_.zero_points, element, blocks_ * matrix_.outputs);
-    std::vector<workspace> spaces(threads);
-    parallel_for(divide_up(matrix_.outputs, width), threads, [&](std::size_t index, std::size_t worker) {
-      workspace& space = spaces[worker];
-      const std::size_t count = std::min(width, matrix_.outputs - (index * width));
-      const std::size_t stride = padded(count);
-      const strip part{index * width,
-                       count,
-                       stride,
-                       space.codes.reserve(blocks_ * block_ * stride),
-                       space.scales.reserve(blocks_ * stride),
-                       space.zero_points.reserve(blocks_ * stride)};
-      matrix_.by_input ? encode_by_input(part, space) : encode_by_output(part, space);
-      layout_ == block_layout::columns ? write_columns(part, codes, zero_points, space) : write_rows(part, space);
-    });
-  }
-
- private:
-  /// The kernel takes outputs in multiples of this.
-  static constexpr std::size_t group = 16;
-
-  struct workspace {
-    buffer<float> values, tile;
-    buffer<std::uint8_t> codes, zero_points, bytes;
-    buffer<std::uint32_t> scales;
-  };
-
-  /// The outputs from `first` on, each a column of three tables whose rows are `stride` long.
-  struct strip {
-    std::size_t first, count, stride;
-    std::uint8_t* codes;
-    std::uint32_t* scales;
-    std::uint8_t* zero_points;
-  };
-
-  static std::size_t padded(std::size_t outputs) { return divide_up(outputs, group) * group; }
-
-  /// Fills `room` values at `to`: `count` from `first` on, and then zeros, which change no block's parameters.
-  void read(std::size_t first, std::size_t count, float* to, std::size_t room) const {
-    const float* from = count > 0 ? read_(first, count, to) : to;
-    if (from != to) std::copy_n(from, count, to);
-    std::fill(to + count, to + room, 0.0F);
-  }
-
-  void encode(const float* tile, std::size_t columns, std::size_t block, std::size_t left, const strip& part) const {
-    const std::size_t at = (block * part.stride) + left;
-    std::uint8_t* codes = part.codes + (block * block_ * part.stride) + left;
-    const bool finite = dispatch([&](auto kernels) {
-      return kernels.encode_blocks(tile, columns, rule_, codes, part.stride, part.scales + at, part.zero_points + at);
-    });
-    if (!finite) throw non_finite_error(std::span(tile, block_ * columns));
-    const auto saturates = [](std::uint32_t bits) { return (bits & 0x7FFFU) == float16::format.largest; };
-    if (rule_.half_scales && std::any_of(part.scales + at, part.scales + at + columns, saturates))
-      throw non_finite_error("is too large for float16 scales");
-  }
-
-  void encode_by_input(const strip& part, workspace& space) const {
-    float* tile = space.tile.reserve(block_ * part.stride);
-    for (std::size_t block = 0; block < blocks_; ++block) {
-      const std::size_t rows = std::min(block_, matrix_.inputs - (block * block_));
-      const std::size_t start = (block * block_ * matrix_.outputs) + part.first;
-      if (part.count == matrix_.outputs && part.count == part.stride) {
-        read(start, rows * part.count, tile, block_ * part.stride);
-      } else {
-        for (std::size_t row = 0; row < block_; ++row)
-          read(start + (row * matrix_.outputs), row < rows ? part.count : 0, tile + (row * part.stride), part.stride);
-      }
-      encode(tile, part.stride, block, 0, part);
-    }
-  }
-
-  void encode_by_output(const strip& part, workspace& space) const {
-    const std::size_t inputs = matrix_.inputs;
-    float* values = space.values.reserve(group * inputs);
-    float* tile = space.tile.reserve(block_ * group);
-    for (std::size_t left = 0; left < part.count; left += group) {
-      const std::size_t start = (part.first + left) * inputs;
-      read(start, std::min(group * inputs, size_ - start), values, group * inputs);
-      for (std::size_t block = 0; block < blocks_; ++block) {
-        const std::size_t rows = std::min(block_, inputs - (block * block_));
-        for (std::size_t column = 0; column < group; ++column) {
-          const float* from = values + (column * inputs) + (block * block_);
-          for (std::size_t row = 0; row < rows; ++row) tile[(row * group) + column] = from[row];
-        }
-        std::fill(tile + (rows * group), tile + (block_ * group), 0.0F);
-        encode(tile, group, block, left, part);
-      }
-    }
-  }
-
-  /// Writes `count` scales from the index `first` on. `scale_at` gives their bits.
-  template <class ScaleAt>
-  void write_scales(std::size_t first, std::size_t count, workspace& space, const ScaleAt& scale_at) const {
-    const std::size_t size = rule_.half_scales ? 2 : 4;
-    std::uint8_t* bytes = space.bytes.reserve((count * size) + 2);
-    for (std::size_t at = 0; at < count; ++at) std::memcpy(bytes + (at * size), scale_at(at), 4);
-    sinks_.scales(first * size, std::as_bytes(std::span(bytes, count * size)));
-  }
-
-  void write_columns(const strip& part, code_writer& codes, code_writer& zero_points, workspace& space) const {
-    const auto write = [&](code_writer& to, std::uint8_t* table, std::size_t row) {
-      to.write((row * matrix_.outputs) + part.first, part.count,
-               reinterpret_cast<std::byte*>(table + (row * part.stride)));
-    };
-    for (std::size_t row = 0; row < matrix_.inputs; ++row) write(codes, part.codes, row);
-    for (std::size_t block = 0; block < blocks_; ++block) {
-      write_scales((block * matrix_.outputs) + part.first, part.count, space,
-                   [&](std::size_t at) { return part.scales + (block * part.stride) + at; });
-      if (sinks_.zero_points) write(zero_points, part.zero_points, block);
-    }
-  }
-
-  /// Packs codes in place, and writes them as those from the index `first` on.
-  void write_packed(const byte_sink& sink, std::size_t first, std::uint8_t* codes, std::size_t count) const {
-    const std::size_t size = divide_up(count * bits_, 8);
-    if (bits_ == 4) pack_nibbles(codes, count, codes);
-    for (std::size_t at = 0; bits_ == 2 && at < size; ++at) {
-      const std::uint8_t* four = codes + (4 * at);
-      codes[at] = static_cast<std::uint8_t>(four[0] | (four[1] << 2) | (four[2] << 4) | (four[3] << 6));
-    }
-    for (std::size_t at = 0; layout_ == block_layout::flat && at < size; ++at) codes[at] = std::rotl(codes[at], 4);
-    sink(first * bits_ / 8, std::as_bytes(std::span(codes, size)));
-  }
-
-  void write_rows(const strip& part, workspace& space) const {
-    const std::size_t length = blocks_ * block_;
-    const std::size_t total = layout_ == block_layout::flat ? size_ : matrix_.outputs * length;
-    const std::size_t step = std::max<std::size_t>(2 * default_tile / length / 64, 1) * 64;
-    for (std::size_t left = 0; left < part.count; left += step) {
-      const std::size_t columns = std::min(step, part.count - left);
-      const std::size_t first = (part.first + left) * length;
-      std::uint8_t* turned = space.bytes.reserve(columns * length);
-      dispatch([&](auto kernels) { kernels.transpose(part.codes + left, length, columns, part.stride, turned); });
-      write_packed(sinks_.codes, first, turned, std::min(columns * length, total - first));
-    }
-    std::size_t block = 0;
-    std::size_t column = 0;
-    write_scales(part.first * blocks_, part.count * blocks_, space, [&](std::size_t) {
-      const std::uint32_t* scale = part.scales + (block * part.stride) + column;
-      if (++block == blocks_) ++column;
-      if (block == blocks_) block = 0;
-      return scale;
-    });
-    if (!sinks_.zero_points) return;
-    const std::size_t row = divide_up(blocks_ * bits_, 8) * 8 / bits_;
-    std::uint8_t* points = space.bytes.reserve(part.count * row);
-    for (std::size_t output = 0; output < part.count; ++output) {
-      for (std::size_t at = 0; at < row; ++at)
-        points[(output * row) + at] = at < blocks_ ? part.zero_points[(at * part.stride) + output] : 0;
-    }
-    write_packed(sinks_.zero_points, part.first * row, points, part.count * row);
-  }
-
-  const float_reader& read_;
-  block_matrix matrix_;
-  block_rule rule_;
-  block_layout layout_;
-  const quantized_sinks& sinks_;
-  std::size_t size_, block_, bits_, blocks_ = 0;
-};
-
-}  // namespace onnxq::detail
-// ---- onnxq/rules/formats.hpp
-// The formats of a quantized model, and the number types that each accepts.
-
-#include <cstdint>
-#include <string_view>
-
-// ---- onnxq/rules/products.hpp
-// Rules for MatMul, Gemm, Conv and ConvTranspose.
-
-#include <optional>
-#include <utility>
-
-// ---- onnxq/rules/site.hpp
-// A node as a rule sees it.
-
-#include <cstdint>
-#include <functional>
-#include <initializer_list>
 #include <optional>
 #include <string>
-#include <string_view>
-
-// ---- onnxq/rules/lowering.hpp
-// What a rule says of a node: which inputs are weights, and how the node is spelled with integers. It is plain data,
-// so the planner and the emitters know nothing of any one operator.
-
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <string_view>
 #include <vector>
 
 
 namespace onnxq::detail {
 
-/// What an integer kernel demands of a weight's parameters.
-enum class weight_demand : std::uint8_t {
-  any,
-  one_zero_point,       ///< Channels may differ in scale only.
-  one_unsigned_point,   ///< The same, and the codes are uint8.
-  unsigned_per_tensor,  ///< One scale and one zero point, uint8.
+/// The names of a quantized tensor's parts. An empty `zero_point` means 0.
+struct quantized_names {
+  std::string codes;
+  std::string scale;
+  std::string zero_point;
 };
 
-struct weight_input {
-  int slot;
-  channel_layout layout;
-  /// The inputs that each output sums over, if a small number makes the weight sensitive; otherwise 0.
-  std::int64_t input_channels = 0;
-
-  // The rest applies to the integer form only.
-  weight_demand demand = weight_demand::any;
-  /// The kernel wants the last two axes swapped.
-  bool flipped = false;
-  /// The kernel multiplies by uint8 activations and may add neighbouring products in 16 bits.
-  bool paired = false;
-  /// The shapes that the kernel wants of parameters for each channel, and of one for the whole weight.
-  shape per_channel_shape = {};
-  shape per_tensor_shape = {};
+template <class Format, quant_type Q>
+struct emitter {
+  static_assert(sizeof(Format) == 0, "onnxq: this format has no nodes for this quant type");
 };
 
-/// One input of the integer operator, made from input `slot` of the float one.
-struct argument {
-  enum class part : std::uint8_t {
-    as_is,
-    real,  ///< As float32.
-    codes,
-    scale,
-    zero_point,
-    nonzero_point,  ///< The zero point, omitted if it is 0 and a scalar if it does not vary.
-  };
-  part kind;
-  int slot;
-};
+template <quant_type Q>
+struct emitter<qdq, Q> {
+  /// 13 has a scale for each channel, 19 has float8, and 21 the other widths.
+  static constexpr std::int64_t least_opset = Q::bits != 8 ? 21 : 13 + (float8_type<Q> ? 6 : 0);
 
-struct integer_form {
-  /// What the operator's output is, and so what must follow it.
-  enum class result : std::uint8_t {
-    real,     ///< float32
-    product,  ///< int32, in units of the product of the operands' scales
-    codes,    ///< Rows of the weight, still encoded. Running the operator on the scales picks theirs.
-  };
+  static std::int32_t encode(float value, quant_params params) { return reference::encode<Q>(value, params); }
 
-  std::string domain = {};
-  std::string op_type;
-  std::vector<argument> arguments;
-  result output;
-  /// The float node's attributes that the operator takes over.
-  std::vector<std::string> attributes = {};
-  /// The inputs to quantize at run time.
-  std::vector<int> activations = {};
-  /// Transposes by slot, before and after the operator. An empty or missing one does nothing.
-  std::vector<shape> input_perms = {};
-  std::vector<shape> output_perms = {};
-  /// The outputs of a `real` result that are floats; the others are left as they are.
-  int real_outputs = 1;
-
-  /// A product is multiplied by `gain`, and then gets the input `bias` times `bias_gain`, reshaped if a shape is given.
-  float gain = 1;
-  int bias = -1;
-  float bias_gain = 1;
-  shape bias_shape = {};
-
-  /// Apply the two scales one after the other, a form that runtimes do not fuse.
-  bool scales_apart = false;
-  /// It encodes no activation, not even inside the operator, so a static model may have it.
-  bool is_static = false;
-};
-
-/// The node in a weight-only model: a product with a matrix in blocks, or a lookup of its rows.
-struct block_form {
-  /// Why the node has no such form; empty if it has.
-  std::string_view objection = "it has no weight-only form";
-  bool is_lookup = false;
-  /// The node reads its weight as [inputs, outputs].
-  bool inputs_first = false;
-  /// As in `integer_form`.
-  shape input_perm = {};
-  float gain = 1;
-  int bias = -1;
-  float bias_gain = 1;
-};
-
-struct lowering {
-  /// The float type of the node's inputs and outputs.
-  element_type type = element_type::undefined;
-  std::vector<weight_input> weights = {};
-  /// Without it, the weights are stored in 8 bits and the node computes in float.
-  std::optional<integer_form> integer = {};
-  /// Why there is no integer form or, if there are no weights either, why the node stays float.
-  std::string reason = {};
-  block_form blocks = {};
-
-  [[nodiscard]] bool applies() const { return integer || !weights.empty(); }
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-struct rule_options {
-  bool signed_activations = false;
-  bool activation_products = false;
-  bool integer_conv = false;
-  bool nnapi_sigmoid = false;
-  /// The most terms in a sum of products that cannot overflow int32.
-  std::int64_t longest_sum = 0;
-};
-
-struct site {
-  const graph& whole;
-  const graph::node& node;
-  const constants& known;
-  const value_types& types;
-  const rule_options& options;
-
-  [[nodiscard]] bool has_input(int slot) const { return node.input(slot) != none; }
-  [[nodiscard]] bool has_output(int slot) const { return node.output(slot) != none; }
-  [[nodiscard]] bool has_attribute(std::string_view name) const { return find_attribute(*node.proto, name) != nullptr; }
-  [[nodiscard]] std::int64_t attribute(std::string_view name, std::int64_t otherwise) const {
-    return int_attribute(*node.proto, name, otherwise);
+  /// A scalar constant.
+  static std::string code(const site_writer& at, std::string_view role, std::int32_t value) {
+    return at.constant(
+        role, tensor::of(Q::type, {}, std::vector{static_cast<typename Q::storage>(Q::bits < 8 ? value & 15 : value)}));
   }
 
-  /// Empty if the attribute is absent.
-  [[nodiscard]] std::string_view text(std::string_view name) const {
-    const auto* found = find_attribute(*node.proto, name);
-    return found != nullptr ? std::string_view(found->s()) : std::string_view();
+  static std::string quantize(site_writer& at, const std::string& values, const quantized_names& parts,
+                              std::optional<std::int64_t> axis) {
+    return along(at, at.op("QuantizeLinear", {values, parts.scale, parts.zero_point}, "codes"), axis);
   }
 
-  /// The input as a constant of a type that can be quantized, or null.
-  [[nodiscard]] const tensor* weight(int slot) const {
-    const tensor* values = known.parameter(node.input(slot));
-    return values != nullptr && is_quantizable(values->type) ? values : nullptr;
+  static std::string dequantize(site_writer& at, const quantized_names& parts, std::optional<std::int64_t> axis) {
+    std::string values = at.op("DequantizeLinear", {parts.codes, parts.scale}, "decoded");
+    if (!parts.zero_point.empty()) at.last().add_input(parts.zero_point);
+    return along(at, std::move(values), axis);
   }
 
-  [[nodiscard]] bool has_rank(int slot, std::size_t rank) const {
-    return weight(slot) != nullptr && weight(slot)->rank() == rank;
+  /// ONNX Runtime fuses a float8 pair with its neighbours as if it were int8, and then cannot load the model. A shield
+  /// on each side of the pair keeps it from that.
+  static std::string shield(site_writer& at, const std::string& values) {
+    return float8_type<Q> ? at.shield(values) : values;
   }
 
-  /// The constant that the next node adds to this one's result, if that is all that reads it; or null.
-  [[nodiscard]] const tensor* added_constant() const {
-    const node_id next = has_output(0) ? whole.sole_consumer(node.output(0)) : none;
-    if (next == none || !is_op(*whole.nodes()[next].proto, "Add")) return nullptr;
-    const graph::node& add = whole.nodes()[next];
-    return known.find(add.input(add.input(0) == node.output(0) ? 1 : 0));
+ private:
+  static std::string along(site_writer& at, std::string result, std::optional<std::int64_t> axis) {
+    if (axis) set_attribute(at.last(), "axis", *axis);
+    return result;
   }
+};
 
-  /// The verdict on a node whose inputs `slots` are not all weights that fit it.
-  [[nodiscard]] lowering without_weights(std::initializer_list<int> slots) const {
-    for (const int slot : slots) {
-      const tensor* values = known.parameter(node.input(slot));
-      if (known.is_quantized(node.input(slot))) return {.reason = "already quantized"};
-      if (values != nullptr && !is_quantizable(values->type))
-        return {.reason = join("its weight is ", name_of(values->type))};
-      if (values == nullptr && has_input(slot)) return {.reason = "its weight is not constant"};
+/// The borders of a QOperator region are those of QDQ.
+template <integer_type Q>
+  requires(Q::bits == 8)
+struct emitter<qoperator, Q> : emitter<qdq, Q> {};
+
+template <integer_type Q>
+  requires(Q::bits == 8)
+struct emitter<integer_ops, Q> : emitter<qdq, Q> {
+  /// That of DynamicQuantizeLinear. int8 could do with 10, but converting a model to 10 changes as much.
+  static constexpr std::int64_t least_opset = 11;
+
+  /// Encodes a float32 activation with its own range.
+  static quantized_names activation(site_writer& at, const std::string& input) {
+    if constexpr (Q::is_signed) {
+      const std::string magnitude = at.op("ReduceMax", at.op("Abs", {input}, "abs"), "magnitude", "keepdims", 0);
+      const std::string step = at.op("Div", {magnitude, at.scalar("highest", Q::codes.highest)}, "step");
+      const std::string scale = at.op("Max", {step, at.scalar("least", std::numeric_limits<float>::min())}, "scale");
+      return {at.op("QuantizeLinear", {input, scale, emitter::code(at, "zero_point", 0)}, "codes"), scale, ""};
+    } else {
+      quantized_names parts{at.op("DynamicQuantizeLinear", {input}, "codes"), at.fresh("scale"),
+                            at.fresh("zero_point")};
+      at.last().add_output(parts.scale);
+      at.last().add_output(parts.zero_point);
+      return parts;
     }
-    return {.reason = "its weight has no usable shape"};
+  }
+
+  /// Decodes to float32 with parameters that broadcast. ONNX Runtime would run a DequantizeLinear at every inference;
+  /// these nodes it folds as it loads, so the float operator after them is as fast as it was.
+  static std::string decoded(site_writer& at, const quantized_names& parts) {
+    std::string steps = at.cast(parts.codes, Q::type, element_type::float32);
+    if (!parts.zero_point.empty())
+      steps = at.op("Sub", {steps, at.cast(parts.zero_point, Q::type, element_type::float32)}, "steps");
+    return at.op("Mul", {steps, parts.scale}, "decoded");
   }
 };
 
-}  // namespace onnxq::detail
-
-namespace onnxq::detail::rules {
-
-/// The most products of two 8-bit differences that int32 holds.
-inline constexpr std::int64_t longest_uncentred_sum = 32768;
-inline constexpr std::string_view too_long = "its sums could overflow int32";
-
-/// MatMulInteger and ConvInteger take the same inputs.
-inline integer_form integer_product(std::string op_type, std::vector<int> activations) {
-  using enum argument::part;
-  return {.op_type = std::move(op_type),
-          .arguments = {{codes, 0}, {codes, 1}, {nonzero_point, 0}, {nonzero_point, 1}},
-          .output = integer_form::result::product,
-          .activations = std::move(activations)};
-}
-
-/// MatMulInteger with whatever a Gemm adds to a MatMul. A weight that needs a transpose says so itself.
-inline integer_form matrix_product(const site& at, const std::vector<int>& activations) {
-  integer_form form = integer_product("MatMulInteger", activations);
-  form.input_perms.resize(2);
-  for (const int slot : activations) {
-    if (at.attribute(slot == 0 ? "transA" : "transB", 0) != 0)
-      form.input_perms[static_cast<std::size_t>(slot)] = {1, 0};
-  }
-  form.gain = float_attribute(*at.node.proto, "alpha", 1);
-  form.bias_gain = float_attribute(*at.node.proto, "beta", 1);
-  if (at.has_input(2) && form.bias_gain != 0) form.bias = 2;
-  return form;
-}
-
-inline lowering two_activations(const site& at) {
-  const value_id left = at.node.input(0);
-  const value_id right = at.node.input(1);
-  if (at.known.is_quantized(left) || at.known.is_quantized(right)) return {.reason = "already quantized"};
-  if (at.known.parameter(right) != nullptr) return at.without_weights({1});
-  if (!at.options.activation_products) return {.reason = "neither input is a weight"};
-  const element_type type = at.types.type(left);
-  if (!is_quantizable(type)) return {.reason = join("the type of its inputs is ", name_of(type))};
-  if (at.types.length(left, at.attribute("transA", 0) != 0 ? 2 : 1) > longest_uncentred_sum)
-    return {.reason = std::string(too_long)};
-  integer_form form = matrix_product(at, {0, 1});
-  form.scales_apart = at.added_constant() != nullptr;  // it may widen the result, which a fused bias would not
-  return {.type = type, .integer = std::move(form)};
-}
-
-/// The side of a product on which its weight is, if it has one. Of two constants, one that callers may override is
-/// the activation.
-inline int weight_slot(const site& at) {
-  if (at.weight(1) == nullptr) return 0;
-  return at.weight(0) != nullptr && !at.known.is_listed(at.node.input(0)) && at.known.is_listed(at.node.input(1)) ? 0
-                                                                                                                  : 1;
-}
-
-inline bool is_transposed(const site& at, int slot) { return at.attribute(slot == 0 ? "transA" : "transB", 0) != 0; }
-
-/// The axis of the weight in `slot` that a product sums over.
-inline std::size_t summed_axis(const site& at, int slot) {
-  return at.weight(slot)->rank() - ((slot == 1) != is_transposed(at, slot) ? 2 : 1);
-}
-
-inline block_form block_product(const site& at, int slot) {
-  const tensor& values = *at.weight(slot);
-  if (slot == 0) return {.objection = "its weight is on the left"};
-  if (values.rank() != 2) return {.objection = "its weight is a stack of matrices"};
-  if (std::cmp_less(values.dims[summed_axis(at, slot)], least_block)) return {.objection = "its inputs fill no block"};
-  const integer_form product = matrix_product(at, {0});
-  return {"", false, !is_transposed(at, 1), product.input_perms[0], product.gain, product.bias, product.bias_gain};
-}
-
-/// MatMul and Gemm, with the weight on either side. Nothing, from any rule, means that the node is not worth a report.
-inline std::optional<lowering> matmul(const site& at) {
-  if (!at.has_input(0) || !at.has_input(1)) return std::nullopt;
-  const int slot = weight_slot(at);
-  if (at.weight(slot) == nullptr) return two_activations(at);
-  const tensor& values = *at.weight(slot);
-  if (values.rank() < 2) return lowering{.reason = "its weight is a vector"};
-
-  const bool flipped = is_transposed(at, slot);
-  const std::size_t summed = summed_axis(at, slot);
-  weight_input weight{.slot = slot, .layout = channel_layout::across(values.dims, summed), .flipped = flipped};
-  weight.per_channel_shape = flipped ? swap_last_two(weight.layout.channels) : weight.layout.channels;
-  const std::int64_t outputs = weight.per_channel_shape[values.rank() - (slot == 1 ? 1 : 2)];
-  const bool usual = slot == 1 && values.rank() == 2;
-  if (usual) weight.per_channel_shape = {outputs};
-  weight.paired = slot == 1 && !at.options.signed_activations;
-  // ONNX Runtime's fast kernels take int8 on the right only, and one zero point on the left.
-  if (slot == 0)
-    weight.demand = at.options.signed_activations ? weight_demand::one_zero_point : weight_demand::one_unsigned_point;
-
-  lowering result{.type = values.type, .weights = {weight}, .blocks = block_product(at, slot)};
-  if (outputs == 1) {
-    result.reason = "a single output gains no speed";
-  } else if (values.dims[summed] > at.options.longest_sum) {
-    result.reason = too_long;
-  } else if (at.weight(1 - slot) != nullptr && !at.known.is_listed(at.node.input(1 - slot))) {
-    result.reason = "both inputs are constant";
-  } else if (!usual && is_op(*at.node.proto, "MatMul") && at.types.rank(at.node.input(1 - slot)).value_or(0) < 2) {
-    result.reason = "its other input may be a vector";  // the result would lack an axis that the scales have
+template <class Format, class First, class... Rest, class Call>
+auto visit_among(element_type type, const Call& call) {
+  if (type == First::type) return call(emitter<Format, First>{});
+  if constexpr (sizeof...(Rest) > 0) {
+    return visit_among<Format, Rest...>(type, call);
   } else {
-    result.integer = matrix_product(at, {1 - slot});
-    // ONNX Runtime's fused kernel would add a bias before row scales, and would drop the axes that a bias adds.
-    const tensor* bias = at.added_constant();
-    result.integer->scales_apart = slot == 0 || (bias != nullptr && bias->rank() > 1 &&
-                                                 bias->rank() > at.types.rank(at.node.output(0)).value_or(1));
+    fail("this format has no nodes for ", name_of(type));
   }
-  return result;
 }
 
-/// Conv and ConvTranspose.
-inline std::optional<lowering> conv(const site& at) {
-  const tensor* values = at.weight(1);
-  const auto layout = values != nullptr ? output_channels(*at.node.proto, values->dims) : std::nullopt;
-  if (!layout) return at.without_weights({1});
-  const auto terms = static_cast<std::int64_t>(values->size() / element_count(layout->channels));
-  const auto kernel = static_cast<std::int64_t>(extent(values->dims, 2, values->rank()));
-  weight_input weight{.slot = 1, .layout = *layout, .input_channels = terms / kernel};
-  weight.demand = weight_demand::one_unsigned_point;  // the weight is the left operand of ConvInteger's product
-  weight.per_channel_shape.assign(layout->channels.begin(), layout->channels.end() - 1);
-
-  lowering result{.type = values->type, .weights = {weight}};
-  if (!is_op(*at.node.proto, "Conv")) {
-    result.reason = "it has no integer operator";
-  } else if (!at.options.integer_conv) {
-    result.reason = "ConvInteger is slower than float";
-  } else if (terms > at.options.longest_sum) {
-    result.reason = too_long;
+/// The bridge from run time to compile time: calls `call` with the emitter for `type`.
+template <class Format, class Call>
+auto visit(element_type type, const Call& call) {
+  if constexpr (std::same_as<Format, qdq>) {
+    return visit_among<Format, int8, uint8, int16, uint16, int4, uint4, float8_e4m3fn>(type, call);
   } else {
-    integer_form& form = result.integer.emplace(integer_product("ConvInteger", {0}));
-    form.attributes = {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"};
-    form.bias = at.has_input(2) ? 2 : -1;
-    form.bias_shape = weight.per_channel_shape;
+    return visit_among<Format, int8, uint8>(type, call);
   }
-  return result;
-}
-
-}  // namespace onnxq::detail::rules
-
-namespace onnxq {
-
-/// The last two are weight-only: ONNX Runtime's operators for blocks, and blocked DequantizeLinear.
-enum class model_format : std::uint8_t { integer_ops, qdq, qoperator, block_ops, block_qdq };
-
-/// Dynamic quantization: integer operators, with activations measured and encoded at run time.
-struct integer_ops {
-  static constexpr model_format format = model_format::integer_ops;
-};
-
-/// Static quantization with QuantizeLinear and DequantizeLinear around float operators, which runtimes fuse.
-struct qdq {
-  static constexpr model_format format = model_format::qdq;
-};
-
-/// Static quantization with the fused QLinear operators.
-struct qoperator {
-  static constexpr model_format format = model_format::qoperator;
-};
-
-namespace detail {
-
-constexpr bool is_byte(element_type type) { return type == element_type::int8 || type == element_type::uint8; }
-constexpr bool is_word(element_type type) { return type == element_type::int16 || type == element_type::uint16; }
-
-/// Why the types do not go together in that format; empty if they do.
-constexpr std::string_view objection_to(model_format format, element_type activations, element_type weights) {
-  constexpr element_type f8 = element_type::float8_e4m3fn;
-  if (activations == element_type::int8 && weights == element_type::uint8)
-    return "no runtime has kernels for that pair";
-  if (is_byte(activations) && is_byte(weights)) return "";
-  if (format == model_format::integer_ops) return "dynamic quantization takes only int8 and uint8";
-  if (format == model_format::qoperator) return "the QOperator format takes only int8 and uint8";
-  if (activations == f8 || weights == f8) return activations == weights ? "" : "float8 must be on both sides";
-  if (!is_byte(activations) && !is_word(activations)) return "activations are 8 or 16-bit integers, or float8_e4m3fn";
-  const bool known =
-      is_byte(weights) || is_word(weights) || weights == element_type::int4 || weights == element_type::uint4;
-  return known ? "" : "weights are 4, 8 or 16-bit integers, or float8_e4m3fn";
-}
-
-/// An activation is at most 255 steps from its zero point, and a weight 128 from a fixed one or else 255.
-inline std::int64_t longest_sum(const scheme& weights) {
-  return rules::longest_uncentred_sum * (weights.fixed_zero_point() ? 2 : 1);
-}
-
-/// The demand that is left once `chosen` is taken into account: `any` if that meets it.
-inline weight_demand unmet(weight_demand demand, const scheme& chosen) {
-  const bool fixed = chosen.fixed_zero_point().has_value();
-  const bool met = (demand == weight_demand::one_zero_point && fixed) ||
-                   (demand == weight_demand::one_unsigned_point && fixed && chosen.type() == element_type::uint8);
-  return met ? weight_demand::any : demand;
-}
-
-/// The scheme nearest to `chosen` that meets an unmet demand.
-inline scheme scheme_for(weight_demand demand, const scheme& chosen) {
-  if (demand == weight_demand::any) return chosen;
-  const scheme_description given = chosen.description();
-  const auto like_chosen = [&]<class P>(P) -> scheme {
-    return P{given.reduced_range, given.pair_safe, given.minimum_range};
-  };
-  if (demand == weight_demand::unsigned_per_tensor) return like_chosen(asymmetric<uint8>{});
-  if (demand == weight_demand::one_zero_point && given.type == element_type::int8)
-    return like_chosen(symmetric<int8>{});
-  return like_chosen(symmetric<uint8>{});
-}
-
-/// The scheme for weights that are only stored, or looked up: those take 8 bits whatever the recipe's kernels take.
-inline scheme scheme_for_storage(const scheme& chosen) {
-  static const scheme usual = symmetric<int8>{};
-  return is_byte(chosen.type()) ? chosen : usual;
-}
-
-}  // namespace detail
-}  // namespace onnxq
-
-namespace onnxq::detail {
-
-/// Why that weight-only format has no operator for the type; empty if it has one.
-constexpr std::string_view objection_to(model_format format, block_type type) {
-  if (format == model_format::block_qdq)
-    return facts_of(type).element == element_type::undefined ? "it needs the QOperator format" : "";
-  return type == block_type::float8_e4m3fn ? "it needs the QDQ format" : "";
-}
-
-constexpr block_layout layout_for(model_format format, block_type type) {
-  if (format == model_format::block_qdq) return block_layout::columns;
-  return facts_of(type).grid == block_grid::codebook ? block_layout::flat : block_layout::rows;
-}
-
-/// MatMulNBits has kernels for these, in integers and for float16. Other types it decodes whole, to float32.
-constexpr bool has_fast_kernels(block_type type) {
-  return facts_of(type).element != element_type::undefined && type != block_type::float8_e4m3fn;
-}
-
-/// The nearest type whose rows can be looked up.
-constexpr block_type type_for_tables(block_type type) {
-  if (has_fast_kernels(type)) return type;
-  if (type == block_type::float8_e4m3fn) return block_type::int8;
-  return type == block_type::int2 ? block_type::int4 : block_type::uint4;
-}
-
-/// The oldest opset for a node: 21 has blocked DequantizeLinear, and 11 a Slice that counts axes from the end.
-inline std::int64_t least_block_opset(model_format format, const block_form& form) {
-  if (format == model_format::block_qdq) return 21;
-  return form.is_lookup ? 11 : 0;
 }
 
 }  // namespace onnxq::detail
-// ---- onnxq/rules/targets.hpp
-// What each runtime accepts and what it does quickly, as plain data.
-
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
-
-namespace onnxq {
-
-/// Times in nanoseconds. The defaults are those of ONNX Runtime on one x86 core with VNNI.
-struct cost_model {
-  /// A kernel takes `multiply_add` for each one that it does, `output` for each element that it gives, and `weight`
-  /// for each element of its weight, which is what counts when there are few rows.
-  struct pace {
-    double multiply_add = 0, output = 0, weight = 0;
-    friend bool operator==(const pace&, const pace&) = default;
-  };
-  struct kernel {
-    pace real, integer;
-    friend bool operator==(const kernel&, const kernel&) = default;
-  };
-
-  kernel dense_conv{{0.0076, 0, 0.035}, {0.0019, 0.06, 0.007}};
-  kernel depthwise_conv{{0.0125, 0.02, 0.035}, {0.016, 0.06, 0.007}};
-  kernel matmul{{0.0077, 0, 0.035}, {0.002, 0.2, 0.007}};
-  kernel elementwise{{0, 0.146}, {0, 0.158}};
-
-  /// For each element at a border. Integer convolutions have a layout of their own, so theirs take a transpose too.
-  double quantize = 0.05, dequantize = 0.09, transpose = 0.1;
-  /// For each node that a border adds.
-  double node = 320;
-
-  /// Rounding must buy at least this share of the mean time of the model's float products.
-  double least_gain = 0.02;
-  /// If leaving nodes float would gain the whole model no more than this, integers win the tie.
-  double negligible = 10'000;
-
-  friend bool operator==(const cost_model&, const cost_model&) = default;
-};
-
-/// Where the pairs of a static model go.
-enum class placement_style : std::uint8_t {
-  regions,  ///< Around products and the nodes between them, where the costs say that it pays.
-  inputs,   ///< On the inputs of products, and on the skip input of a residual Add. The runtime does the rest.
-  units,    ///< On all inputs and outputs of every operator in `target::operators`, however small.
-};
-
-/// The parameters that an operator's output must have in one type.
-struct fixed_output {
-  std::string op_type;
-  element_type type;
-  quant_params params;
-
-  friend bool operator==(const fixed_output&, const fixed_output&) = default;
-};
-
-/// A runtime. Copy one of `targets` and change it to describe another.
-struct target {
-  /// For messages and recipe files.
-  std::string name;
-
-  /// The defaults. Dynamic quantization takes only the weights from here.
-  scheme activations = asymmetric<uint8>{};
-  scheme weights = symmetric<int8>{};
-  /// For nodes that lose too much with the default activations, if the runtime still runs them as integers then.
-  std::optional<scheme> wider_activations = {};
-
-  /// What it can run; an empty list allows all. Only the two QDQ formats are free of com.microsoft operators.
-  std::vector<model_format> formats = {};
-  std::vector<element_type> activation_types = {};
-  std::vector<element_type> weight_types = {};
-  /// Every zero point must be 0.
-  bool symmetric_only = false;
-  /// Models with open input dimensions or with subgraphs are refused.
-  bool static_graphs_only = false;
-  /// Weight-only: the last block of an output may not be shorter than the others.
-  bool whole_blocks_only = false;
-
-  placement_style placement = placement_style::regions;
-  cost_model costs = {};
-  /// The operators that it quantizes wherever they stand, beside the products with a weight.
-  std::vector<std::string> operators = {};
-  /// The operators whose weight has one scale, whatever the recipe's granularity.
-  std::vector<std::string> per_tensor_operators = {};
-  std::vector<fixed_output> fixed_outputs = {};
-  /// A product stays float with fewer input or output channels than this, unless it is a convolution and one of the
-  /// two is a multiple of `channel_multiple`.
-  std::int64_t least_channels = 0;
-  std::int64_t channel_multiple = 1;
-  /// A matrix product stays float if its shapes say that it has fewer rows than this.
-  std::int64_t least_rows = 0;
-  /// The least width of an activation's range.
-  float minimum_range = 0;
-
-  bool float_bias = false;
-  /// Nodes that compute in float get 8-bit weights, behind a Cast and a Mul. Otherwise they are left as they are.
-  bool stores_weights = true;
-  /// A Sum of one input may stand where ONNX Runtime's CPU provider would rewrite a pair for the worse.
-  bool shields = true;
-  /// Every node gets a name of its own.
-  bool names_nodes = false;
-
-  friend bool operator==(const target&, const target&) = default;
-};
-
-namespace targets {
-
-/// ONNX Runtime on any x86 or Arm CPU.
-inline const target cpu{.name = "cpu"};
-
-/// ONNX Runtime on x86 with VNNI, whose sums do not saturate.
-inline const target x86_vnni{.name = "x86-vnni", .weights = symmetric<int8>{.pair_safe = false}};
-
-/// ONNX Runtime on 64-bit Arm, whose dot product instructions take two signed operands.
-inline const target arm{
-    .name = "arm", .activations = asymmetric<int8>{}, .weights = symmetric<int8>{.pair_safe = false}};
-
-/// OpenVINO on a CPU. Its kernels saturate as ONNX Runtime's do, so the weights are pair-safe.
-inline const target openvino{.name = "openvino",
-                             .formats = {model_format::qdq, model_format::block_qdq},
-                             .activation_types = {element_type::uint8, element_type::int8},
-                             .weight_types = {element_type::int8},
-                             .whole_blocks_only = true,
-                             .placement = placement_style::inputs,
-                             .operators = {"ConvTranspose"},
-                             .float_bias = true,
-                             .shields = false};
-
-/// TensorRT's explicit quantization.
-inline const target tensorrt{.name = "tensorrt",
-                             .activations = symmetric<int8>{},
-                             .weights = symmetric<int8>{.pair_safe = false},
-                             .formats = {model_format::qdq},
-                             .activation_types = {element_type::int8},
-                             .weight_types = {element_type::int8},
-                             .symmetric_only = true,
-                             .placement = placement_style::inputs,
-                             .operators = {"ConvTranspose"},
-                             .least_channels = 16,
-                             .channel_multiple = 8,
-                             .least_rows = 2,
-                             .float_bias = true,
-                             .stores_weights = false,
-                             .shields = false};
-
-/// Qualcomm's HTP, through ONNX Runtime's QNN provider.
-inline const target qnn{.name = "qnn",
-                        .weights = symmetric<int8>{.pair_safe = false, .minimum_range = 1e-4F},
-                        .wider_activations = asymmetric<uint16>{},
-                        .formats = {model_format::qdq},
-                        .activation_types = {element_type::uint8, element_type::uint16},
-                        .weight_types = {element_type::int8, element_type::uint8, element_type::int16,
-                                         element_type::uint16, element_type::int4},
-                        .static_graphs_only = true,
-                        .placement = placement_style::units,
-                        // clang-format off
-    .operators = {"Abs", "Add", "ArgMax", "AveragePool", "BatchNormalization", "Clip", "Concat", "ConvTranspose", "Cos",
-                  "DepthToSpace", "Div", "Elu", "Exp", "Expand", "Flatten", "Gather", "GatherElements", "Gelu", "Gemm",
-                  "GlobalAveragePool", "GlobalMaxPool", "HardSigmoid", "HardSwish", "InstanceNormalization",
-                  "LayerNormalization", "LeakyRelu", "LogSoftmax", "LpNormalization", "MatMul", "Max", "MaxPool", "Min",
-                  "Mul", "Neg", "PRelu", "Pad", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Relu", "Reshape",
-                  "Resize", "Sigmoid", "Sin", "Slice", "Softmax", "SpaceToDepth", "Split", "Sqrt", "Squeeze", "Sub",
-                  "Tanh", "Tile", "TopK", "Transpose", "Unsqueeze", "Where"},
-                        // clang-format on
-                        .per_tensor_operators = {"MatMul"},
-                        .fixed_outputs = {{"Sigmoid", element_type::uint16, {0x1p-16F, 0}},
-                                          {"Tanh", element_type::uint16, {0x1p-15F, 32768}}},
-                        .minimum_range = 1e-4F,
-                        .shields = false,
-                        .names_nodes = true};
-
-}  // namespace targets
-}  // namespace onnxq
-
-namespace onnxq {
-
-enum class granularity : std::uint8_t { per_channel, per_tensor };
-inline constexpr granularity per_channel = granularity::per_channel;
-inline constexpr granularity per_tensor = granularity::per_tensor;
-
-/// How much work may go into losing less.
-enum class effort : std::uint8_t {
-  fast,    ///< Round, and nothing more.
-  normal,  ///< With samples or their statistics, also rescale channels and correct biases; with samples, also check.
-           ///< Weight-only: search for the parameters of each block.
-  max,     ///< With samples, also round so that errors cancel.
-};
-
-/// Choices for the nodes that match a pattern. Later ones win.
-struct node_override {
-  std::string pattern;
-  std::optional<scheme> activations = {};
-  std::optional<scheme> weights = {};
-  std::optional<granularity> weight_granularity = {};
-  bool float_output = false;
-  /// Store the weights in 8 bits, or in their blocks, and compute in float.
-  bool float_math = false;
-  /// Weight-only.
-  std::optional<block_format> blocks = {};
-};
-
-/// Choices for the activations and weights whose name matches a pattern. They win over those for nodes.
-/// `ranges` and `params` have one entry, or for a weight one for each channel.
-struct tensor_override {
-  std::string pattern;
-  std::optional<scheme> format = {};
-  std::optional<granularity> weight_granularity = {};
-  std::vector<value_range> ranges = {};
-  std::vector<quant_params> params = {};
-};
-
-inline constexpr double default_min_sqnr = 20;
-
-struct recipe {
-  model_format format = model_format::integer_ops;
-  /// The runtime that the result is for. `aim_at` sets its default types too.
-  onnxq::target target = targets::cpu;
-  /// In dynamic quantization only its type counts: uint8 is asymmetric and int8 symmetric.
-  scheme activations = asymmetric<uint8>{};
-  scheme weights = symmetric<int8>{};
-  granularity weight_granularity = per_channel;
-  /// Also quantize MatMul and Gemm nodes that have no weight.
-  bool activation_products = false;
-  /// Dynamic only: compute Conv nodes in integers, which ONNX Runtime does more slowly than in float.
-  bool integer_conv = false;
-
-  onnxq::effort effort = effort::normal;
-  /// Even out the channels of an activation where the weights on both sides of it can take the factors.
-  bool equalize = true;
-  /// Elsewhere, do so with a Mul before the product, if that gains enough (SmoothQuant).
-  bool smooth = true;
-  /// Take the mean error of the rounded weights out of the biases.
-  bool correct_bias = true;
-  /// The signal-to-noise ratio, in dB, that each output must keep on the samples. Without it, `default_min_sqnr`, and
-  /// no check at `effort::fast`.
-  std::optional<double> min_sqnr = {};
-
-  /// Static only: how ranges are taken from the statistics.
-  onnxq::calibration calibration = {};
-  /// Static only: keep Relu and Clip nodes even where saturation does their work.
-  bool keep_activations = false;
-  /// Static only: give Sigmoid outputs the scale 1/256 that NNAPI demands.
-  bool nnapi_sigmoid = false;
-  /// QDQ only: give each reader of an activation its own pair.
-  bool dedicated_pairs = false;
-  /// QDQ only: keep weights as floats, each with a pair.
-  bool float_weights = false;
-  /// QDQ only: keep biases as floats.
-  bool float_bias = false;
-
-  /// Weight-only, in place of `activations`, `weights` and `weight_granularity`.
-  block_format blocks = {};
-  /// Weight-only: store scales as float16 in any model. MatMulNBits then takes and gives float16 too.
-  bool float16_scales = false;
-
-  /// Patterns of the only nodes to quantize; with none, all may be.
-  std::vector<std::string> included = {};
-  /// Patterns of the nodes to leave in float. They win over the other two lists.
-  std::vector<std::string> excluded = {};
-  /// Patterns of nodes to quantize even where the defaults would not.
-  std::vector<std::string> forced = {};
-  std::vector<node_override> node_overrides = {};
-  std::vector<tensor_override> tensor_overrides = {};
-
-  [[nodiscard]] bool is_static() const { return format == model_format::qdq || format == model_format::qoperator; }
-  [[nodiscard]] bool is_weight_only() const {
-    return format == model_format::block_ops || format == model_format::block_qdq;
-  }
-
-  /// For messages.
-  [[nodiscard]] std::string_view kind() const {
-    if (is_weight_only()) return "weight-only";
-    return is_static() ? "static" : "dynamic";
-  }
-
-  /// Sets the target, and its defaults for `activations` and `weights`.
-  void aim_at(const onnxq::target& runtime) {
-    target = runtime;
-    weights = runtime.weights;
-    if (is_static()) activations = runtime.activations;
-  }
-
-  // NOLINTBEGIN(modernize-use-nodiscard): the results are only for chaining
-  class node_selection {
-   public:
-    node_selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
-
-    void keep_float() const { owner_->excluded.push_back(pattern_); }
-    const node_selection& include() const { return add(owner_->included, pattern_); }
-    const node_selection& quantize() const { return add(owner_->forced, pattern_); }
-    const node_selection& activations(const scheme& chosen) const {
-      return set({.pattern = pattern_, .activations = chosen});
-    }
-    const node_selection& weights(const scheme& chosen) const { return set({.pattern = pattern_, .weights = chosen}); }
-    const node_selection& weights(granularity scales) const {
-      return set({.pattern = pattern_, .weight_granularity = scales});
-    }
-    const node_selection& weights(block_format chosen) const { return set({.pattern = pattern_, .blocks = chosen}); }
-    const node_selection& float_output() const { return set({.pattern = pattern_, .float_output = true}); }
-    const node_selection& float_math() const { return set({.pattern = pattern_, .float_math = true}); }
-
-   private:
-    template <class T>
-    const node_selection& add(std::vector<T>& list, T item) const {
-      list.push_back(std::move(item));
-      return *this;
-    }
-    const node_selection& set(node_override choice) const { return add(owner_->node_overrides, std::move(choice)); }
-
-    recipe* owner_;
-    std::string pattern_;
-  };
-
-  class tensor_selection {
-   public:
-    tensor_selection(recipe& owner, std::string pattern) : owner_(&owner), pattern_(std::move(pattern)) {}
-
-    const tensor_selection& use(const scheme& chosen) const { return set({.pattern = pattern_, .format = chosen}); }
-    const tensor_selection& use(granularity scales) const {
-      return set({.pattern = pattern_, .weight_granularity = scales});
-    }
-    const tensor_selection& range(float min, float max) const { return ranges({{min, max}}); }
-    const tensor_selection& ranges(std::vector<value_range> each) const {
-      return set({.pattern = pattern_, .ranges = std::move(each)});
-    }
-    const tensor_selection& params(std::vector<quant_params> each) const {
-      return set({.pattern = pattern_, .params = std::move(each)});
-    }
-
-   private:
-    const tensor_selection& set(tensor_override choice) const {
-      owner_->tensor_overrides.push_back(std::move(choice));
-      return *this;
-    }
-
-    recipe* owner_;
-    std::string pattern_;
-  };
-  // NOLINTEND(modernize-use-nodiscard)
-
-  /// The nodes whose name or operator matches `pattern`, with the wildcards `*` and `?`. The prefix "name:" or "op:"
-  /// limits it to one of the two. A node without a name goes by that of its first output.
-  [[nodiscard]] node_selection nodes(std::string pattern) & { return {*this, std::move(pattern)}; }
-
-  /// The activations and weights whose name matches `pattern`. For static quantization only.
-  [[nodiscard]] tensor_selection tensors(std::string pattern) & { return {*this, std::move(pattern)}; }
-};
-
-/// uint8 activations, and pair-safe int8 weights with a scale for each channel.
-inline recipe dynamic_recipe() { return {}; }
-
-/// The same with the target's weights.
-inline recipe dynamic_recipe(const target& runtime) {
-  recipe result;
-  result.aim_at(runtime);
-  return result;
-}
-
-/// The activation policy only names a formula, which the model then applies at run time; its members are not used.
-template <policy Activations, policy Weights>
-recipe dynamic_recipe(const Activations& activations, const Weights& weights, granularity scales = per_channel) {
-  static_assert(std::same_as<Activations, asymmetric<uint8>> || std::same_as<Activations, symmetric<int8>>,
-                "onnxq: dynamic activations are asymmetric<uint8> or symmetric<int8>");
-  static_assert(detail::objection_to(model_format::integer_ops, Activations::type::type, Weights::type::type).empty(),
-                "onnxq: dynamic weights are int8, or uint8 with uint8 activations");
-  return {.activations = activations, .weights = weights, .weight_granularity = scales};
-}
-
-/// The defaults are those of `dynamic_recipe`.
-template <class Format = qdq, policy Activations = asymmetric<uint8>, policy Weights = symmetric<int8>>
-recipe static_recipe(const Activations& activations = {}, const Weights& weights = {},
-                     granularity scales = per_channel) {
-  static_assert(std::same_as<Format, qdq> || std::same_as<Format, qoperator>,
-                "onnxq: the static formats are qdq and qoperator");
-  static_assert(detail::objection_to(Format::format, Activations::type::type, Weights::type::type).empty(),
-                "onnxq: this format does not take these activation and weight types together");
-  return {.format = Format::format, .activations = activations, .weights = weights, .weight_granularity = scales};
-}
-
-/// A target's defaults.
-template <class Format = qdq>
-recipe static_recipe(const target& runtime) {
-  recipe result = static_recipe<Format>();
-  result.aim_at(runtime);
-  return result;
-}
-
-/// Weights in blocks of `Q`, and activations in float. Signed integers are symmetric; unsigned ones have zero points.
-template <class Format = qoperator, class Q = uint4>
-recipe weight_only_recipe(std::size_t block_size = block_format{}.size) {
-  static_assert(std::same_as<Format, qdq> || std::same_as<Format, qoperator>,
-                "onnxq: the weight-only formats are qoperator and qdq");
-  constexpr model_format format = std::same_as<Format, qdq> ? model_format::block_qdq : model_format::block_ops;
-  constexpr block_type type = block_type_of<Q>.value_or(block_type{});
-  static_assert(block_type_of<Q> && detail::objection_to(format, type).empty(),
-                "onnxq: this format has no operator for blocks of this type");
-  return {.format = format, .blocks = {type, block_size}};
-}
-
-}  // namespace onnxq
-// ---- onnxq/refine/check.hpp
-// Runs quantized models on samples, and measures how far they are from the float model.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <limits>
-#include <map>
-#include <memory>
-#include <numeric>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/refine/difference.hpp
-// How far values are from those that they stand for.
-
-#include <cmath>
-#include <cstddef>
-#include <limits>
-#include <span>
-
-
-namespace onnxq {
-
-/// The powers of a signal and of its error, summed over samples.
-struct difference {
-  double signal = 0;
-  double noise = 0;
-
-  /// Where `expected` is not finite, anything goes. Elsewhere a value that is not finite is infinite noise.
-  void add(std::span<const float> expected, std::span<const float> actual) {
-    for (std::size_t at = 0; at < expected.size(); ++at) {
-      if (!std::isfinite(expected[at])) continue;
-      const double error = double{actual[at]} - expected[at];
-      signal += double{expected[at]} * expected[at];
-      noise += std::isnan(error) ? std::numeric_limits<double>::infinity() : error * error;
-    }
-  }
-
-  /// Values of another shape are all noise.
-  void add(std::span<const float> expected, const shape& expected_dims, std::span<const float> actual,
-           const shape& actual_dims) {
-    if (expected_dims == actual_dims) return add(expected, actual);
-    difference lost;
-    lost.add(expected, expected);
-    signal += lost.signal;
-    noise += lost.signal;
-  }
-
-  void merge(const difference& other) {
-    signal += other.signal;
-    noise += other.noise;
-  }
-
-  /// noise / signal
-  [[nodiscard]] double share() const { return noise == 0 ? 0 : noise / signal; }
-
-  /// The signal-to-noise ratio in dB; infinite if there is no noise.
-  [[nodiscard]] double sqnr() const { return -10 * std::log10(share()); }
-};
-
-}  // namespace onnxq
-// ---- onnxq/refine/gather.hpp
-// Runs a prepared graph on samples, and gathers the statistics that planning and refining read.
-
-#include <cstddef>
-#include <map>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/calibrate/runner.hpp
-// What calibration and comparison need of an inference runtime.
-
-#include <cstddef>
-#include <functional>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-
-// ---- onnxq/calibrate/sample.hpp
-// The inputs that a model is run on.
-
-#include <cstddef>
-#include <functional>
-#include <map>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq {
-
-/// A tensor in memory, row-major and little-endian.
-struct array {
-  element_type type = element_type::undefined;
-  shape dims = {};
-  std::vector<std::byte> bytes = {};
-
-  /// Copies `values`, whose C++ type must be that of `type`.
-  template <class Range>
-  static array of(element_type type, shape dims, const Range& values) {
-    const auto given = std::as_bytes(std::span(values));
-    if (given.size() != byte_size(type, element_count(dims))) {
-      detail::fail(given.size(), " bytes are not ", name_of(type), to_string(dims));
-    }
-    return {type, std::move(dims), {given.begin(), given.end()}};
-  }
-};
-
-/// The inputs or the outputs of one run, by name.
-using sample = std::map<std::string, array>;
-
-/// Samples that are made one at a time, so that they need not all be in memory. One may be asked for again.
-struct sample_set {
-  std::size_t count = 0;
-  std::function<sample(std::size_t index)> get;
-  /// What messages call a sample, such as its file.
-  std::function<std::string(std::size_t index)> name = [](std::size_t index) { return detail::join("sample ", index); };
-
-  /// Refers to `samples`, which must outlive it.
-  static sample_set of(std::span<const sample> samples) {
-    return {samples.size(), [samples](std::size_t index) { return samples[index]; }};
-  }
-};
-
-}  // namespace onnxq
-
-namespace onnxq {
-
-/// A tensor to watch.
-struct probe {
-  std::string tensor;
-  /// 0 is the main graph. Subgraphs are numbered from 1, breadth first and in the order of their nodes and attributes.
-  std::size_t scope = 0;
-};
-
-/// Takes the values of the probe with that index, as float32, and their shape.
-using observer = std::function<void(std::size_t probe, std::span<const float> values, const shape& dims)>;
-
-class runner {
- public:
-  class session {
-   public:
-    virtual ~session() = default;
-
-    /// Runs the model, and calls `observe`, one call at a time, whenever a probed tensor is computed. A tensor that
-    /// is not of a float type, or that the runner cannot reach, is left out and will not be quantized.
-    /// Returns the outputs that are numeric tensors.
-    virtual sample run(const sample& inputs, const observer& observe) = 0;
-  };
-
-  virtual ~runner() = default;
-
-  [[nodiscard]] virtual std::unique_ptr<session> open(const model& source, std::span<const probe> probes) const = 0;
-
-  /// The graph that the runtime executes for `source`, after its own rewrites; nothing if it cannot tell.
-  [[nodiscard]] virtual std::optional<model> optimized(const model& /*source*/) const { return std::nullopt; }
-};
-
-}  // namespace onnxq
-// ---- onnxq/plan/planner.hpp
-// Makes a plan from a prepared graph and a recipe.
-
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/block_weights.hpp
-// Decides the blocks of each weight in a weight-only plan. All uses of a weight along one axis share one copy.
-
-#include <algorithm>
-#include <bit>
-#include <cstddef>
-#include <map>
-#include <numeric>
-#include <span>
-#include <string>
-#include <string_view>
-#include <tuple>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/safeguards.hpp
-// The defaults that hold a node back from what its rule allows. Each gives its reason to the node.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstddef>
-#include <functional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/weights.hpp
-// Decides which uses of weights share a stored copy, and how each copy is laid out.
-
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <span>
-#include <string_view>
-#include <tuple>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/plan.hpp
-// Every choice that a quantization makes. Emitters read this and decide nothing.
-
-#include <cstddef>
-#include <optional>
-#include <string>
-#include <vector>
-
-// ---- onnxq/plan/report.hpp
-// What became of each node that might have been quantized, and why.
-
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
-
-namespace onnxq {
-
-enum class outcome : std::uint8_t {
-  integer,  ///< It reads quantized weights or activations directly.
-  stored,   ///< Its weights are stored in 8 bits or in blocks, and it computes in float.
-  kept,     ///< It is left as it was.
-};
-
-constexpr std::string_view name_of(outcome result) {
-  if (result == outcome::kept) return "kept";
-  return result == outcome::integer ? "integer" : "stored";
-}
-
-struct node_report {
-  std::string name;
-  std::string op_type;
-  outcome result = outcome::kept;
-  /// Why the result is not `integer`, or its blocks not those asked for.
-  std::string reason = {};
-  /// The size of its weights in the input.
-  std::size_t weight_bytes = 0;
-  /// The channels of its input were evened out, by the weights before it or by a new Mul.
-  bool equalized = false;
-  bool smoothed = false;
-  /// Weight-only: how its weight is stored.
-  std::optional<block_format> blocks = {};
-};
-
-using report = std::vector<node_report>;
-
-}  // namespace onnxq
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/rules/static_form.hpp
 // What a rule says of a node for static quantization. Both formats read it: QDQ puts pairs where it says, and
 // QOperator spells the fused operator.
@@ -12480,6 +15215,8 @@ struct static_form {
   std::vector<int> outputs = {0};
   /// The outputs take the parameters of the first input. Without a fused operator, the node itself runs on codes.
   bool shares_parameters = false;
+  /// For QDQ: if not empty, the standard operator to write in the node's place, since runtimes fuse that one.
+  std::string float_op_type = {};
   /// For QOperator. With neither this nor `runs_on_codes`, the node exists in QDQ only.
   std::optional<fused_operator> fused = {};
   bool runs_on_codes = false;
@@ -12500,6 +15237,8 @@ struct static_form {
 
   /// The output lies in 0..1, and gets a step of 1/256.
   bool unit_output = false;
+  /// Its int8 kernel wraps where it should saturate, so with a zero point the step is 1/255.
+  bool wraps_at_one = false;
   /// The inputs land side by side in the output.
   bool joins = false;
   /// The value that the node pads with, which is input 2.
@@ -12509,6 +15248,17 @@ struct static_form {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/plan/plan.hpp
+// Every choice that a quantization makes. Emitters read this and decide nothing.
+
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -12589,6 +15339,39 @@ struct planned_blocks {
   element_type math = element_type::float32;
   /// Why its format is not the recipe's.
   std::string reason = {};
+  /// The power of each input, if samples tell.
+  std::vector<float> powers = {};
+  /// Its parts, if they are made already. Otherwise they are made as it is written.
+  std::vector<source_ptr> encoded = {};
+
+  [[nodiscard]] std::size_t inputs() const { return static_cast<std::size_t>(values.dims.back()); }
+  [[nodiscard]] bool crosses_rows() const { return layout == block_layout::flat && inputs() % rule.format.size != 0; }
+
+  /// The types and shapes of its codes, its scales and, if it has them, its zero points.
+  [[nodiscard]] std::vector<tensor> parts() const {
+    const std::int64_t outputs = values.dims.front();
+    const std::int64_t length = values.dims.back();
+    const auto block = static_cast<std::int64_t>(rule.format.size);
+    const auto bits = static_cast<std::int64_t>(bits_of(rule.format.type));
+    const std::int64_t blocks = (length + block - 1) / block;
+    std::array<shape, 3> dims{
+        {{outputs, blocks, block * bits / 8}, {outputs, blocks}, {outputs, ((blocks * bits) + 7) / 8}}};
+    if (layout == block_layout::columns) dims = {{{length, outputs}, {blocks, outputs}, {blocks, outputs}}};
+    if (layout == block_layout::flat)
+      dims = {shape{((outputs * length) + 1) / 2}, shape{((outputs * length) + block - 1) / block}, shape()};
+    const element_type code =
+        layout == block_layout::columns ? facts_of(rule.format.type).element : element_type::uint8;
+    std::vector<tensor> result{{code, dims[0], nullptr},
+                               {rule.half_scales ? element_type::float16 : element_type::float32, dims[1], nullptr}};
+    if (has_zero_points(rule.format.type)) result.push_back({code, dims[2], nullptr});
+    return result;
+  }
+
+  [[nodiscard]] std::size_t bytes() const {
+    std::size_t sum = 0;
+    for (const tensor& part : parts()) sum += part.bytes();
+    return sum;
+  }
 };
 
 struct block_use {
@@ -12598,7 +15381,8 @@ struct block_use {
   bool integer_math = false;
   /// In a subgraph, ONNX Runtime would try to fuse the DequantizeLinear with the product, and fail to load the model.
   bool shields_weight = false;
-  /// It would join the product and the Add after it in a Gemm, and then decode the whole weight at each inference.
+  /// It would join the product and the Add after it in a Gemm, and then decode the whole weight at each inference. It
+  /// would take a lookup for a product's quantized input, and fail on its zero points.
   bool shields_output = false;
 };
 
@@ -12630,6 +15414,20 @@ struct plan {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/plan/weights.hpp
+// Decides which uses of weights share a stored copy, and how each copy is laid out.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
 
 
 namespace onnxq::detail {
@@ -12766,6 +15564,1008 @@ class weight_planner {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/emit/weight_job.hpp
+// Streams one planned weight into its codes, scales and zero points.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The parameters that a weight is written with: those of the plan, or else those for its ranges.
+inline std::vector<quant_params> params_of(const planned_weight& weight, std::size_t threads) {
+  if (!weight.params.empty()) return weight.params;
+  std::vector<value_range> ranges(weight.per_tensor ? 1 : weight.groupings.front().groups());
+  for (const grouping& groups : weight.groupings) {
+    measure_stream(weight.values.reader(), groups, threads,
+                   [&](std::size_t group, const value_range& range) { ranges[group % ranges.size()].merge(range); });
+  }
+  std::vector<quant_params> params(ranges.size());
+  std::ranges::transform(ranges, params.begin(), weight.format);
+  return params;
+}
+
+class weight_job final : public job {
+ public:
+  enum output : std::uint8_t { codes, scales, zero_points };
+
+  /// Errors begin with `origin`.
+  weight_job(planned_weight weight, std::string origin) : weight_(std::move(weight)), origin_(std::move(origin)) {}
+
+  [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
+
+  static quantized_sinks sinks_of(std::span<const byte_sink> outputs) {
+    const auto output = [&](std::size_t index) { return index < outputs.size() ? outputs[index] : nullptr; };
+    return {output(codes), output(scales), output(zero_points)};
+  }
+
+  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
+    const quantized_sinks sinks = sinks_of(outputs);
+    on_weight(origin_, weight_.name, [&] {
+      const auto params = weight_.per_tensor ? std::optional(solve_whole(sinks, threads)) : std::nullopt;
+      if (weight_.flipped) return write_flipped(params, sinks, threads);
+      encode(weight_.values.reader(), weight_.groupings.front(), params, 0, sinks, threads);
+    });
+  }
+
+ private:
+  /// The codes that one thread gathers before it writes them transposed. More make for fewer and longer writes.
+  static constexpr std::size_t band_bytes = std::size_t{4} << 20U;
+
+  [[nodiscard]] quant_params solve_whole(const quantized_sinks& sinks, std::size_t threads) const {
+    const quant_params params = params_of(weight_, threads).front();
+    if (!weight_.params.empty()) return params;
+    sinks.scales(0, std::as_bytes(std::span(&params.scale, 1)));
+    if (sinks.zero_points)
+      sinks.zero_points(0, std::as_bytes(std::span(&params.zero_point, 1)).first(weight_.format.code_size()));
+    return params;
+  }
+
+  /// Encodes with `params` for all, or else the groups from `first_group` on.
+  void encode(const float_reader& read, const grouping& groups, const std::optional<quant_params>& params,
+              std::size_t first_group, const quantized_sinks& sinks, std::size_t threads) const {
+    if (params) return encode_stream(read, groups.size(), weight_.format, *params, sinks.codes, threads);
+    quantize_stream(read, groups, weight_.format, sinks, threads,
+                    std::span(weight_.params).subspan(std::min(first_group, weight_.params.size())));
+  }
+
+  static byte_sink shifted(const byte_sink& sink, std::size_t by) {
+    if (!sink) return nullptr;
+    return [&sink, by](std::size_t offset, std::span<const std::byte> bytes) { sink(by + offset, bytes); };
+  }
+
+  /// Quantizes a band of rows in the order of the file, and transposes its codes, a quarter of the bytes.
+  void write_flipped(const std::optional<quant_params>& params, const quantized_sinks& sinks,
+                     std::size_t threads) const {
+    const tensor& values = weight_.values;
+    const auto width = static_cast<std::size_t>(values.dims.back());
+    const auto height = static_cast<std::size_t>(values.dims[values.rank() - 2]);
+    const std::size_t bands = divide_up(height * width, band_bytes);
+    const std::size_t band_height = divide_up(height, bands);
+    const float_reader read = values.reader();
+    std::vector<buffer<std::uint8_t>> straight(threads);
+    std::vector<buffer<std::uint8_t>> turned(threads);
+    parallel_for(values.size() / (height * width) * bands, threads, [&](std::size_t index, std::size_t worker) {
+      const std::size_t top = index % bands * band_height;
+      if (top >= height) return;
+      const std::size_t rows = std::min(band_height, height - top);
+      const std::size_t first_row = (index / bands * height) + top;
+      std::uint8_t* band = straight[worker].reserve(rows * width);
+      const auto read_band = [&](std::size_t first, std::size_t count, float* scratch) {
+        return read((first_row * width) + first, count, scratch);
+      };
+      encode(
+          read_band, {.outer = rows, .length = width, .block = width, .paired = weight_.groupings.front().paired},
+          params, first_row,
+          {memory_sink(band), shifted(sinks.scales, first_row * sizeof(float)), shifted(sinks.zero_points, first_row)},
+          1);
+      write_band(band, rows, width, height, shifted(sinks.codes, (index / bands * height * width) + top),
+                 turned[worker]);
+    });
+  }
+
+  /// Writes each column of a band as part of a row of `height` codes.
+  static void write_band(const std::uint8_t* band, std::size_t rows, std::size_t width, std::size_t height,
+                         const byte_sink& sink, buffer<std::uint8_t>& scratch) {
+    const std::size_t step = std::max<std::size_t>(default_tile / rows / 64, 1) * 64;
+    for (std::size_t left = 0; left < width; left += step) {
+      const std::size_t columns = std::min(step, width - left);
+      std::uint8_t* turned = scratch.reserve(columns * rows);
+      dispatch([&](auto kernels) { kernels.transpose(band + left, rows, columns, width, turned); });
+      const auto bytes = std::as_bytes(std::span(turned, columns * rows));
+      const std::size_t piece = rows == height ? bytes.size() : rows;
+      for (std::size_t at = 0; at < bytes.size(); at += piece)
+        sink((left + (at / rows)) * height, bytes.subspan(at, piece));
+    }
+  }
+
+  planned_weight weight_;
+  std::string origin_;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/emit/stored_blocks.hpp
+// The initializers of a weight in blocks, and the job that fills them.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// Its outputs are those of `weight_job`.
+class block_job final : public job {
+ public:
+  /// Errors begin with `origin`.
+  block_job(planned_blocks weight, std::string origin) : weight_(std::move(weight)), origin_(std::move(origin)) {}
+
+  [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
+
+  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
+    with_stream(weight_job::sinks_of(outputs), [&](const block_stream& stream) { stream.run(threads); });
+  }
+
+  /// The same in narrow strips, each of which `reviser` sees.
+  void revise(const quantized_sinks& sinks, std::size_t threads, const strip_reviser& reviser) const {
+    with_stream(sinks, [&](const block_stream& stream) { stream.run(threads, 128 * weight_.inputs(), reviser); });
+  }
+
+ private:
+  template <class Run>
+  void with_stream(const quantized_sinks& sinks, const Run& run) const {
+    const tensor& values = weight_.values;
+    const block_matrix matrix{values.size() / weight_.inputs(), weight_.inputs(),
+                              values.flipped && !weight_.crosses_rows(), weight_.powers};
+    const float_reader read = (matrix.by_input ? values.as_stored() : values).reader();
+    on_weight(origin_, weight_.name, [&] { run(block_stream(read, matrix, weight_.rule, weight_.layout, sinks)); });
+  }
+
+  planned_blocks weight_;
+  std::string origin_;
+};
+
+/// Views are nodes on constants in the main graph, which runtimes fold as they load.
+struct stored_blocks {
+  const planned_blocks* planned;
+  site_writer views;
+  std::int64_t outputs, inputs, block, blocks, bits;
+  /// The scales have the type of the math.
+  quantized_names parts = {};
+  /// The parts with a row for each output, once a lookup has needed them.
+  std::optional<quantized_names> table = {};
+
+  stored_blocks(const planned_blocks& weight, builder& edit, const std::string& origin)
+      : planned(&weight),
+        views(edit, {.scope = 0}, weight.name),
+        outputs(weight.values.dims.front()),
+        inputs(weight.values.dims.back()),
+        block(static_cast<std::int64_t>(weight.rule.format.size)),
+        blocks((inputs + block - 1) / block),
+        bits(static_cast<std::int64_t>(bits_of(weight.rule.format.type))) {
+    const auto producer = std::make_shared<const block_job>(weight, origin + ": ");
+    const std::vector<tensor> stored = weight.parts();
+    const auto store = [&](std::string_view role, weight_job::output part) {
+      const tensor& form = stored[part];
+      if (!weight.encoded.empty())
+        return edit.constant(views.fresh(role), {form.type, form.dims, weight.encoded[part]});
+      return edit.constant(views.fresh(role), form.type, form.dims, job_output{producer, part});
+    };
+    parts.codes = store("codes", weight_job::codes);
+    parts.scale = views.cast(store("scale", weight_job::scales), stored[weight_job::scales].type, weight.math);
+    if (stored.size() > weight_job::zero_points) parts.zero_point = store("zero_point", weight_job::zero_points);
+  }
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/emit/block_nodes.hpp
+// Writes the nodes of a weight-only plan.
+
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// `product` multiplies an input by the weight, and `lookup` picks rows of it. Both give the type of its math.
+template <class Format, class Q>
+struct block_emitter {
+  static_assert(sizeof(Format) == 0, "onnxq: this format has no nodes for blocks of this type");
+};
+
+/// Adds an operator of ONNX Runtime's that reads blocks.
+inline std::string fused_block_op(site_writer& at, std::string_view op_type, std::string_view first,
+                                  std::string_view second, const stored_blocks& weight) {
+  proto::NodeProto node;
+  retarget(node, "com.microsoft", std::string(op_type), {});
+  for (const std::string_view input : {first, second, std::string_view(weight.parts.scale)})
+    node.add_input(std::string(input));
+  if (!weight.parts.zero_point.empty()) node.add_input(weight.parts.zero_point);
+  node.add_output(at.fresh("real"));
+  set_attribute(node, "block_size", weight.block);
+  return at.add(std::move(node)).output(0);
+}
+
+inline std::string fused_block_product(site_writer& at, std::string_view op_type, const std::string& input,
+                                       const stored_blocks& weight) {
+  std::string result = fused_block_op(at, op_type, input, weight.parts.codes, weight);
+  set_attribute(at.last(), "K", weight.inputs);
+  set_attribute(at.last(), "N", weight.outputs);
+  return result;
+}
+
+template <class Q>
+  requires(layout_for(model_format::block_ops, *block_type_of<Q>) == block_layout::rows)
+struct block_emitter<qoperator, Q> {
+  static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
+                             const block_use& use) {
+    constexpr int int8_accuracy = 4;
+    std::string result = fused_block_product(at, "MatMulNBits", input, weight);
+    set_attribute(at.last(), "bits", weight.bits);
+    if (use.integer_math) set_attribute(at.last(), "accuracy_level", int8_accuracy);
+    return result;
+  }
+
+  static std::string lookup(site_writer& at, const std::string& indices, stored_blocks& weight) {
+    const std::int64_t width = weight.blocks * weight.block;
+    if (!weight.table)
+      weight.table = {weight.views.reshape(weight.parts.codes, {weight.outputs, width * weight.bits / 8}), "", ""};
+    std::string rows = fused_block_op(at, "GatherBlockQuantized", weight.table->codes, indices, weight);
+    set_attribute(at.last(), "bits", weight.bits);
+    set_attribute(at.last(), "gather_axis", 0);
+    set_attribute(at.last(), "quantize_axis", 1);
+    const auto list = [&](std::string_view role, std::int64_t value) {
+      return at.constant(role, tensor::of_ints({value}));
+    };
+    if (width == weight.inputs) return rows;
+    return at.op("Slice", {rows, list("start", 0), list("end", weight.inputs), list("axis", -1)}, "cut");
+  }
+};
+
+template <class Q>
+  requires(layout_for(model_format::block_ops, *block_type_of<Q>) == block_layout::flat)
+struct block_emitter<qoperator, Q> {
+  static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
+                             const block_use& /*use*/) {
+    std::string result = fused_block_product(at, "MatMulBnb4", input, weight);
+    set_attribute(at.last(), "quant_type", std::same_as<Q, nf4> ? 1 : 0);
+    return result;
+  }
+};
+
+template <quant_type Q>
+struct block_emitter<qdq, Q> {
+  /// Each product has its own DequantizeLinear, right before it, which is the form that runtimes fuse.
+  static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
+                             const block_use& use) {
+    const std::string values = decode(at, weight.parts, 0, weight);
+    return at.op("MatMul", {input, use.shields_weight ? at.shield(values) : values}, "real");
+  }
+
+  /// Gather takes no 4-bit type, so the table is widened to bytes. Only the rows that it picks are decoded.
+  static std::string lookup(site_writer& at, const std::string& indices, stored_blocks& weight)
+    requires integer_type<Q>
+  {
+    const auto by_row = [&](const std::string& part) {
+      constexpr element_type byte = Q::is_signed ? element_type::int8 : element_type::uint8;
+      return part.empty() ? part : weight.views.transpose(weight.views.cast(part, Q::type, byte), {1, 0});
+    };
+    if (!weight.table) {
+      weight.table = {by_row(weight.parts.codes), weight.views.transpose(weight.parts.scale, {1, 0}),
+                      by_row(weight.parts.zero_point)};
+    }
+    const auto pick = [&](const std::string& part, std::string_view role) {
+      return part.empty() ? part : at.op("Gather", {part, indices}, role);
+    };
+    const auto& [codes, scale, zero_point] = *weight.table;
+    return decode(at, {pick(codes, "codes"), pick(scale, "scale"), pick(zero_point, "zero_point")}, -1, weight);
+  }
+
+ private:
+  static std::string decode(site_writer& at, const quantized_names& parts, std::int64_t axis,
+                            const stored_blocks& weight) {
+    std::string values = emitter<qdq, Q>::dequantize(at, parts, axis);
+    set_attribute(at.last(), "block_size", weight.block);
+    return values;
+  }
+};
+
+/// Writes the product or the lookup with the emitter, among those for `Q...`, of the weight's type.
+template <class Format, class... Q>
+std::string read_blocks(site_writer& at, const std::string& input, stored_blocks& weight, bool is_lookup,
+                        const block_use& use) {
+  std::string result;
+  const auto write = [&]<class Emitter>(Emitter) {
+    if (!is_lookup) result = Emitter::product(at, input, weight, use);
+    if constexpr (requires { Emitter::lookup(at, input, weight); }) {
+      if (is_lookup) result = Emitter::lookup(at, input, weight);
+    }
+  };
+  const block_type type = weight.planned->rule.format.type;
+  ((block_type_of<Q> == type ? write(block_emitter<Format, Q>{}) : void()), ...);
+  if (result.empty()) fail("this format has no nodes for blocks of ", name_of(type));
+  return result;
+}
+
+inline void write_block_node(const planned_node& planned, const block_use& use, model_format format,
+                             const proto::NodeProto& node, builder& edit, stored_blocks& weight) {
+  const block_form& form = planned.how.blocks;
+  const element_type math = weight.planned->math;
+  site_writer at(edit, edit.remove(planned.node), node.output(0));
+  const element_type type = planned.how.type;
+  const std::string input =
+      form.is_lookup ? node.input(1) : at.cast(at.transpose(node.input(0), form.input_perm), type, math);
+  const auto read = format == model_format::block_qdq
+                        ? read_blocks<qdq, int4, uint4, int8, uint8, float8_e4m3fn>
+                        : read_blocks<qoperator, int2, uint2, int4, uint4, int8, uint8, nf4, fp4>;
+  std::string result = read(at, input, weight, form.is_lookup, use);
+  if (node.has_name()) at.last().set_name(node.name());
+  if (use.shields_output) result = at.shield(result);
+  const element_type sums = type == element_type::float16 ? math : element_type::float32;
+  result = at.multiply(at.cast(result, math, sums), form.gain, sums);
+  if (form.bias >= 0) {
+    const std::string bias = at.multiply(at.cast(node.input(form.bias), type, sums), form.bias_gain, sums);
+    result = at.op("Add", {result, bias}, "biased");
+  }
+  at.cast(result, sums, type);
+  at.last().set_output(0, node.output(0));
+}
+
+inline void write_block_nodes(const graph& input, const plan& chosen, builder& edit) {
+  std::vector<stored_blocks> weights;
+  weights.reserve(chosen.block_weights.size());
+  for (const planned_blocks& weight : chosen.block_weights) weights.emplace_back(weight, edit, input.model().origin);
+  for (const planned_node& planned : chosen.nodes) {
+    if (!planned.blocks) continue;
+    write_block_node(planned, *planned.blocks, chosen.format, *input.nodes()[planned.node].proto, edit,
+                     weights[planned.blocks->weight]);
+  }
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/emit/stored_weight.hpp
+// The initializers of one planned weight, and the views of them that its uses need.
+
+#include <map>
+#include <memory>
+#include <numeric>
+#include <string>
+#include <tuple>
+#include <utility>
+
+
+namespace onnxq::detail {
+
+/// Every part is made on first use and once only. Views are nodes on constants in the main graph, which runtimes fold
+/// as they load.
+class stored_weight {
+ public:
+  stored_weight(const planned_weight& weight, builder& edit, const std::string& origin)
+      : weight_(&weight),
+        edit_(&edit),
+        at_(edit, {.scope = 0}, weight.name),
+        job_(std::make_shared<const weight_job>(weight, origin + ": ")) {}
+
+  [[nodiscard]] element_type type() const { return weight_->format.type(); }
+  [[nodiscard]] bool per_tensor() const { return weight_->per_tensor; }
+  [[nodiscard]] bool zero_point_varies() const { return !per_tensor() && !weight_->format.fixed_zero_point(); }
+
+  std::string codes(const weight_use& use) {
+    if (codes_.empty())
+      codes_ = store("codes", type(), weight_->flipped ? swap_last_two(weight_->values.dims) : weight_->values.dims,
+                     weight_job::codes);
+    if (use.flipped == weight_->flipped) return codes_;
+    if (flipped_codes_.empty()) {
+      shape perm(weight_->values.rank());
+      std::iota(perm.begin(), perm.end(), 0);
+      flipped_codes_ = at_.transpose(codes_, swap_last_two(perm));
+    }
+    return flipped_codes_;
+  }
+
+  std::string scale(const shape& dims) {
+    return parameter(scales_, "scale", element_type::float32, weight_job::scales, dims);
+  }
+
+  std::string zero_point(const shape& dims) {
+    return parameter(zero_points_, "zero_point", type(), weight_job::zero_points, dims);
+  }
+
+  /// The zero point in its shortest form: nothing if it is always 0, and a scalar if it does not vary.
+  std::string nonzero_point(const shape& dims) {
+    const auto fixed = weight_->format.fixed_zero_point();
+    if (!fixed) return zero_point(per_tensor() ? shape() : dims);
+    if (*fixed != 0 && fixed_point_.empty()) {
+      fixed_point_ = visit<integer_ops>(type(), [&](auto emitter) { return emitter.code(at_, "zero_point", *fixed); });
+    }
+    return fixed_point_;
+  }
+
+  /// The weight as a float node reads it.
+  std::string decoded(const weight_use& use, const channel_layout& layout, element_type float_type) {
+    std::string& name = decoded_[{use.flipped, use.dims, float_type}];
+    if (!name.empty()) return name;
+    const shape dims = per_tensor() ? shape() : layout.channels;
+    const quantized_names parts{codes(use), scale(dims), nonzero_point(dims)};
+    name = visit<integer_ops>(type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
+    if (layout.view != use.dims) name = at_.reshape(name, use.dims);
+    return name = at_.cast(name, element_type::float32, float_type);
+  }
+
+ private:
+  /// Scales or zero points: stored in the shape first asked for, with a view for each other shape.
+  struct parameter_views {
+    std::string stored;
+    std::map<shape, std::string> by_shape;
+  };
+
+  std::string store(std::string_view role, element_type stored_type, const shape& dims, weight_job::output part) {
+    if (part == weight_job::codes || weight_->params.empty())
+      return edit_->constant(at_.fresh(role), stored_type, dims, job_output{job_, part});
+    std::vector<float> scales;
+    std::vector<std::int32_t> zero_points;
+    for (const quant_params& each : weight_->params) {
+      scales.push_back(each.scale);
+      zero_points.push_back(each.zero_point);
+    }
+    if (part == weight_job::scales) return at_.constant(role, tensor::of(stored_type, dims, std::move(scales)));
+    std::vector<std::byte> bytes(zero_points.size() * weight_->format.code_size());
+    weight_->format.store(zero_points, bytes.data());
+    if (bits_of(stored_type) < 8) pack_nibbles(bytes.data(), bytes.size(), bytes.data());
+    return at_.constant(role, tensor::of(stored_type, dims, std::move(bytes)));
+  }
+
+  std::string parameter(parameter_views& views, std::string_view role, element_type stored_type,
+                        weight_job::output part, const shape& dims) {
+    const bool repeated = per_tensor() && element_count(dims) > 1;
+    if (views.stored.empty()) {
+      const shape stored_dims = repeated ? shape() : dims;
+      views.by_shape[stored_dims] = views.stored = store(role, stored_type, stored_dims, part);
+    }
+    std::string& name = views.by_shape[dims];
+    if (!name.empty()) return name;
+    if (!repeated) return name = at_.reshape(views.stored, dims);
+    return name = at_.op(
+               "Tile",
+               {at_.reshape(views.stored, shape(dims.size(), 1)), at_.constant("repeats", tensor::of_ints(dims))},
+               role);
+  }
+
+  const planned_weight* weight_;
+  builder* edit_;
+  site_writer at_;
+  std::shared_ptr<const job> job_;
+  std::string codes_, flipped_codes_, fixed_point_;
+  parameter_views scales_, zero_points_;
+  std::map<std::tuple<bool, shape, element_type>, std::string> decoded_;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/emit/dynamic_nodes.hpp
+// Writes the nodes of a plan that have no calibrated activations.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// What the nodes of a plan share: stored weights, and activations that are already encoded in some scope.
+struct shared_parts {
+  element_type activation_type;
+  std::vector<stored_weight> weights = {};
+  std::map<std::tuple<scope_id, value_id, shape>, quantized_names> activations = {};
+};
+
+/// Replaces one node by its integer form.
+class integer_node {
+ public:
+  integer_node(const planned_node& planned, const integer_form& form, const graph& input, builder& edit,
+               shared_parts& shared)
+      : planned_(planned),
+        form_(form),
+        node_(input.nodes()[planned.node]),
+        shared_(shared),
+        at_(edit, edit.remove(planned.node), std::string(stem_of(*node_.proto))) {}
+
+  void write() {
+    proto::NodeProto node = *node_.proto;
+    retarget(node, form_.domain, form_.op_type, form_.attributes);
+    for (int slot = 0; const argument& each : form_.arguments) {
+      if (const std::string name = input_for(each); !name.empty()) set_input(node, slot, name);
+      ++slot;
+    }
+    proto::NodeProto& added = at_.add(std::move(node));
+    if (form_.output == integer_form::result::real) return restore_outputs(added);
+    added.set_output(0, at_.fresh("integer"));
+    finish(form_.output == integer_form::result::product ? rescale_product(added.output(0)) : decode_rows(added), 0);
+  }
+
+ private:
+  static std::string_view stem_of(const proto::NodeProto& node) {
+    return node.output(0).empty() ? label_of(node) : node.output(0);
+  }
+
+  static shape perm_at(const std::vector<shape>& perms, int slot) {
+    return std::cmp_less(slot, perms.size()) ? perms[static_cast<std::size_t>(slot)] : shape();
+  }
+
+  /// An input of the float node, transposed if need be, as float32.
+  std::string real_input(int slot) {
+    return at_.cast(at_.transpose(node_.proto->input(slot), perm_at(form_.input_perms, slot)), planned_.how.type,
+                    element_type::float32);
+  }
+
+  const quantized_names& activation(int slot) {
+    quantized_names& parts = shared_.activations[{node_.scope, node_.input(slot), perm_at(form_.input_perms, slot)}];
+    if (parts.codes.empty()) {
+      parts = visit<integer_ops>(shared_.activation_type,
+                                 [&](auto emitter) { return emitter.activation(at_, real_input(slot)); });
+    }
+    return parts;
+  }
+
+  std::string input_for(const argument& wanted) {
+    using enum argument::part;
+    if (node_.input(wanted.slot) == none) return {};
+    if (wanted.kind == as_is) return node_.proto->input(wanted.slot);
+    if (wanted.kind == real) return real_input(wanted.slot);
+    const auto found = std::ranges::find(planned_.how.weights, wanted.slot, &weight_input::slot);
+    if (found == planned_.how.weights.end()) {
+      const quantized_names& parts = activation(wanted.slot);
+      if (wanted.kind == codes) return parts.codes;
+      return wanted.kind == scale ? parts.scale : parts.zero_point;
+    }
+    const weight_use& use = planned_.uses[static_cast<std::size_t>(found - planned_.how.weights.begin())];
+    stored_weight& weight = shared_.weights[use.weight];
+    const shape& dims = weight.per_tensor() ? found->per_tensor_shape : found->per_channel_shape;
+    if (wanted.kind == codes) return weight.codes(use);
+    if (wanted.kind == scale) return weight.scale(dims);
+    return wanted.kind == zero_point ? weight.zero_point(dims) : weight.nonzero_point(dims);
+  }
+
+  /// Cast, Mul by the product of the scales, Add: the order that ONNX Runtime fuses into the integer operator.
+  std::string rescale_product(const std::string& product) {
+    const std::string left = input_for({argument::part::scale, 0});
+    const std::string right = input_for({argument::part::scale, 1});
+    std::string result = at_.cast(product, element_type::int32, element_type::float32);
+    if (form_.scales_apart) {
+      result = at_.op("Mul", {at_.op("Mul", {result, right}, "half_scaled"), left}, "scaled");
+    } else {
+      result = at_.op("Mul", {result, at_.op("Mul", {left, right}, "scales")}, "scaled");
+    }
+    result = at_.multiply(result, form_.gain);
+    if (form_.bias < 0) return result;
+    std::string bias = at_.multiply(real_input(form_.bias), form_.bias_gain);
+    if (!form_.bias_shape.empty()) bias = at_.reshape(bias, form_.bias_shape);
+    return at_.op("Add", {result, bias}, "biased");
+  }
+
+  std::string decode_rows(const proto::NodeProto& lookup) {
+    const stored_weight& weight = shared_.weights[planned_.uses.front().weight];
+    const auto of_rows = [&](argument::part kind, bool varies, std::string_view role) {
+      std::string name = input_for({kind, planned_.how.weights.front().slot});
+      if (!varies) return name;
+      proto::NodeProto& again = at_.add(lookup);
+      again.clear_name();
+      again.set_input(0, name);
+      again.set_output(0, at_.fresh(role));
+      return again.output(0);
+    };
+    const quantized_names parts{lookup.output(0), of_rows(argument::part::scale, !weight.per_tensor(), "scale"),
+                                of_rows(argument::part::nonzero_point, weight.zero_point_varies(), "zero_point")};
+    return visit<integer_ops>(weight.type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
+  }
+
+  void restore_outputs(proto::NodeProto& added) {
+    for (int slot = 0; slot < form_.real_outputs; ++slot) {
+      const bool differs = planned_.how.type != element_type::float32 || !perm_at(form_.output_perms, slot).empty();
+      if (node_.output(slot) == none || !differs) continue;
+      added.set_output(slot, at_.fresh("real"));
+      finish(added.output(slot), slot);
+    }
+  }
+
+  /// Turns a float32 result into output `slot` of the float node.
+  void finish(const std::string& result, int slot) {
+    at_.cast(at_.transpose(result, perm_at(form_.output_perms, slot)), element_type::float32, planned_.how.type);
+    at_.last().set_output(0, node_.proto->output(slot));
+  }
+
+  const planned_node& planned_;
+  const integer_form& form_;
+  const graph::node& node_;
+  shared_parts& shared_;
+  site_writer at_;
+};
+
+/// Keeps a float node, and gives it decoded weights.
+inline void write_with_stored_weights(const planned_node& planned, const graph& input, builder& edit,
+                                      shared_parts& shared) {
+  proto::NodeProto& node = edit.add(edit.remove(planned.node), *input.nodes()[planned.node].proto);
+  for (std::size_t at = 0; at < planned.uses.size(); ++at) {
+    const weight_use& use = planned.uses[at];
+    const weight_input& weight = planned.how.weights[at];
+    node.set_input(weight.slot, shared.weights[use.weight].decoded(use, weight.layout, planned.how.type));
+  }
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/emit/static_nodes.hpp
+// Writes the nodes of a plan that have calibrated activations, as QDQ or as QOperator.
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// These nodes compute on codes, or in float32. In a 16-bit model, casts stand where they meet the others.
+template <class Format>
+class static_writer {
+ public:
+  static_writer(const graph& input, const plan& chosen, builder& edit, std::vector<stored_weight>& weights)
+      : graph_(input), plan_(chosen), edit_(edit), weights_(weights) {
+    for (const planned_node& planned : chosen.nodes) {
+      if (!planned.calibrated) continue;
+      const static_node& solved = *planned.calibrated;
+      for (std::size_t at = 0; at < solved.inputs.size(); ++at)
+        wanted_[{planned.node, solved.form.inputs[at]}] = solved.inputs[at];
+    }
+  }
+
+  void write(const planned_node& planned, const static_node& solved) {
+    const auto& node = graph_.nodes()[planned.node];
+    site context{planned, solved, node, site_writer(edit_, edit_.remove(planned.node), node.proto->output(0))};
+    if (solved.dropped != none) edit_.remove(solved.dropped);
+    proto::NodeProto& added = context.at.add(spell(context));
+    for (std::size_t at = 0; at < solved.outputs.size(); ++at)
+      finish(context, added, solved.form.outputs[at], solved.outputs[at]);
+    if (solved.bias && solved.bias->node != planned.node) write_following_bias(planned, *solved.bias);
+  }
+
+ private:
+  static constexpr bool is_qdq = std::same_as<Format, qdq>;
+
+  struct site {
+    const planned_node& planned;
+    const static_node& solved;
+    const graph::node& node;
+    site_writer at;
+  };
+
+  /// A value that a static node gives.
+  struct product {
+    std::size_t encoding;
+    std::string codes;
+    std::string unrounded;  // in QDQ
+  };
+
+  /// The scale and zero point of an encoding.
+  quantized_names parameters(std::size_t index) {
+    quantized_names& names = parameters_[index];
+    if (names.scale.empty()) {
+      const encoding& chosen = plan_.encodings[index];
+      const site_writer at(edit_, {.scope = 0}, chosen.name);
+      names.scale = at.scalar("scale", chosen.params.scale);
+      names.zero_point = visit<Format>(
+          chosen.format.type(), [&](auto emitter) { return emitter.code(at, "zero_point", chosen.params.zero_point); });
+    }
+    return names;
+  }
+
+  std::string encode(site& context, const std::string& real, std::size_t index) {
+    return visit<Format>(plan_.encodings[index].format.type(), [&](auto emitter) {
+      return emitter.quantize(context.at, emitter.shield(context.at, real), parameters(index), {});
+    });
+  }
+
+  std::string decode(site& context, const std::string& codes, std::size_t index) {
+    quantized_names parts = parameters(index);
+    parts.codes = codes;
+    return visit<Format>(plan_.encodings[index].format.type(), [&](auto emitter) {
+      return emitter.shield(context.at, emitter.dequantize(context.at, parts, {}));
+    });
+  }
+
+  std::string as_float32(site& context, int slot) {
+    return context.at.cast(context.node.proto->input(slot), context.planned.how.type, element_type::float32);
+  }
+
+  /// The codes of an activation. Where its producer's encoding differs, that is decoded and encoded again.
+  std::string codes_of(site& context, int slot, std::size_t index) {
+    const auto made = products_.find(context.node.input(slot));
+    const bool matches = made != products_.end() && made->second.encoding == index;
+    const auto real = [&] {
+      const std::string values = as_float32(context, slot);
+      return std::ranges::count(context.solved.shielded_inputs, slot) > 0 ? context.at.shield(values) : values;
+    };
+    if (plan_.dedicated_pairs) return encode(context, matches ? made->second.unrounded : real(), index);
+    if (matches) return made->second.codes;
+    std::string& name = encoded_[{context.node.scope, context.node.input(slot), index}];
+    if (name.empty()) name = encode(context, real(), index);
+    return name;
+  }
+
+  /// The names of input `slot` as codes, whether it is an activation or a weight; empty names if it is neither.
+  quantized_names operand(site& context, int slot, bool with_codes = true) {
+    const auto& weights = context.planned.how.weights;
+    if (const auto found = std::ranges::find(weights, slot, &weight_input::slot); found != weights.end()) {
+      const weight_use& use = context.planned.uses[static_cast<std::size_t>(found - weights.begin())];
+      stored_weight& weight = weights_[use.weight];
+      const shape dims = weight.per_tensor() ? shape() : found->per_channel_shape;
+      return {with_codes ? weight.codes(use) : "", weight.scale(dims), weight.zero_point(dims)};
+    }
+    const std::size_t index =
+        slot == output_slot ? context.solved.outputs.front().encoding : wanted_.at({context.planned.node, slot});
+    quantized_names parts = parameters(index);
+    if (slot != output_slot && with_codes) parts.codes = codes_of(context, slot, index);
+    return parts;
+  }
+
+  std::string decoded_weight(site& context, std::size_t at) {
+    const int slot = context.planned.how.weights[at].slot;
+    const stored_weight& weight = weights_[context.planned.uses[at].weight];
+    const auto axis = weight.per_tensor() ? std::nullopt : context.solved.form.axis;
+    quantized_names parts = operand(context, slot, !plan_.float_weights);
+    return visit<Format>(weight.type(), [&](auto emitter) {
+      if (plan_.float_weights)
+        parts.codes = emitter.quantize(context.at, emitter.shield(context.at, as_float32(context, slot)), parts, axis);
+      const std::string values = emitter.dequantize(context.at, parts, axis);
+      return at == 0 && context.solved.form.weight ? values : emitter.shield(context.at, values);
+    });
+  }
+
+  static std::string decoded_bias(site_writer& at, const planned_bias& bias) {
+    const auto axis = bias.scales.dims.empty() ? std::nullopt : std::optional<std::int64_t>(0);
+    return emitter<qdq, int32>::dequantize(
+        at, {at.constant("bias", bias.codes), at.constant("bias_scale", bias.scales), ""}, axis);
+  }
+
+  /// The float node between its DequantizeLinear nodes.
+  proto::NodeProto spell(site& context)
+    requires is_qdq
+  {
+    const static_form& form = context.solved.form;
+    proto::NodeProto node = *context.node.proto;
+    if (!form.float_op_type.empty()) node = with_operator(std::move(node), form.float_op_type);
+    for (std::size_t at = 0; at < form.inputs.size(); ++at) {
+      const std::size_t index = context.solved.inputs[at];
+      if (index == none) continue;
+      const std::string codes = codes_of(context, form.inputs[at], index);
+      std::string& name = decoded_[{context.node.scope, codes}];
+      if (name.empty()) name = decode(context, codes, index);
+      node.set_input(form.inputs[at], name);
+    }
+    for (std::size_t at = 0; at < context.planned.uses.size(); ++at)
+      node.set_input(context.planned.how.weights[at].slot, decoded_weight(context, at));
+    std::vector<int> reals = form.reals;
+    if (form.fill) reals.push_back(2);
+    if (form.bias >= 0 && context.solved.bias) {
+      node.set_input(form.bias, decoded_bias(context.at, *context.solved.bias));
+    } else if (form.bias >= 0) {
+      reals.push_back(form.bias);
+    }
+    for (const int slot : reals) {
+      if (context.node.input(slot) != none) node.set_input(slot, as_float32(context, slot));
+    }
+    return node;
+  }
+
+  /// The fused operator, or the node itself on codes.
+  proto::NodeProto spell(site& context)
+    requires(!is_qdq)
+  {
+    const static_form& form = context.solved.form;
+    proto::NodeProto node = *context.node.proto;
+    const bool to_float = !context.solved.outputs.empty() && context.solved.outputs.front().encoding == none;
+    const std::optional<fused_operator>& fused = to_float ? form.fused_to_float : form.fused;
+    if (!fused) {
+      node.set_input(0, operand(context, 0).codes);
+      if (form.fill) set_input(node, 2, fill_code(context, *form.fill));
+      return node;
+    }
+    retarget(node, fused->domain, fused->op_type, fused->attributes);
+    if (fused->takes_opset) set_attribute(node, "opset", opset_of(graph_.model().skeleton));
+    for (int slot = 0; const argument& each : fused->arguments) {
+      if (const std::string name = argument_for(context, each); !name.empty()) set_input(node, slot, name);
+      ++slot;
+    }
+    return node;
+  }
+
+  std::string argument_for(site& context, const argument& wanted) {
+    using enum argument::part;
+    if (wanted.slot != output_slot && context.node.input(wanted.slot) == none) return {};
+    if (wanted.kind == as_is) return context.node.proto->input(wanted.slot);
+    if (context.solved.bias && wanted.slot == context.solved.bias->slot)
+      return context.at.constant("bias", context.solved.bias->codes);
+    const quantized_names parts = operand(context, wanted.slot, wanted.kind == codes);
+    if (wanted.kind == codes) return parts.codes;
+    return wanted.kind == scale ? parts.scale : parts.zero_point;
+  }
+
+  std::string fill_code(site& context, float fill) const {
+    const encoding& chosen = plan_.encodings[context.solved.inputs.front()];
+    return visit<Format>(chosen.format.type(), [&](auto emitter) {
+      return emitter.code(context.at, "fill", emitter.encode(fill, chosen.params));
+    });
+  }
+
+  /// Encodes an output, and gives it its old name and type for whoever does not take those codes.
+  void finish(site& context, proto::NodeProto& added, int slot, const static_node::result& output) {
+    const std::string name(graph_.values()[output.value].name);
+    const element_type type = context.planned.how.type;
+    if (output.encoding == none && type == element_type::float32) return;
+    std::string result = edit_.fresh(name, is_qdq || output.encoding == none ? "unrounded" : "codes");
+    added.set_output(slot, result);
+    if (output.encoding != none) {
+      const bool is_read_as_float = std::ranges::any_of(graph_.values()[output.value].uses, [&](const graph::use& use) {
+        const auto entry = wanted_.find({use.node, use.slot});
+        return entry == wanted_.end() || entry->second != output.encoding;
+      });
+      product& made = products_[output.value] = {output.encoding, result, result};
+      if (is_qdq && (is_read_as_float || !plan_.dedicated_pairs)) made.codes = encode(context, result, output.encoding);
+      if (!is_read_as_float) return;
+      result = decode(context, made.codes, output.encoding);
+      if (output.shielded) result = context.at.shield(result);
+    }
+    context.at.cast(result, element_type::float32, type);
+    context.at.last().set_output(0, name);
+  }
+
+  void write_following_bias(const planned_node& planned, const planned_bias& bias) {
+    proto::NodeProto add = *graph_.nodes()[bias.node].proto;
+    site_writer at(edit_, edit_.remove(bias.node), add.output(0));
+    add.set_input(bias.slot, at.cast(decoded_bias(at, bias), element_type::float32, planned.how.type));
+    at.add(std::move(add));
+  }
+
+  const graph& graph_;
+  const plan& plan_;
+  builder& edit_;
+  std::vector<stored_weight>& weights_;
+  /// The encoding that each input slot of a static node takes.
+  std::map<std::pair<node_id, int>, std::size_t> wanted_;
+  std::map<value_id, product> products_;
+  std::map<std::size_t, quantized_names> parameters_;
+  std::map<std::tuple<scope_id, value_id, std::size_t>, std::string> encoded_;
+  std::map<std::pair<scope_id, std::string>, std::string> decoded_;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/emit/emit.hpp
+// Writes a plan into its graph.
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The oldest opset in which `chosen` can be written.
+inline std::int64_t least_opset(const plan& chosen) {
+  const auto of = [](auto emitter) { return emitter.least_opset; };
+  std::int64_t least = 0;
+  for (const encoding& each : chosen.encodings) least = std::max(least, visit<qdq>(each.format.type(), of));
+  for (const planned_node& node : chosen.nodes) {
+    if (node.blocks) least = std::max(least, least_block_opset(chosen.format, node.how.blocks));
+    if (node.how.integer && !node.how.integer->activations.empty())
+      least = std::max(least, visit<integer_ops>(chosen.activations, of));
+    for (const weight_use& use : node.uses) {
+      if (node.calibrated) least = std::max(least, visit<qdq>(use.format.type(), of));
+    }
+  }
+  return least;
+}
+
+template <class Format>
+void write_static_nodes(const graph& input, const plan& chosen, builder& edit, std::vector<stored_weight>& weights) {
+  static_writer<Format> writer(input, chosen, edit, weights);
+  for (const planned_node& planned : chosen.nodes) {
+    if (planned.calibrated) writer.write(planned, *planned.calibrated);
+  }
+}
+
+/// Names each node that has no name, or that of an earlier one, after its output.
+inline void name_nodes(proto::GraphProto& body) {
+  std::unordered_set<std::string> taken;
+  std::vector<proto::NodeProto*> nameless;
+  for_each_node(*body.mutable_node(), [&](proto::NodeProto& node) {
+    if (node.name().empty() || !taken.insert(node.name()).second) nameless.push_back(&node);
+  });
+  for (proto::NodeProto* node : nameless) {
+    node->clear_name();
+    std::string name(label_of(*node));
+    while (name.empty() || !taken.insert(name).second) name += '_';
+    node->set_name(name);
+  }
+}
+
+inline model emit(graph input, const plan& chosen) {
+  builder edit(input);
+  shared_parts shared{chosen.activations};
+  shared.weights.reserve(chosen.weights.size());
+  for (const planned_weight& weight : chosen.weights) shared.weights.emplace_back(weight, edit, input.model().origin);
+  if (chosen.format == model_format::qdq) write_static_nodes<qdq>(input, chosen, edit, shared.weights);
+  if (chosen.format == model_format::qoperator) write_static_nodes<qoperator>(input, chosen, edit, shared.weights);
+  write_block_nodes(input, chosen, edit);
+  for (const planned_node& planned : chosen.nodes) {
+    if (planned.blocks) continue;
+    if (planned.how.integer) {
+      integer_node(planned, *planned.how.integer, input, edit, shared).write();
+    } else if (!planned.calibrated) {
+      write_with_stored_weights(planned, input, edit, shared);
+    }
+  }
+  model result = std::move(edit).apply();
+  if (chosen.names_nodes) name_nodes(*result.skeleton.mutable_graph());
+  return result;
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/plan/safeguards.hpp
+// The defaults that hold a node back from what its rule allows. Each gives its reason to the node.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -12954,6 +16754,41 @@ inline void keep_shared_with_float(std::span<candidate> candidates, const graph&
   }
 }
 
+/// The values that are a product of two projections, as in SwiGLU and GeGLU.
+inline std::vector<bool> gated_values(const graph& input, const constants& known) {
+  std::vector<bool> gated(input.values().size());
+  std::vector<value_id> projection(gated.size(), none);  // the only one that a value is a function of
+  for (const auto& node : input.nodes()) {
+    std::vector<value_id> read;
+    for (const value_id id : node.inputs) {
+      if (id != none && known.parameter(id) == nullptr && std::ranges::count(read, projection[id]) == 0 &&
+          read.size() < 3)
+        read.push_back(projection[id]);
+    }
+    const bool known_origins = !read.empty() && std::ranges::count(read, none) == 0;
+    const bool projects = is_one_of(*node.proto, {"MatMul", "Gemm"}) ||
+                          (is_one_of(*node.proto, {"Split", "Slice"}) && !read.empty() && read.front() != none);
+    const bool passes_on = is_one_of(*node.proto, {"Cast", "Dropout", "Identity", "Reshape"}) && node.input(0) != none;
+    for (const value_id id : node.outputs) {
+      if (id == none) continue;
+      if (projects || (known_origins && read.size() == 1)) projection[id] = projects ? id : read.front();
+      gated[id] = passes_on ? gated[node.input(0)] : is_op(*node.proto, "Mul") && known_origins && read.size() == 2;
+    }
+  }
+  return gated;
+}
+
+/// A product of two projections has far heavier tails than either, so one scale for it leaves most values no code. Only
+/// samples can show where that is harmless.
+inline void spare_gated_inputs(std::span<candidate> candidates, const graph& input, const constants& known) {
+  const std::vector<bool> gated = gated_values(input, known);
+  for (candidate& each : candidates) {
+    if (!each.is_open() || !each.how.integer || each.is_lookup() || !gated[input.nodes()[each.node].input(0)]) continue;
+    each.how.integer.reset();
+    each.how.reason = "a gated input has outliers, and no samples show how large";
+  }
+}
+
 /// With `however_small`, for a runtime that pays dearly for any float node, no node stays float for its size.
 inline void apply_safeguards(std::span<candidate> candidates, const graph& input, const constants& known,
                              bool however_small) {
@@ -12968,21 +16803,20 @@ inline void apply_safeguards(std::span<candidate> candidates, const graph& input
 }
 
 }  // namespace onnxq::detail
-// ---- onnxq/plan/selection.hpp
-// Applies a recipe's patterns to nodes and tensors.
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ) || defined(ONNXQ_WITH_JSON)
+// ---- onnxq/core/pattern.hpp
+// Name patterns, and the names that one may have been meant for.
 
 #include <algorithm>
-#include <optional>
+#include <cstddef>
+#include <iterator>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-// ---- onnxq/core/pattern.hpp
-// Name patterns.
-
-#include <cstddef>
-#include <string_view>
 
 namespace onnxq {
 
@@ -13010,7 +16844,73 @@ constexpr bool matches(std::string_view pattern, std::string_view name) {
   return pattern.find_first_not_of('*', at) == none;
 }
 
+namespace detail {
+
+/// The fewest slips of typing that keep `pattern` from matching some part of `name`, in either case. A slip is a letter
+/// too many, too few or wrong, or two letters swapped.
+inline std::size_t slips(std::string_view pattern, std::string_view name) {
+  const auto same = [&](std::size_t row, std::size_t column) {
+    const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+    return pattern[row] == '?' || lower(pattern[row]) == lower(name[column]);
+  };
+  // For three starts of the pattern in a row, the slips of a match that ends after each start of the name.
+  std::vector<std::size_t> older(name.size() + 1);
+  std::vector<std::size_t> old = older;
+  std::vector<std::size_t> now = older;
+  for (std::size_t row = 0; row < pattern.size(); ++row) {
+    older.swap(old);
+    old.swap(now);
+    const std::size_t cost = pattern[row] == '*' ? 0 : 1;
+    now[0] = old[0] + cost;
+    for (std::size_t at = 0; at < name.size(); ++at) {
+      now[at + 1] = std::min({old[at + 1] + cost, now[at] + cost, old[at] + (same(row, at) ? 0 : cost)});
+      if (row > 0 && at > 0 && same(row, at - 1) && same(row - 1, at))
+        now[at + 1] = std::min(now[at + 1], older[at - 1] + 1);
+    }
+  }
+  return std::ranges::min(now);
+}
+
+/// "; did you mean 'a' or 'b'?" with up to three of the nearest `names`, shortest first; empty if none is near.
+std::string did_you_mean(std::string_view pattern, const auto& names) {
+  constexpr std::size_t longest = 256;  // bounds the time
+  if (pattern.size() > longest) return {};
+  std::size_t fewest = (pattern.size() - static_cast<std::size_t>(std::ranges::count(pattern, '*'))) / 3;
+  std::set<std::pair<std::size_t, std::string_view>> nearest;
+  for (const std::string_view name : names) {
+    const std::size_t count = slips(pattern, name.substr(0, longest));
+    if (count < fewest) nearest.clear();
+    fewest = std::min(fewest, count);
+    if (count == fewest) nearest.emplace(name.size(), name);
+    if (nearest.size() > 3) nearest.erase(std::prev(nearest.end()));
+  }
+  std::string text;
+  for (const auto& [size, name] : nearest) text += join(text.empty() ? "; did you mean " : " or ", in_quotes(name));
+  return text.empty() ? text : text + "?";
+}
+
+/// Refuses `name` for being none of a few `choices`, which `kind` may introduce.
+[[noreturn]] void fail_to_choose(std::string_view name, std::string_view kind, const auto& choices) {
+  std::string all;
+  for (const std::string_view choice : choices) all += join(all.empty() ? "" : ", ", choice);
+  fail(in_quotes(name), " is not one of ", kind, all, did_you_mean(name, choices));
+}
+
+}  // namespace detail
 }  // namespace onnxq
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/plan/selection.hpp
+// Applies a recipe's patterns to nodes and tensors.
+
+#include <algorithm>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -13111,20 +17011,50 @@ inline tensor_settings override_for(const recipe& wanted, std::string_view name)
   return result;
 }
 
+[[noreturn]] inline void fail_to_select(std::string_view pattern, const graph& input) {
+  const bool by_name = !pattern.starts_with("op:");
+  const bool by_operator = !pattern.starts_with("name:") && !pattern.starts_with("exact:");
+  std::set<std::string_view> names;
+  for (const graph::node& node : input.nodes()) {
+    if (by_name) names.insert(label_of(*node.proto));
+    if (by_operator) names.insert(node.proto->op_type());
+  }
+  const std::string hint = did_you_mean(pattern.substr(by_name && by_operator ? 0 : pattern.find(':') + 1), names);
+  fail("the pattern ", in_quotes(pattern), " matches no node's name or operator",
+       hint.empty() ? "; a dry run without it lists the names" : hint);
+}
+
 /// Throws if a pattern matches no node.
 inline void check_patterns(const recipe& wanted, const graph& input) {
   std::vector<std::string> overridden(wanted.node_overrides.size());
   std::ranges::transform(wanted.node_overrides, overridden.begin(), &node_override::pattern);
   for (const auto* patterns : {&wanted.included, &wanted.excluded, &wanted.forced, &std::as_const(overridden)}) {
     for (const std::string& pattern : *patterns) {
-      if (std::ranges::none_of(input.nodes(), [&](const graph::node& node) { return selects(pattern, *node.proto); })) {
-        fail("the pattern ", in_quotes(pattern), " matches no node's name or operator");
-      }
+      if (std::ranges::none_of(input.nodes(), [&](const graph::node& node) { return selects(pattern, *node.proto); }))
+        fail_to_select(pattern, input);
     }
   }
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/plan/block_weights.hpp
+// Decides the blocks of each weight in a weight-only plan. All uses of a weight along one axis share one copy.
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <numeric>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -13134,10 +17064,11 @@ class block_planner {
       : graph_(input), known_(known), recipe_(wanted) {}
 
   /// Adds the candidates that are not kept to `result`.
-  void assign(std::span<candidate> candidates, plan& result) const {
+  void assign(std::span<candidate> candidates, plan& result) && {
     std::map<std::tuple<const source*, shape, bool>, std::size_t> index;
     std::vector<std::vector<const candidate*>> tied;
     for (candidate& each : candidates) {
+      if (!each.how.weights.empty() && !looks_up(&each)) last_products_[graph_.nodes()[each.node].scope] = each.node;
       if (!each.kept_because.empty()) continue;
       const tensor values = matrix_of(each);
       if (recipe_.target.whole_blocks_only && static_cast<std::size_t>(values.dims.back()) % least_block != 0) {
@@ -13163,6 +17094,16 @@ class block_planner {
 
   static bool looks_up(const candidate* each) { return each->how.blocks.is_lookup; }
 
+  /// A table that a product reads too, or the last product of a scope if it widens to the size of a vocabulary.
+  [[nodiscard]] bool is_output_layer(std::span<const candidate* const> uses) const {
+    constexpr std::int64_t least_vocabulary = 4096;
+    if (std::ranges::any_of(uses, looks_up)) return !std::ranges::all_of(uses, looks_up);
+    const shape dims = matrix_of(*uses.front()).dims;
+    return dims[0] >= least_vocabulary && dims[0] > dims[1] && std::ranges::any_of(uses, [&](const candidate* each) {
+             return last_products_.at(graph_.nodes()[each->node].scope) == each->node;
+           });
+  }
+
   [[nodiscard]] value_id weight_of(const candidate& each) const {
     return graph_.nodes()[each.node].input(each.how.weights.front().slot);
   }
@@ -13181,13 +17122,14 @@ class block_planner {
     const bool fast = has_fast_kernels(type);
     if (recipe_.format == model_format::block_ops) return {weight, fast && !settings_of(each).float_math};
     if (!fast || !recipe_.target.shields) return {weight};
+    if (looks_up(&each)) return {.weight = weight, .shields_output = true};
     const node_id next = graph_.sole_consumer(node.output(0));
     const bool added = each.how.blocks.bias >= 0 || (next != none && is_op(*graph_.nodes()[next].proto, "Add"));
     return {.weight = weight, .shields_weight = node.scope != 0, .shields_output = node.scope == 0 && added};
   }
 
   /// The finest of the formats that the recipe gives the uses one by one, or else its general one. That has 8 bits for
-  /// a table that also scores the outputs, whose errors no later layer averages out, and for one that is small.
+  /// the output layer, whose errors no later layer averages out, and for a table that is small.
   [[nodiscard]] block_format format_for(std::span<const candidate* const> uses, std::string& reason) const {
     std::vector<block_format> own;
     for (const candidate* each : uses) {
@@ -13197,14 +17139,14 @@ class block_planner {
       return std::pair(bits_of(each.type), largest_block - each.size);
     };
     block_format chosen = own.empty() ? recipe_.blocks : std::ranges::max(own, {}, fineness);
-    if (std::ranges::none_of(uses, looks_up)) return chosen;
-    const bool tied = !std::ranges::all_of(uses, looks_up);
-    const bool small = !uses.front()->is_lookup();  // as `decode_small_tables` found
-    if ((tied || small) && bits_of(chosen.type) < 8 && own.empty() &&
+    const bool is_table = std::ranges::any_of(uses, looks_up);
+    const bool last = is_output_layer(uses);
+    const bool cheap = is_table && !uses.front()->is_lookup();  // as `decode_small_tables` found
+    if ((last || cheap) && bits_of(chosen.type) < 8 && own.empty() &&
         std::ranges::none_of(uses, &candidate::demanded)) {
-      reason = tied ? "a tied table needs 8 bits" : "a small table costs little in 8 bits";
+      reason = last ? "the output layer needs 8 bits" : "a small table costs little in 8 bits";
       chosen.type = block_type::int8;
-    } else if (type_for_tables(chosen.type) != chosen.type) {
+    } else if (is_table && type_for_tables(chosen.type) != chosen.type) {
       reason = join("a table cannot be ", name_of(chosen.type));
       chosen.type = type_for_tables(chosen.type);
     }
@@ -13239,7 +17181,7 @@ class block_planner {
     planned_blocks copy{.name = std::string(known_.origin(weight_of(*uses.front()))),
                         .values = matrix_of(*uses.front())};
     block_format format = format_for(uses, copy.reason);
-    const auto inputs = static_cast<std::size_t>(copy.values.dims.back());
+    const std::size_t inputs = copy.inputs();
     const bool whole = recipe_.target.whole_blocks_only;
     if (const std::size_t most = whole ? std::gcd(inputs, largest_block) : std::bit_ceil(inputs); most < format.size) {
       format.size = most;
@@ -13262,68 +17204,12 @@ class block_planner {
   const graph& graph_;
   const constants& known_;
   const recipe& recipe_;
+  std::map<scope_id, node_id> last_products_;
 };
 
 }  // namespace onnxq::detail
-// ---- onnxq/plan/static_planner.hpp
-// The static part of a plan: placement, then activations, then weights and biases.
-
-#include <algorithm>
-#include <cstddef>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/solve_activations.hpp
-// Chooses the parameters of activations.
-
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/placement.hpp
-// Decides which nodes get calibrated activations.
-//
-// The graph's structure and the target's style say which nodes may; then the target's costs say which of those pay.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/plan/regions.hpp
-// Weighs what integer kernels save against the conversions at the borders of their regions.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <map>
-#include <optional>
-#include <span>
-#include <vector>
-
-// ---- onnxq/plan/evidence.hpp
-// What the statistics say of each value of a graph, and which values 8 bits would destroy.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <limits>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <vector>
-
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/calibrate/identity.hpp
 // How statistics name a model and its tensors. Stored files depend on both, so neither may change.
 
@@ -13333,7 +17219,6 @@ class block_planner {
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 
@@ -13341,11 +17226,12 @@ namespace onnxq::detail {
 
 /// The key of each value: its name, with "@2", "@3" and so on for later subgraphs that use the same name.
 inline std::vector<std::string> statistics_keys(const graph& input) {
-  std::unordered_map<std::string_view, std::size_t> seen;
+  name_table seen;
+  seen.reserve(input.values().size());
   std::vector<std::string> keys;
   keys.reserve(input.values().size());
   for (const auto& value : input.values()) {
-    const std::size_t number = ++seen[value.name];
+    const std::size_t number = ++*seen.insert(value.name, 0).first;
     keys.push_back(number == 1 ? std::string(value.name) : join(value.name, "@", number));
   }
   return keys;
@@ -13385,337 +17271,23 @@ inline std::string fingerprint(model source) {
 }
 
 }  // namespace onnxq::detail
-// ---- onnxq/calibrate/statistics.hpp
-// What calibration learns of each tensor, gathered in one pass and in fixed memory.
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/plan/evidence.hpp
+// What the statistics say of each value of a graph, and which values 8 bits would destroy.
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
+#include <limits>
 #include <map>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
-// ---- onnxq/calibrate/channels.hpp
-// What calibration learns of each channel of a tensor.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <span>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-struct channel_record {
-  /// The axes after that of the channels: 2 before a 2-D Conv, 0 before a MatMul.
-  std::size_t trailing;
-  /// The values in each channel.
-  std::uint64_t count = 0;
-  std::vector<float> min, max;
-  std::vector<double> sums, squares;
-
-  channel_record(std::size_t channels, std::size_t trailing_axes)
-      : trailing(trailing_axes),
-        min(channels, value_range{}.min),
-        max(channels, value_range{}.max),
-        sums(channels),
-        squares(channels) {}
-
-  [[nodiscard]] std::size_t size() const { return min.size(); }
-  [[nodiscard]] bool fits(std::size_t channels, std::size_t trailing_axes) const {
-    return size() == channels && trailing == trailing_axes;
-  }
-
-  [[nodiscard]] float magnitude(std::size_t at) const { return value_range{min[at], max[at]}.magnitude(); }
-  [[nodiscard]] double mean(std::size_t at) const { return sums[at] / static_cast<double>(count); }
-  [[nodiscard]] double mean_square(std::size_t at) const { return squares[at] / static_cast<double>(count); }
-
-  /// Adds finite values of the shape [any, channels, inner].
-  void add(std::span<const float> values, std::size_t inner) {
-    add_part(values.data(), values.size() / size() / inner, 0, size(), inner);
-    count += values.size() / size();
-  }
-
-  /// Adds values of the shape [outer, channels, inner] to the channels from `first` on, and leaves `count` alone.
-  void add_part(const float* values, std::size_t outer, std::size_t first, std::size_t channels, std::size_t inner) {
-    dispatch([&](auto kernels) {
-      kernels.measure_channels(values, outer, channels, inner, &min[first], &max[first], &sums[first], &squares[first]);
-    });
-    for (std::size_t at = first; at < first + channels; ++at) {  // targets disagree on the order of -0 and 0
-      min[at] += 0.0F;
-      max[at] += 0.0F;
-    }
-  }
-
-  void merge(const channel_record& other) {
-    count += other.count;
-    for (std::size_t at = 0; at < size(); ++at) {
-      min[at] = std::min(min[at], other.min[at]);
-      max[at] = std::max(max[at], other.max[at]);
-      sums[at] += other.sums[at];
-      squares[at] += other.squares[at];
-    }
-  }
-
-  friend bool operator==(const channel_record&, const channel_record&) = default;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq {
-namespace detail {
-
-/// The extremes, sum and sum of squares of some values.
-struct moments {
-  value_range range;
-  double sum = 0;
-  double squares = 0;
-
-  void merge(const moments& other) {
-    range.merge(other.range);
-    sum += other.sum;
-    squares += other.squares;
-  }
-
-  friend bool operator==(const moments&, const moments&) = default;
-};
-
-/// All that is known of a tensor, as a file stores it. The numbers are of its finite values.
-struct tensor_record {
-  moments values{};
-  std::uint64_t count = 0;
-  /// The samples that had a value, and the sums of their extremes.
-  std::uint64_t samples = 0;
-  double sum_of_minima = 0;
-  double sum_of_maxima = 0;
-  bool nan = false;
-  bool infinity = false;
-  /// Whether the range was given. The other numbers are then zero, and there are no bins.
-  bool given = false;
-  std::optional<histogram> bins{};
-  /// If there are any, they cover all the values.
-  std::optional<channel_record> channels{};
-
-  friend bool operator==(const tensor_record&, const tensor_record&) = default;
-};
-
-}  // namespace detail
-
-/// The values of one tensor over all samples. Extremes and histogram depend on neither the order of the samples nor
-/// on how they were split and merged; the means do only in their last bits. Use it from one thread at a time.
-class tensor_statistics {
- public:
-  /// A histogram takes 32 KiB, and every method but min/max needs it.
-  explicit tensor_statistics(bool with_histogram = false) {
-    if (with_histogram) record_.bins.emplace();
-  }
-
-  explicit tensor_statistics(detail::tensor_record record) : record_(std::move(record)) {}
-
-  /// A range from elsewhere, which no method clips. Throws unless both ends are finite and in order.
-  static tensor_statistics of_range(float min, float max) {
-    if (!std::isfinite(min) || !std::isfinite(max) || min > max) {
-      detail::fail("a range needs finite ends with the least first");
-    }
-    return tensor_statistics(detail::tensor_record{.values = {.range = {min + 0.0F, max + 0.0F}}, .given = true});
-  }
-
-  /// Adds values to the current sample. NaN and infinity are noted and otherwise left out.
-  void observe(std::span<const float> values) {
-    if (record_.given) detail::fail("a range that was given cannot observe values");
-    if (!values.empty()) record_.channels.reset();
-    constexpr std::size_t block = std::size_t{1} << 16U;  // stays in the second-level cache for the histogram
-    std::vector<float> scratch;
-    for (std::size_t at = 0; at < values.size(); at += block) {
-      std::span<const float> part = values.subspan(at, std::min(block, values.size() - at));
-      detail::moments found = measure(part);
-      if (!std::isfinite(found.squares)) {
-        part = keep_finite(part, scratch);
-        found = measure(part);
-      }
-      if (!part.empty()) add(part, found);
-    }
-  }
-
-  /// The same, and for each channel too. `trailing` axes follow that of the channels. Their numbers go for good if
-  /// their count changes or a value is not finite.
-  void observe(std::span<const float> values, const shape& dims, std::size_t trailing) {
-    if (values.empty()) return;
-    const std::size_t axis = dims.size() - std::min(trailing + 1, dims.size());
-    const std::size_t count = dims.size() > trailing ? static_cast<std::size_t>(dims[axis]) : 0;
-    std::optional<detail::channel_record> channels = std::exchange(record_.channels, std::nullopt);
-    if (record_.count == 0 && count > 0) channels.emplace(count, trailing);
-    observe(values);
-    if (!channels || !channels->fits(count, trailing) || record_.nan || record_.infinity) return;
-    channels->add(values, detail::extent(dims, axis + 1, dims.size()));
-    record_.channels = std::move(channels);
-  }
-
-  /// Makes the next values belong to a new sample. Only the moving average depends on it.
-  void end_sample() { current_.reset(); }
-
-  /// Adds the samples of `other`, and ends the current one. The histogram goes if either side has values without one.
-  /// If either is a given range, so is the result, and it covers both.
-  void merge(const tensor_statistics& other) {
-    end_sample();
-    detail::tensor_record& to = record_;
-    const detail::tensor_record& from = other.record_;
-    if (to.bins && from.bins) {
-      to.bins->merge(*from.bins);
-    } else if (!other.empty() || (empty() && from.bins)) {
-      to.bins = empty() ? from.bins : std::nullopt;
-    }
-    if (to.channels && from.channels && to.channels->fits(from.channels->size(), from.channels->trailing)) {
-      to.channels->merge(*from.channels);
-    } else if (!other.empty()) {
-      to.channels = empty() ? from.channels : std::nullopt;
-    }
-    to.values.merge(from.values);
-    to.count += from.count;
-    to.samples += from.samples;
-    to.sum_of_minima += from.sum_of_minima;
-    to.sum_of_maxima += from.sum_of_maxima;
-    to.nan = to.nan || from.nan;
-    to.infinity = to.infinity || from.infinity;
-    if (to.nan || to.infinity) to.channels.reset();
-    if (to.given || from.given) to = {.values = {extremes()}, .nan = to.nan, .infinity = to.infinity, .given = true};
-  }
-
-  /// True if there is neither a finite value nor a given range.
-  [[nodiscard]] bool empty() const { return record_.count == 0 && !record_.given; }
-  [[nodiscard]] bool has_nan() const { return record_.nan; }
-  [[nodiscard]] bool has_infinity() const { return record_.infinity; }
-  [[nodiscard]] bool has_histogram() const { return record_.bins.has_value(); }
-  [[nodiscard]] bool is_given() const { return record_.given; }
-
-  /// The number of finite values. It and the two means are 0 for a given range.
-  [[nodiscard]] std::uint64_t count() const { return record_.count; }
-  [[nodiscard]] double mean() const { return per_value(record_.values.sum); }
-  [[nodiscard]] double root_mean_square() const { return std::sqrt(per_value(record_.values.squares)); }
-  [[nodiscard]] value_range extremes() const { return record_.values.range; }
-
-  /// The range to quantize with `levels` codes: within the extremes, and then centred if `options.symmetric`. It is
-  /// the range of no values if `empty()`. Throws if the method needs a histogram that was not gathered.
-  [[nodiscard]] value_range range(const calibration& options, std::size_t levels = 256) const {
-    validate(options);
-    if (levels < 2) detail::fail("a range needs at least 2 codes, not ", levels);
-    if (empty()) return {};
-    value_range result = extremes();
-    if (!record_.given) {
-      const auto [low, high] = bounds(options, levels);
-      const auto inside = [&](double bound) {
-        return static_cast<float>(std::clamp<double>(bound, result.min, result.max)) + 0.0F;
-      };
-      result = {inside(low), inside(high)};
-    }
-    return options.symmetric ? value_range{0 - result.magnitude(), result.magnitude() + 0.0F} : result;
-  }
-
-  /// The numbers of each channel, if they were gathered along that axis; otherwise null.
-  [[nodiscard]] const detail::channel_record* channels(std::size_t count, std::size_t trailing) const {
-    return record_.channels && record_.channels->fits(count, trailing) ? &*record_.channels : nullptr;
-  }
-
-  [[nodiscard]] const detail::tensor_record& record() const { return record_; }
-
-  friend bool operator==(const tensor_statistics& a, const tensor_statistics& b) { return a.record_ == b.record_; }
-
- private:
-  /// The record counts the current sample as if it had ended, so this keeps the sums from before it.
-  struct open_sample {
-    value_range range;
-    double earlier_minima, earlier_maxima;
-  };
-
-  static detail::moments measure(std::span<const float> values) {
-    detail::moments found;
-    const value_range range = detail::dispatch(
-        [&](auto kernels) { return kernels.measure_moments(values.data(), values.size(), found.sum, found.squares); });
-    found.range = {range.min + 0.0F, range.max + 0.0F};  // targets disagree on the order of -0 and 0
-    return found;
-  }
-
-  std::span<const float> keep_finite(std::span<const float> values, std::vector<float>& scratch) {
-    scratch.resize(values.size());
-    std::size_t kept = 0;
-    std::size_t nans = 0;
-    for (const float value : values) {
-      scratch[kept] = value;
-      kept += std::isfinite(value) ? 1 : 0;
-      nans += std::isnan(value) ? 1 : 0;
-    }
-    record_.nan = record_.nan || nans > 0;
-    record_.infinity = record_.infinity || kept + nans < values.size();
-    return {scratch.data(), kept};
-  }
-
-  void add(std::span<const float> values, const detail::moments& found) {
-    record_.values.merge(found);
-    record_.count += values.size();
-    if (record_.bins) record_.bins->add(values, found.range.magnitude());
-    if (!current_) {
-      current_ = open_sample{{}, record_.sum_of_minima, record_.sum_of_maxima};
-      ++record_.samples;
-    }
-    current_->range.merge(found.range);
-    record_.sum_of_minima = current_->earlier_minima + current_->range.min;
-    record_.sum_of_maxima = current_->earlier_maxima + current_->range.max;
-  }
-
-  [[nodiscard]] double per_value(double sum) const {
-    return record_.count == 0 ? 0 : sum / static_cast<double>(record_.count);
-  }
-
-  [[nodiscard]] detail::interval bounds(const calibration& options, std::size_t levels) const {
-    if (options.moving_average) {
-      const auto samples = static_cast<double>(record_.samples);
-      return {record_.sum_of_minima / samples, record_.sum_of_maxima / samples};
-    }
-    if (!options.needs_histogram()) return {extremes().min, extremes().max};
-    if (!record_.bins) detail::fail("the statistics have no histogram, which every method but min/max needs");
-    const detail::histogram& bins = *record_.bins;
-    if (options.method == calibration_method::percentile) return detail::percentile_bounds(bins, options.percentile);
-    const auto search = options.method == calibration_method::entropy ? detail::entropy_bounds : detail::mse_bounds;
-    return search(bins, extremes(), levels, options.symmetric);
-  }
-
-  detail::tensor_record record_;
-  std::optional<open_sample> current_;
-};
-
-/// The statistics of a model's tensors, by name.
-struct statistics {
-  /// The fingerprint of the model, or empty if the statistics are not tied to one.
-  std::string model;
-  std::size_t samples = 0;
-  std::map<std::string, tensor_statistics> tensors;
-
-  /// Gives `tensor` this range, in place of whatever was known of it.
-  void set_range(const std::string& tensor, float min, float max) {
-    detail::with_context([&] { return "tensor " + detail::in_quotes(tensor); },
-                         [&] { tensors.insert_or_assign(tensor, tensor_statistics::of_range(min, max)); });
-  }
-
-  /// Adds the samples of `other`. Throws, and changes nothing, if the two are tied to different models.
-  void merge(const statistics& other) {
-    if (!model.empty() && !other.model.empty() && model != other.model) {
-      detail::fail("cannot merge the statistics of different models, ", detail::in_quotes(model), " and ",
-                   detail::in_quotes(other.model));
-    }
-    if (model.empty()) model = other.model;
-    samples += other.samples;
-    for (const auto& [name, tensor] : other.tensors) tensors[name].merge(tensor);
-  }
-
-  friend bool operator==(const statistics&, const statistics&) = default;
-};
-
-}  // namespace onnxq
 
 namespace onnxq::detail {
 
@@ -13784,13 +17356,15 @@ class evidence {
     return known_.parameter(id) != nullptr && range_of(known_.parameter(id)->floats()).magnitude() > mask_magnitude;
   }
 
-  /// The range that the recipe's method gives a value with statistics.
+  /// The range that the recipe's method gives a value with statistics. A search takes up to a millisecond, so it is
+  /// done once.
   [[nodiscard]] value_range range(value_id id, const scheme& format) const {
-    value_range result =
-        with_context([&] { return "tensor " + in_quotes(graph_.values()[id].name); },
-                     [&] { return found_[id]->range(recipe_.calibration, std::size_t{1} << bits_of(format.type())); });
+    const std::size_t levels = std::size_t{1} << bits_of(format.type());
+    if (const auto known = ranges_.find({id, levels}); known != ranges_.end()) return known->second;
+    value_range result = with_context([&] { return "tensor " + in_quotes(graph_.values()[id].name); },
+                                      [&] { return found_[id]->range(recipe_.calibration, levels); });
     result.root_mean_square = static_cast<float>(found_[id]->root_mean_square());
-    return result;
+    return ranges_[{id, levels}] = result;
   }
 
  private:
@@ -13854,9 +17428,12 @@ class evidence {
   std::vector<const tensor_statistics*> found_;
   std::vector<std::string_view> flaws_;
   std::vector<bool> feeds_softmax_;
+  mutable std::map<std::pair<value_id, std::size_t>, value_range> ranges_;
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/plan/min_cut.hpp
 // The cheapest way to split vertices into two sides, by push and relabel with the highest label first.
 
@@ -13979,6 +17556,8 @@ class min_cut {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/plan/placed_node.hpp
 // A node that placement considers.
 
@@ -14011,6 +17590,20 @@ struct placed_node {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/plan/regions.hpp
+// Weighs what integer kernels save against the conversions at the borders of their regions.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -14184,13 +17777,230 @@ class region_costs {
 };
 
 }  // namespace onnxq::detail
-// ---- onnxq/rules/table.hpp
-// The operator table.
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/rules/site.hpp
+// A node as a rule sees it.
 
-#include <array>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
 #include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 
+
+namespace onnxq::detail {
+
+struct rule_options {
+  bool signed_activations = false;
+  bool activation_products = false;
+  bool integer_conv = false;
+  bool nnapi_sigmoid = false;
+  /// The most terms in a sum of products that cannot overflow int32.
+  std::int64_t longest_sum = 0;
+  std::span<const operator_rule> user_rules = {};
+};
+
+struct site {
+  const graph& whole;
+  const graph::node& node;
+  const constants& known;
+  const value_types& types;
+  const rule_options& options;
+
+  [[nodiscard]] bool has_input(int slot) const { return node.input(slot) != none; }
+  [[nodiscard]] bool has_output(int slot) const { return node.output(slot) != none; }
+  [[nodiscard]] bool has_attribute(std::string_view name) const { return find_attribute(*node.proto, name) != nullptr; }
+  [[nodiscard]] std::int64_t attribute(std::string_view name, std::int64_t otherwise) const {
+    return int_attribute(*node.proto, name, otherwise);
+  }
+
+  /// Empty if the attribute is absent.
+  [[nodiscard]] std::string_view text(std::string_view name) const {
+    const auto* found = find_attribute(*node.proto, name);
+    return found != nullptr ? std::string_view(found->s()) : std::string_view();
+  }
+
+  /// The input as a constant of a type that can be quantized, or null.
+  [[nodiscard]] const tensor* weight(int slot) const {
+    const tensor* values = known.parameter(node.input(slot));
+    return values != nullptr && is_quantizable(values->type) ? values : nullptr;
+  }
+
+  [[nodiscard]] bool has_rank(int slot, std::size_t rank) const {
+    return weight(slot) != nullptr && weight(slot)->rank() == rank;
+  }
+
+  /// The constant that the next node adds to this one's result, if that is all that reads it; or null.
+  [[nodiscard]] const tensor* added_constant() const {
+    return known.find(whole.read_at(whole.addend_of(node.output(0))));
+  }
+
+  /// The verdict on a node whose inputs `slots` are not all weights that fit it.
+  [[nodiscard]] lowering without_weights(std::initializer_list<int> slots) const {
+    for (const int slot : slots) {
+      const tensor* values = known.parameter(node.input(slot));
+      if (known.is_quantized(node.input(slot))) return {.reason = "already quantized"};
+      if (values != nullptr && !is_quantizable(values->type))
+        return {.reason = join("its weight is ", name_of(values->type))};
+      if (values == nullptr && has_input(slot)) return {.reason = "its weight is not constant"};
+    }
+    return {.reason = "its weight has no usable shape"};
+  }
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/rules/products.hpp
+// Rules for MatMul, Gemm, Conv and ConvTranspose.
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+
+namespace onnxq::detail::rules {
+
+/// MatMulInteger and ConvInteger take the same inputs.
+inline integer_form integer_product(std::string op_type, std::vector<int> activations) {
+  using enum argument::part;
+  return {.op_type = std::move(op_type),
+          .arguments = {{codes, 0}, {codes, 1}, {nonzero_point, 0}, {nonzero_point, 1}},
+          .output = integer_form::result::product,
+          .activations = std::move(activations)};
+}
+
+/// MatMulInteger with whatever a Gemm adds to a MatMul. A weight that needs a transpose says so itself.
+inline integer_form matrix_product(const site& at, const std::vector<int>& activations) {
+  integer_form form = integer_product("MatMulInteger", activations);
+  form.input_perms.resize(2);
+  for (const int slot : activations) {
+    if (at.attribute(slot == 0 ? "transA" : "transB", 0) != 0)
+      form.input_perms[static_cast<std::size_t>(slot)] = {1, 0};
+  }
+  form.gain = float_attribute(*at.node.proto, "alpha", 1);
+  form.bias_gain = float_attribute(*at.node.proto, "beta", 1);
+  if (at.has_input(2) && form.bias_gain != 0) form.bias = 2;
+  return form;
+}
+
+inline bool is_transposed(const site& at, int slot) { return at.attribute(slot == 0 ? "transA" : "transB", 0) != 0; }
+
+/// The terms in each sum of a product, by the shape of either input; 0 if neither tells.
+inline std::int64_t summed_length(const site& at) {
+  const value_id right = at.node.input(1);
+  return std::max(at.types.length(at.node.input(0), is_transposed(at, 0) ? 2 : 1),
+                  at.types.length(right, is_transposed(at, 1) || at.types.rank(right) == 1 ? 1 : 2));
+}
+
+inline lowering two_activations(const site& at) {
+  const value_id left = at.node.input(0);
+  const value_id right = at.node.input(1);
+  if (at.known.is_quantized(left) || at.known.is_quantized(right)) return {.reason = "already quantized"};
+  if (at.known.parameter(right) != nullptr) return at.without_weights({1});
+  if (!at.options.activation_products) return {.reason = "neither input is a weight"};
+  const element_type type = at.types.type(left);
+  if (!is_quantizable(type)) return {.reason = join("the type of its inputs is ", name_of(type))};
+  if (summed_length(at) > longest_uncentred_sum) return {.reason = std::string(too_long)};
+  integer_form form = matrix_product(at, {0, 1});
+  form.scales_apart = at.added_constant() != nullptr;  // it may widen the result, which a fused bias would not
+  return {.type = type, .integer = std::move(form)};
+}
+
+/// The side of a product on which its weight is, if it has one. Of two constants, one that callers may override is
+/// the activation.
+inline int weight_slot(const site& at) {
+  if (at.weight(1) == nullptr) return 0;
+  return at.weight(0) != nullptr && !at.known.is_listed(at.node.input(0)) && at.known.is_listed(at.node.input(1)) ? 0
+                                                                                                                  : 1;
+}
+
+/// The axis of the weight in `slot` that a product sums over.
+inline std::size_t summed_axis(const site& at, int slot) {
+  return at.weight(slot)->rank() - ((slot == 1) != is_transposed(at, slot) ? 2 : 1);
+}
+
+inline block_form block_product(const site& at, int slot) {
+  const tensor& values = *at.weight(slot);
+  if (slot == 0) return {.objection = "its weight is on the left"};
+  if (values.rank() != 2) return {.objection = "its weight is a stack of matrices"};
+  if (std::cmp_less(values.dims[summed_axis(at, slot)], least_block)) return {.objection = "its inputs fill no block"};
+  const integer_form product = matrix_product(at, {0});
+  return {"", false, !is_transposed(at, 1), product.input_perms[0], product.gain, product.bias, product.bias_gain};
+}
+
+/// MatMul and Gemm, with the weight on either side. Nothing, from any rule, means that the node is not worth a report.
+inline std::optional<lowering> matmul(const site& at) {
+  if (!at.has_input(0) || !at.has_input(1)) return std::nullopt;
+  const int slot = weight_slot(at);
+  if (at.weight(slot) == nullptr) return two_activations(at);
+  const tensor& values = *at.weight(slot);
+  if (values.rank() < 2) return lowering{.reason = "its weight is a vector"};
+
+  const bool flipped = is_transposed(at, slot);
+  const std::size_t summed = summed_axis(at, slot);
+  weight_input weight{.slot = slot, .layout = channel_layout::across(values.dims, summed), .flipped = flipped};
+  weight.per_channel_shape = flipped ? swap_last_two(weight.layout.channels) : weight.layout.channels;
+  const std::int64_t outputs = weight.per_channel_shape[values.rank() - (slot == 1 ? 1 : 2)];
+  const bool usual = slot == 1 && values.rank() == 2;
+  if (usual) weight.per_channel_shape = {outputs};
+  weight.paired = slot == 1 && !at.options.signed_activations;
+  // ONNX Runtime's fast kernels take int8 on the right only, and one zero point on the left.
+  if (slot == 0)
+    weight.demand = at.options.signed_activations ? weight_demand::one_zero_point : weight_demand::one_unsigned_point;
+
+  lowering result{.type = values.type, .weights = {weight}, .blocks = block_product(at, slot)};
+  if (outputs == 1) {
+    result.reason = "a single output gains no speed";
+  } else if (values.dims[summed] > at.options.longest_sum) {
+    result.reason = too_long;
+  } else if (at.weight(1 - slot) != nullptr && !at.known.is_listed(at.node.input(1 - slot))) {
+    result.reason = "both inputs are constant";
+  } else if (!usual && is_op(*at.node.proto, "MatMul") && at.types.rank(at.node.input(1 - slot)).value_or(0) < 2) {
+    result.reason = "its other input may be a vector";  // the result would lack an axis that the scales have
+  } else {
+    result.integer = matrix_product(at, {1 - slot});
+    // ONNX Runtime's fused kernel would add a bias before row scales, and would drop the axes that a bias adds.
+    const tensor* bias = at.added_constant();
+    result.integer->scales_apart = slot == 0 || (bias != nullptr && bias->rank() > 1 &&
+                                                 bias->rank() > at.types.rank(at.node.output(0)).value_or(1));
+  }
+  return result;
+}
+
+/// Conv and ConvTranspose.
+inline std::optional<lowering> conv(const site& at) {
+  const tensor* values = at.weight(1);
+  const auto layout = values != nullptr ? output_channels(*at.node.proto, values->dims) : std::nullopt;
+  if (!layout) return at.without_weights({1});
+  const auto terms = static_cast<std::int64_t>(values->size() / element_count(layout->channels));
+  const auto kernel = static_cast<std::int64_t>(extent(values->dims, 2, values->rank()));
+  weight_input weight{.slot = 1, .layout = *layout, .input_channels = terms / kernel};
+  weight.demand = weight_demand::one_unsigned_point;  // the weight is the left operand of ConvInteger's product
+  weight.per_channel_shape.assign(layout->channels.begin(), layout->channels.end() - 1);
+
+  lowering result{.type = values->type, .weights = {weight}};
+  if (!is_op(*at.node.proto, "Conv")) {
+    result.reason = "it has no integer operator";
+  } else if (!at.options.integer_conv) {
+    result.reason = "ConvInteger is slower than float";
+  } else if (terms > at.options.longest_sum) {
+    result.reason = too_long;
+  } else {
+    integer_form& form = result.integer.emplace(integer_product("ConvInteger", {0}));
+    form.attributes = {"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"};
+    form.bias = at.has_input(2) ? 2 : -1;
+    form.bias_shape = weight.per_channel_shape;
+  }
+  return result;
+}
+
+}  // namespace onnxq::detail::rules
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/rules/recurrent.hpp
 // Rules for LSTM, GRU and RNN. Their weights W and R are inputs 1 and 2, shaped [directions, gates x hidden, inputs].
 
@@ -14254,6 +18064,8 @@ inline std::optional<lowering> lstm(const site& at) {
 }
 
 }  // namespace onnxq::detail::rules
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/rules/static_rules.hpp
 // Rules for static quantization. Nothing means that the node, as it is, has no static form.
 
@@ -14310,7 +18122,7 @@ inline std::optional<static_form> product(const site& at) {
   if (values != nullptr) {
     if (values->rank() < 2 || at.weight(1 - slot) != nullptr) return std::nullopt;
     const std::size_t summed = rules::summed_axis(at, slot);
-    if (values->dims[summed] > rules::longest_uncentred_sum) return std::nullopt;
+    if (values->dims[summed] > longest_uncentred_sum) return std::nullopt;
     const std::int64_t terms = values->dims[summed];
     const std::size_t kept = summed + 1 == values->rank() ? summed - 1 : summed + 1;
     form.work = {workload::kernel::matrix, 1 - slot, terms, terms, values->dims[kept], values->size()};
@@ -14319,6 +18131,8 @@ inline std::optional<static_form> product(const site& at) {
       form.weight = {.slot = 1, .layout = channel_layout::across(values->dims, summed), .paired = true};
       if (values->rank() == 2) set_weight(form, values->dims, 1 - summed).paired = true;
     }
+  } else if (at.has_input(0) && at.has_input(1) && rules::summed_length(at) > longest_uncentred_sum) {
+    return std::nullopt;
   }
   if (is_gemm) {
     form.bias = at.has_input(2) ? 2 : -1;
@@ -14338,15 +18152,16 @@ inline std::optional<static_form> product(const site& at) {
 
 inline std::optional<static_form> conv(const site& at) {
   const tensor* values = at.weight(1);
-  if (values == nullptr || values->rank() < 3) return std::nullopt;
-  if (at.has_input(2) && at.known.beside(at.node.input(1), at.node.input(2)) == nullptr) return std::nullopt;
+  if (values == nullptr || values->rank() < 3 || at.known.find(at.node.input(0)) != nullptr) return std::nullopt;
+  const tensor* bias = at.known.beside(at.node.input(1), at.node.input(2));
+  if (at.has_input(2) && bias == nullptr) return std::nullopt;
   static_form form{.when = role::on_request, .bias = at.has_input(2) ? 2 : -1};
   if (is_op(*at.node.proto, "ConvTranspose")) {
     set_weight(form, values->dims, 1);
     return form;
   }
   const auto terms = static_cast<std::int64_t>(extent(values->dims, 1, values->rank()));
-  if (terms > rules::longest_uncentred_sum) return std::nullopt;
+  if (terms > longest_uncentred_sum || (bias != nullptr && bias->dims != shape{values->dims[0]})) return std::nullopt;
   const bool depthwise = values->dims[1] == 1 && values->dims[0] == at.attribute("group", 1);
   form.work = {depthwise ? workload::kernel::depthwise : workload::kernel::dense,
                0,
@@ -14386,10 +18201,17 @@ inline std::optional<static_form> sigmoid(const site& at) {
   return form;
 }
 
+/// On rows of one value, the integer kernel's table overflows.
 inline std::optional<static_form> softmax(const site& at) {
+  const std::int64_t axis = at.attribute("axis", -1);
+  const auto rank = static_cast<std::int64_t>(at.has_input(0) ? at.types.rank(at.node.input(0)).value_or(0) : 0);
+  if (axis >= -rank && axis < rank &&
+      at.types.length(at.node.input(0), static_cast<std::size_t>(axis < 0 ? -axis : rank - axis)) == 1)
+    return std::nullopt;
   static_form form = qlinear(at, 1, {"axis"});
   form.when = role::on_request;
   form.unit_output = true;
+  form.wraps_at_one = true;
   if (form.fused) form.fused->takes_opset = true;
   return form;
 }
@@ -14483,6 +18305,8 @@ inline std::optional<static_form> quotient(const site& at) {
 inline std::optional<static_form> gather(const site& at) { return at.weight(0) != nullptr ? unit(at) : mover(at); }
 
 }  // namespace onnxq::detail::static_rules
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/rules/transformer.hpp
 // Rules for embedding tables, and for ONNX Runtime's fused Attention and EmbedLayerNormalization.
 
@@ -14584,10 +18408,98 @@ inline std::optional<lowering> embed_layer_norm(const site& at) {
 }
 
 }  // namespace onnxq::detail::rules
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/rules/user_rules.hpp
+// Turns a user's `operator_rule` into the forms that the table's own rules give.
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail::user_rules {
+
+/// What `rule` says of a MatMul in the node's place.
+template <class Rule>
+auto as_matmul(const site& at, const Rule& rule) {
+  if (at.node.inputs.size() != 2 || at.node.outputs.size() != 1)
+    fail("its rule says that it is a MatMul, which has two inputs and one output");
+  const proto::NodeProto product = with_operator(*at.node.proto, "MatMul");
+  graph::node node = at.node;
+  node.proto = &product;
+  return rule({at.whole, node, at.known, at.types, at.options});
+}
+
+inline std::optional<lowering> matmul(const site& at) { return as_matmul(at, rules::matmul); }
+
+inline std::optional<static_form> product(const site& at) {
+  auto form = as_matmul(at, static_rules::product);
+  if (form) form->float_op_type = "MatMul";
+  return form;
+}
+
+inline std::optional<lowering> stored(const site& at) {
+  const operator_rule& rule = *find_rule(at.options.user_rules, *at.node.proto);
+  const int slot = rule.weight.value_or(0);
+  const tensor* values = at.weight(slot);
+  if (values == nullptr) return at.without_weights({slot});
+  const auto layout = channel_layout::along(values->dims, axis_index(rule.axis, values->rank()));
+  return lowering{
+      .type = values->type, .weights = {{.slot = slot, .layout = layout}}, .reason = "it has no integer operator"};
+}
+
+inline fused_operator fuse(const site& at, const operator_rule& rule, const std::vector<int>& others) {
+  using static_rules::triples;
+  fused_operator fused{rule.fused_domain, rule.fused_op_type, triples({output_slot}, triples(operands_of(rule)))};
+  for (const int slot : others) fused.arguments.push_back({argument::part::as_is, slot});
+  for (const auto& attribute : at.node.proto->attribute()) fused.attributes.push_back(attribute.name());
+  return fused;
+}
+
+inline std::optional<static_form> computation(const site& at) {
+  const operator_rule& rule = *find_rule(at.options.user_rules, *at.node.proto);
+  if (rule.activations.empty() || !at.has_input(rule.activations.front()) || at.node.outputs.size() != 1)
+    return std::nullopt;
+  const bool fuses = !rule.fused_op_type.empty();
+  static_form form{.when = fuses ? static_form::role::follower : static_form::role::on_request,
+                   .inputs = rule.activations,
+                   .work = {.slot = rule.activations.front()}};
+  if (rule.weight) {
+    const tensor* values = at.weight(*rule.weight);
+    if (values == nullptr) return std::nullopt;
+    static_rules::set_weight(form, values->dims, axis_index(rule.axis, values->rank())).slot = *rule.weight;
+  }
+  std::vector<int> others = static_rules::all_slots(at.node.inputs.size());
+  for (const int slot : operands_of(rule)) std::erase(others, slot);
+  if (fuses) form.fused = fuse(at, rule, others);
+
+  // Between pairs the node computes in float32, so its other inputs of a narrower float type need casts.
+  const element_type type = at.types.float_type(at.node.input(form.inputs.front()));
+  for (const int slot : others) {
+    if (type == element_type::float32 || !at.has_input(slot)) continue;
+    if (at.types.type(at.node.input(slot)) == element_type::undefined) return std::nullopt;
+    if (at.types.type(at.node.input(slot)) == type) form.reals.push_back(slot);
+  }
+  return form;
+}
+
+}  // namespace onnxq::detail::user_rules
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/rules/table.hpp
+// The operator table.
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string_view>
+
 
 namespace onnxq::detail {
 
-struct operator_rule {
+struct table_row {
   std::string_view op_type;
   /// Its weights, and its form with activations that are measured at run time. Null if it has no weights.
   std::optional<lowering> (*dynamic)(const site&);
@@ -14596,7 +18508,7 @@ struct operator_rule {
   std::string_view domain = {};
 };
 
-inline constexpr auto operator_rules = std::to_array<operator_rule>({
+inline constexpr auto operator_table = std::to_array<table_row>({
     {"MatMul", rules::matmul, static_rules::product},
     {"Gemm", rules::matmul, static_rules::product},
     {"Conv", rules::conv, static_rules::conv},
@@ -14664,16 +18576,36 @@ inline constexpr auto operator_rules = std::to_array<operator_rule>({
     {"Tanh", nullptr, static_rules::unit},
 });
 
-/// A row of nulls if the table has none for the node.
-inline operator_rule rule_for(const proto::NodeProto& node) {
-  const std::string_view domain = is_standard(node.domain()) ? std::string_view() : node.domain();
-  for (const operator_rule& row : operator_rules) {
-    if (row.op_type == node.op_type() && row.domain == domain) return row;
+/// A user's rule wins over the table. A row of nulls if neither has one for the node.
+inline table_row rule_for(const proto::NodeProto& node, std::span<const operator_rule> of_user) {
+  if (const operator_rule* rule = find_rule(of_user, node)) {
+    if (rule->does == operator_rule::kind::matmul) return {rule->op_type, user_rules::matmul, user_rules::product};
+    if (rule->does == operator_rule::kind::moves) return {rule->op_type, nullptr, static_rules::mover};
+    return {rule->op_type, rule->weight ? user_rules::stored : nullptr, user_rules::computation};
+  }
+  for (const table_row& row : operator_table) {
+    if (is_op(node, row.op_type, row.domain)) return row;
   }
   return {};
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/plan/placement.hpp
+// Decides which nodes get calibrated activations.
+//
+// The graph's structure and the target's style say which nodes may; then the target's costs say which of those pay.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -14685,7 +18617,7 @@ inline std::vector<std::optional<static_form>> static_forms(const graph& input, 
   std::vector<std::optional<static_form>> forms(input.nodes().size());
   for (node_id id = 0; id < forms.size(); ++id) {
     const auto& node = input.nodes()[id];
-    const auto rule = rule_for(*node.proto).calibrated;
+    const auto rule = rule_for(*node.proto, options.user_rules).calibrated;
     if (rule == nullptr || node.output(0) == none || known.find(node.output(0)) != nullptr) continue;
     std::optional<static_form> form = rule({input, node, known, types, options});
     if (!form || form->inputs.empty() ||
@@ -14735,15 +18667,15 @@ class placement {
   /// The value whose range the output `slot` of a node gets.
   [[nodiscard]] value_id ranged_by(const placed_node& each, int slot) const { return each.ranged_by(graph_, slot); }
 
-  /// The Add that gives a MatMul with a float output its bias, or `none`.
-  [[nodiscard]] node_id bias_node(const placed_node& each) const {
-    const value_id output = graph_.nodes()[each.node].output(0);
-    const node_id next = each.form.bias_follows ? graph_.sole_consumer(output) : none;
-    if (next == none || is_placed(next) || !is_op(*graph_.nodes()[next].proto, "Add")) return none;
-    const value_id added = graph_.nodes()[next].input(graph_.nodes()[next].input(0) == output ? 1 : 0);
+  /// Where an Add gives a MatMul with a float output its bias.
+  [[nodiscard]] std::optional<graph::use> following_bias(const placed_node& each) const {
+    const graph::use place = graph_.addend_of(graph_.nodes()[each.node].output(0));
+    const value_id added = graph_.read_at(place);
     const tensor* bias = known_.find(added);
+    if (!each.form.bias_follows || bias == nullptr || is_placed(place.node)) return std::nullopt;
     const tensor& weight = *known_.parameter(graph_.nodes()[each.node].input(1));
-    return bias != nullptr && bias->dims == shape{weight.dims.back()} && !seen_.is_masking_bias(added) ? next : none;
+    if (bias->dims != shape{weight.dims.back()} || seen_.is_masking_bias(added)) return std::nullopt;
+    return place;
   }
 
   /// ONNX Runtime carries a DequantizeLinear on through float nodes that only move values, and fuses it with what it
@@ -15001,9 +18933,8 @@ class placement {
   /// ONNX Runtime turns a MatMul and an Add into a Gemm, which is then a float one unless the addend is an int32 bias.
   [[nodiscard]] bool would_become_gemm(const placed_node& each) const {
     const auto& node = graph_.nodes()[each.node];
-    const node_id next = graph_.sole_consumer(node.output(0));
-    return recipe_.format == model_format::qdq && is_op(*node.proto, "MatMul") && next != none &&
-           is_op(*graph_.nodes()[next].proto, "Add") && bias_node(each) == none && types_.rank(node.output(0)) == 2;
+    return recipe_.format == model_format::qdq && is_op(*node.proto, "MatMul") &&
+           graph_.addend_of(node.output(0)).node != none && !following_bias(each) && types_.rank(node.output(0)) == 2;
   }
 
   const graph& graph_;
@@ -15017,6 +18948,18 @@ class placement {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/plan/solve_activations.hpp
+// Chooses the parameters of activations.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -15039,7 +18982,7 @@ class activation_solver {
       const auto& node = input.nodes()[each.node];
       const value_id from = roots_[node.input(each.form.inputs.front())].value;
       if (each.form.fill) roots_[from].fills.merge({*each.form.fill, *each.form.fill});
-      if (each.form.unit_output) roots_[placed.ranged_by(each, 0)].unit = true;
+      if (each.form.unit_output) roots_[placed.ranged_by(each, 0)].unit = &each.form;
       if (!each.form.outputs.empty()) roots_[placed.ranged_by(each, 0)].op_type = node.proto->op_type();
       for (const int slot : each.form.outputs) {
         if (each.form.shares_parameters) roots_[node.output(slot)].value = from;
@@ -15078,7 +19021,8 @@ class activation_solver {
     value_id value = none;
     /// The values that it gets padded with.
     value_range fills;
-    bool unit = false;
+    /// The form that gives it, if that says that it lies in 0..1.
+    const static_form* unit = nullptr;
     /// The quantized operator that gives it.
     std::string_view op_type;
   };
@@ -15105,7 +19049,10 @@ class activation_solver {
     if (!given.params.empty()) return given.params.front();
     if (!given.ranges.empty()) return format(given.ranges.front());
     const std::size_t levels = std::size_t{1} << bits_of(format.type());
-    if (roots_[id].unit) return format({0, 1 - (1 / static_cast<float>(levels))});
+    if (const static_form* unit = roots_[id].unit) {
+      const bool wraps = unit->wraps_at_one && format.type() == element_type::int8 && !format.fixed_zero_point();
+      return format({0, wraps ? 1 : 1 - (1 / static_cast<float>(levels))});
+    }
     if (!seen_.has_statistics(id)) return {};  // this plan only tells calibration what to watch
     value_range range = seen_.range(id, format);
     range.merge(roots_[id].fills);
@@ -15136,6 +19083,8 @@ class activation_solver {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/plan/solve_weights.hpp
 // Chooses the parameters of the weights of static nodes, widens them until the biases fit int32, and derives those.
 
@@ -15259,6 +19208,8 @@ class weight_solver {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ) || defined(ONNXQ_WITH_JSON)
 // ---- onnxq/plan/validate.hpp
 // The checks of a recipe that need no model.
 
@@ -15340,9 +19291,9 @@ inline void check_blocks(model_format format, const block_format& blocks) {
 inline void check_weight_only(const recipe& wanted) {
   const auto any_node = [&](const auto& has) { return std::ranges::any_of(wanted.node_overrides, has); };
   if (!wanted.is_weight_only()) {
-    if (wanted.blocks != block_format{} || wanted.float16_scales ||
+    if (wanted.blocks != block_format{} || wanted.float16_scales || wanted.has_budget() ||
         any_node([](const node_override& choice) { return choice.blocks.has_value(); }))
-      fail("blocks and float16 scales need weight-only quantization");
+      fail("blocks, float16 scales and budgets need weight-only quantization");
     return;
   }
   check_blocks(wanted.format, wanted.blocks);
@@ -15355,8 +19306,9 @@ inline void check_weight_only(const recipe& wanted) {
     fail("weight-only quantization takes blocks, in place of a scheme and a granularity");
   if (differs(wanted.activations, recipe().activations) || wanted.activation_products || wanted.integer_conv)
     fail("weight-only quantization leaves activations and Conv nodes in float");
-  if (wanted.effort == effort::max || wanted.min_sqnr)
-    fail("weight-only quantization takes no samples, so it has neither the effort max nor a floor");
+  if (wanted.max_size && wanted.bits_per_weight) fail("give either a size or the bits for a weight, not both");
+  if (const double bits = wanted.bits_per_weight.value_or(1); std::isnan(bits) || bits <= 0 || bits > 32)
+    fail("the bits for a weight must be above 0 and at most 32");
 }
 
 }  // namespace detail
@@ -15387,9 +19339,22 @@ inline void validate(const recipe& wanted) {
           "choices for a node's activations need static quantization");
   }
   for (const tensor_override& choice : wanted.tensor_overrides) detail::check_override(choice);
+  for (const operator_rule& rule : wanted.rules) detail::check_rule(rule);
 }
 
 }  // namespace onnxq
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/plan/static_planner.hpp
+// The static part of a plan: placement, then activations, then weights and biases.
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -15428,7 +19393,8 @@ class static_planner {
     for (const tensor_override& choice : recipe_.tensor_overrides) {
       if (!trial_ &&
           std::ranges::none_of(quantized, [&](std::string_view name) { return matches(choice.pattern, name); })) {
-        fail("the pattern ", in_quotes(choice.pattern), " matches no tensor that gets static parameters");
+        fail("the pattern ", in_quotes(choice.pattern), " matches no tensor that gets static parameters",
+             did_you_mean(choice.pattern, quantized));
       }
     }
   }
@@ -15538,16 +19504,17 @@ class static_planner {
   void describe_use(weight_reader& reader, const placed_node& each, const plan& result,
                     const planned_weight& weight) const {
     const auto& node = graph_.nodes()[each.node];
-    const tensor& values = *known_.parameter(node.input(1));
+    const tensor& values = *known_.parameter(node.input(each.form.weight->slot));
     if (!each.form.pair_order.empty()) reader.paired = transposed(values, each.form.pair_order);
     const std::size_t input = reader.node->inputs.front();
     if (recipe_.float_bias || recipe_.target.float_bias || !weight.format.integer_codes() || input == none) return;
     reader.input_scale = result.encodings[input].params.scale;
 
     float_bias bias{each.node, each.form.bias, {}, {}};
-    if (each.float_output && recipe_.format == model_format::qdq && placed_.bias_node(each) != none) {
-      bias.node = placed_.bias_node(each);
-      bias.slot = graph_.nodes()[bias.node].input(0) == node.output(0) ? 1 : 0;
+    const bool may_follow = each.float_output && recipe_.format == model_format::qdq;
+    if (const auto place = may_follow ? placed_.following_bias(each) : std::nullopt) {
+      bias.node = place->node;
+      bias.slot = place->slot;
     }
     if (bias.slot < 0) return;
     const tensor& stored = *known_.parameter(graph_.nodes()[bias.node].input(bias.slot));
@@ -15572,6 +19539,19 @@ class static_planner {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/plan/planner.hpp
+// Makes a plan from a prepared graph and a recipe.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -15591,12 +19571,15 @@ class planner {
                  .activation_products = wanted.activation_products,
                  .integer_conv = wanted.integer_conv,
                  .nnapi_sigmoid = wanted.nnapi_sigmoid,
-                 .longest_sum = longest_sum(wanted.weights)},
+                 .longest_sum = longest_sum(wanted.weights),
+                 .user_rules = wanted.rules},
         result_{wanted.format, wanted.activations.type(), wanted.dedicated_pairs, wanted.float_weights,
                 wanted.target.names_nodes} {
     if (wanted.target.static_graphs_only) check_graph_is_static();
     std::vector<candidate> candidates = find_candidates();
     apply_safeguards(candidates, graph_, known_, wanted.target.placement == placement_style::units);
+    if (wanted.format == model_format::integer_ops && (gathered == nullptr || gathered->tensors.empty()))
+      spare_gated_inputs(candidates, graph_, known_);
     if (wanted.is_static() && mode_.opset_obstacle.empty()) place_static_nodes(candidates, gathered);
     if (wanted.is_weight_only()) place_block_nodes(candidates);
     for (candidate& each : candidates) add_candidate(each);
@@ -15640,7 +19623,7 @@ class planner {
     std::vector<candidate> candidates;
     for (node_id id = 0; id < graph_.nodes().size(); ++id) {
       const auto& node = graph_.nodes()[id];
-      const auto lower = rule_for(*node.proto).dynamic;
+      const auto lower = rule_for(*node.proto, recipe_.rules).dynamic;
       if (lower == nullptr || node.input(0) == none || known_.find(node.output(0)) != nullptr) continue;
       if (std::ranges::count(node.outputs, none) == std::ssize(node.outputs))
         fail(describe(*node.proto), " has no output");
@@ -15790,23 +19773,8 @@ class planner {
 };
 
 }  // namespace onnxq::detail
-// ---- onnxq/refine/channel_spaces.hpp
-// Finds the activations whose channels can be rescaled at no cost.
-//
-// A positive factor for each channel passes through Relu, pooling, sums and the like. If all the values that such
-// nodes link come from nodes with weights and go to nodes with weights, the first can divide and the second multiply.
-
-#include <algorithm>
-#include <cstddef>
-#include <initializer_list>
-#include <map>
-#include <numeric>
-#include <optional>
-#include <set>
-#include <string_view>
-#include <utility>
-#include <vector>
-
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/refine/weight_matrix.hpp
 // The weight of a Conv, Gemm or MatMul as a map from input channels to output channels.
 
@@ -15923,6 +19891,518 @@ struct weight_matrix {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/observations.hpp
+// The statistics of a graph's values, by id.
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+class observations {
+ public:
+  observations(const graph& input, const statistics& gathered) : gathered_(gathered), keys_(statistics_keys(input)) {}
+
+  [[nodiscard]] const std::string& key(value_id id) const { return keys_[id]; }
+
+  /// Null if there are none.
+  [[nodiscard]] const tensor_statistics* find(value_id id) const {
+    const auto entry = gathered_.tensors.find(keys_[id]);
+    return entry != gathered_.tensors.end() ? &entry->second : nullptr;
+  }
+
+  [[nodiscard]] const channel_record* channels(value_id id, std::size_t count, std::size_t trailing) const {
+    const tensor_statistics* found = find(id);
+    return found != nullptr ? found->channels(count, trailing) : nullptr;
+  }
+
+  /// Those of the input of a product.
+  [[nodiscard]] const channel_record* channels(const graph::node& node, const weight_matrix& matrix) const {
+    return channels(node.input(0), matrix.inputs, matrix.trailing);
+  }
+
+ private:
+  const statistics& gathered_;
+  std::vector<std::string> keys_;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/correct_bias.hpp
+// Takes the mean error of rounded weights out of the biases: b -= (round(W) - W) E[x].
+//
+// That error is the same at every position, so unlike the noise of activations no pooling averages it away.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The outputs that a product without a bias gives for the mean of its input. With `rounding`, it uses the codes that
+/// this weight gets, and the result is still in the units of the values.
+inline std::vector<double> mean_outputs(const weight_matrix& matrix, const channel_record& seen,
+                                        const planned_weight* rounding) {
+  std::vector<float> means(seen.size());
+  for (std::size_t at = 0; at < means.size(); ++at) means[at] = static_cast<float>(seen.mean(at));
+  means = matrix.by_term(means);
+  std::vector<float> scales(matrix.outputs, 1);
+  std::vector<std::int32_t> zero_points(matrix.outputs);
+  for (std::size_t at = 0; rounding != nullptr && at < matrix.outputs; ++at) {
+    scales[at] = rounding->params[at % rounding->params.size()].scale;
+    zero_points[at] = rounding->params[at % rounding->params.size()].zero_point;
+  }
+
+  std::vector<double> sums(matrix.outputs);
+  const std::size_t columns = matrix.columns();
+  const bool by_row = matrix.rows_are_outputs();
+  buffer<std::byte> codes;
+  buffer<float> steps;
+  matrix.for_each_band([&](std::size_t first, std::size_t rows, const float* band) {
+    if (rounding != nullptr) {
+      const scheme& format = rounding->format;
+      std::byte* encoded = codes.reserve(rows * columns * format.code_size());
+      format.encode(band, rows, columns, !by_row, &scales[by_row ? first : 0], &zero_points[by_row ? first : 0],
+                    encoded);
+      format.widen(encoded, rows * columns, steps.reserve(rows * columns));
+      band = steps.reserve(rows * columns);
+    }
+    dispatch([&](auto kernels) {
+      for (std::size_t row = first; row < first + rows; ++row, band += columns) {
+        if (by_row) sums[row] = kernels.dot(band, &means[matrix.group_of(row) * columns], columns);
+        if (!by_row) kernels.add_multiple(band, columns, means[row], sums.data());
+      }
+    });
+  });
+  std::vector<double> totals(matrix.groups);
+  for (std::size_t at = 0; at < means.size(); ++at) totals[at / matrix.terms()] += means[at];
+  for (std::size_t at = 0; at < sums.size(); ++at)
+    sums[at] = (sums[at] - (zero_points[at] * totals[matrix.group_of(at)])) * scales[at];
+  return sums;
+}
+
+/// A bias, and the input that it is read from.
+struct placed_bias {
+  node_id node;
+  int slot;
+  std::vector<float> values;
+};
+
+/// The bias of a product: zeros if a Conv or Gemm has none, and nothing if no Add gives a MatMul one.
+inline std::optional<placed_bias> bias_of(const graph& input, const constants& known, node_id id, std::size_t outputs) {
+  const auto& node = input.nodes()[id];
+  if (float_attribute(*node.proto, "alpha", 1) != 1 || float_attribute(*node.proto, "beta", 1) != 1)
+    return std::nullopt;
+  placed_bias bias{id, 2, std::vector<float>(outputs)};
+  if (is_op(*node.proto, "MatMul")) {
+    const graph::use place = input.addend_of(node.output(0));
+    if (place.node == none) return std::nullopt;
+    bias.node = place.node;
+    bias.slot = place.slot;
+  }
+  const value_id given = input.nodes()[bias.node].input(bias.slot);
+  if (given == none) return bias;
+  const auto values = channel_axis{outputs, 0, bias.node == id ? 2U : 1U}.spread(known.beside(node.input(1), given));
+  if (!values) return std::nullopt;
+  bias.values.assign(values->begin(), values->end());
+  return bias;
+}
+
+inline std::optional<placed_bias> corrected_bias(const graph& input, const constants& known, const observations& seen,
+                                                 const plan& chosen, const planned_node& planned) {
+  const auto& node = input.nodes()[planned.node];
+  const auto exact = weight_matrix::of(node, known);
+  if (!exact || planned.uses.size() != 1) return std::nullopt;
+  planned_weight weight = chosen.weights[planned.uses.front().weight];
+  const channel_record* channels = seen.channels(node, *exact);
+  auto bias = bias_of(input, known, planned.node, exact->outputs);
+  if (channels == nullptr || !bias || !weight.format.integer_codes()) return std::nullopt;
+
+  on_weight("", weight.name, [&] { weight.params = params_of(weight, 1); });
+  const bool flipped = is_byte(weight.format.type()) && known.find(node.input(1))->flipped;
+  const auto rounded = weight_matrix::of(*node.proto, flipped ? weight.values.flip() : weight.values);
+  if (!rounded) return std::nullopt;
+  const std::vector<double> wanted = mean_outputs(*exact, *channels, nullptr);
+  const std::vector<double> given = mean_outputs(*rounded, *channels, &weight);
+  for (std::size_t at = 0; at < given.size(); ++at)
+    bias->values[at] = static_cast<float>(bias->values[at] + (wanted[at] - given[at]));
+  return bias;
+}
+
+/// The float graph with the biases that suit the weights of `chosen`.
+inline graph with_corrected_biases(graph input, const statistics& gathered, const plan& chosen, std::size_t threads) {
+  const constants known(input);
+  const observations seen(input, gathered);
+  std::vector<std::optional<placed_bias>> biases(chosen.nodes.size());
+  parallel_for(biases.size(), threads, [&](std::size_t index, std::size_t) {
+    biases[index] = corrected_bias(input, known, seen, chosen, chosen.nodes[index]);
+  });
+  builder edit(input);
+  for (std::size_t at = 0; at < biases.size(); ++at) {
+    std::optional<placed_bias>& bias = biases[at];
+    if (!bias) continue;
+    const value_id weight = input.nodes()[chosen.nodes[at].node].input(1);
+    const auto& holder = input.nodes()[bias->node];
+    const value_id old = holder.input(bias->slot);
+    const shape dims{std::ssize(bias->values)};
+    const std::string name = edit.constant(
+        old != none ? edit.fresh(known.origin(old), "corrected") : edit.fresh(known.origin(weight), "bias"),
+        float_tensor(known.find(weight)->type, dims, std::move(bias->values)));
+    if (old != none) edit.derive(name, known.origin(old));
+    set_input(edit.add(edit.remove(bias->node), *holder.proto), bias->slot, name);
+  }
+  return graph(std::move(edit).apply());
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/channel_factors.hpp
+// Chooses a factor s for each channel of an activation: it is divided by s, and the weights that read it multiplied.
+//
+// One scale for all channels leaves the quiet ones few codes; dividing the loud ones moves that burden to the weights.
+// The candidates are s = max|x|^a / max|w|^b, with b = 1 - a as in SmoothQuant or with b = 0, and a model of the
+// rounding noise picks one. A step d adds the noise d^2 / 12 to each value, and channels count as independent.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The range that each channel may well have in use, within that of the tensor. The further its extremes stand out from
+/// its usual values, and the fewer those are, the likelier it is that the samples missed greater ones. A channel that
+/// is mostly silent may answer to something that no sample showed, by up to twice what the loudest sample has over the
+/// mean.
+inline std::vector<value_range> likely_ranges(const tensor_record& whole, const channel_record& seen) {
+  constexpr double reliable_crest = 5;
+  const double scarcity = 1 + (16 / static_cast<double>(seen.count));
+  const auto samples = static_cast<double>(std::max<std::uint64_t>(whole.samples, 1));
+  const double lowest = std::min(whole.values.range.min, 0.0F);
+  const double highest = std::max(whole.values.range.max, 0.0F);
+  std::vector<value_range> ranges;
+  for (std::size_t at = 0; at < seen.size(); ++at) {
+    const double usual = std::sqrt(seen.mean_square(at));
+    const auto widened = [&](double end, double limit, double sum_of_ends) {
+      const double rarity = usual > 0 ? std::max(end / usual / reliable_crest, 1.0) : 3;
+      const double surprise = (limit - std::max(sum_of_ends / samples, 0.0)) * std::min(rarity - 1, 2.0);
+      return static_cast<float>(std::min(std::max(end * std::pow(rarity, 0.4) * scarcity, surprise), limit));
+    };
+    ranges.push_back({-widened(std::max(-seen.min[at], 0.0F), -lowest, -whole.sum_of_minima),
+                      widened(std::max(seen.max[at], 0.0F), highest, whole.sum_of_maxima)});
+  }
+  return ranges;
+}
+
+/// The median of the sizes above zero, or 1 if there are none.
+inline float usual_size(std::vector<float> sizes) {
+  std::erase_if(sizes, [](float size) { return !(size > 0); });
+  std::ranges::sort(sizes);
+  return sizes.empty() ? 1 : sizes[sizes.size() / 2];
+}
+
+class noise_model {
+ public:
+  explicit noise_model(std::size_t channels) : activations_(channels), weights_(channels) {}
+
+  /// An activation that is rounded with one scale. Its noise reaches the products that read values from `id` on.
+  void add_activation(value_id id, const tensor_record& whole, const channel_record& seen, const scheme& format) {
+    rounded& added = rounded_.emplace_back(id, format, 1);
+    added.ranges = likely_ranges(whole, seen);
+    for (std::size_t at = 0; at < seen.size(); ++at) activations_[at] = std::max(activations_[at], seen.magnitude(at));
+  }
+
+  /// A weight with one scale that gives the value `id` from the input `seen`.
+  void add_source(value_id id, const weight_matrix& matrix, const channel_record& seen, const scheme& format) {
+    double power = 0;
+    for (std::size_t at = 0; at < seen.size(); ++at) power += seen.mean_square(at);
+    rounded_.emplace_back(id, format, power * static_cast<double>(matrix.taps) / static_cast<double>(matrix.groups),
+                          matrix.measure_outputs());
+  }
+
+  /// A product that reads the value `id`. Without a format its weight is not rounded.
+  void add_sink(value_id id, const weight_matrix& matrix, const channel_record& seen, std::optional<scheme> format,
+                bool per_tensor) {
+    sink& added = sinks_.emplace_back(id, matrix, &seen, std::move(format), per_tensor);
+    const channel_record terms = matrix.measure_terms();
+    added.squares.resize(matrix.inputs);
+    for (std::size_t at = 0; at < terms.size(); ++at) added.squares[at / matrix.taps] += terms.squares[at];
+    for (std::size_t at = 0; at < matrix.inputs; ++at) added.power += added.squares[at] * seen.mean_square(at);
+    for (std::size_t at = 0; added.format && at < terms.size(); ++at)
+      weights_[at / matrix.taps] = std::max(weights_[at / matrix.taps], terms.magnitude(at));
+  }
+
+  /// The factors with the least noise, if that is at most `share` of the noise without any.
+  [[nodiscard]] std::optional<std::vector<float>> best_factors(double share) const {
+    const std::vector<float> activations = over_median(activations_);
+    const std::vector<float> weights = over_median(weights_);
+    std::optional<std::vector<float>> best;
+    double least = share * noise(std::vector(activations.size(), 1.0F));
+    for (const auto& [of_activations, of_weights] : strengths) {
+      std::vector<float> factors(activations.size());
+      for (std::size_t at = 0; at < factors.size(); ++at) {
+        const double factor = std::pow(activations[at], of_activations) / std::pow(weights[at], of_weights);
+        factors[at] = static_cast<float>(std::clamp(factor, 1 / widest, widest));
+      }
+      // More strength leaves less room for values that the samples lacked, so it must gain clearly.
+      const double found = noise(factors) * (0.86 + (0.4 * of_activations));
+      if (found >= least) continue;
+      least = found;
+      best = std::move(factors);
+    }
+    return best;
+  }
+
+ private:
+  static constexpr double widest = 4096;
+  static constexpr auto strengths = std::to_array<std::pair<double, double>>(
+      {{0.5, 0}, {0.75, 0}, {0.35, 0.65}, {0.5, 0.5}, {0.65, 0.35}, {0.8, 0.2}, {0.95, 0.05}});
+
+  struct rounded {
+    value_id id;
+    scheme format;
+    /// What its noise is multiplied by on its way into the activation.
+    double gain;
+    std::vector<value_range> ranges = {};
+  };
+
+  struct sink {
+    value_id id;
+    weight_matrix matrix;
+    const channel_record* seen;
+    std::optional<scheme> format;
+    bool per_tensor;
+    /// Of the weights of each input.
+    std::vector<double> squares = {};
+    /// Of its outputs together.
+    double power = 0;
+  };
+
+  /// Each size over the median of those above zero. A channel that was quiet in the samples may not be so in use, so
+  /// none counts as less than that.
+  static std::vector<float> over_median(std::vector<float> sizes) {
+    const float usual = usual_size(sizes);
+    for (float& size : sizes) size = std::max(size / usual, 1.0F);
+    return sizes;
+  }
+
+  static double step_noise(const scheme& format, const value_range& range) {
+    return range.magnitude() > 0 ? std::pow(double{format(range).scale}, 2) / 12 : 0;
+  }
+
+  /// The noise that rounding the weights adds to all outputs.
+  static double weight_noise(const sink& product, const scheme& format, std::span<const float> factors) {
+    const weight_matrix& matrix = product.matrix;
+    std::vector<double> powers(matrix.groups);
+    for (std::size_t at = 0; at < matrix.inputs; ++at)
+      powers[at / (matrix.inputs / matrix.groups)] += product.seen->mean_square(at) / std::pow(factors[at], 2);
+    const std::vector<value_range> ranges = matrix.times_inputs(factors).measure_outputs();
+    value_range whole;
+    for (const value_range& range : ranges) whole.merge(range);
+    double sum = 0;
+    for (std::size_t at = 0; at < ranges.size(); ++at)
+      sum += step_noise(format, product.per_tensor ? whole : ranges[at]) * powers[matrix.group_of(at)];
+    return sum * static_cast<double>(matrix.taps);
+  }
+
+  /// The sum over the products of their noise as a share of their power.
+  [[nodiscard]] double noise(std::span<const float> factors) const {
+    std::vector<double> noises;
+    for (const rounded& each : rounded_) {
+      value_range whole;
+      for (std::size_t at = 0; at < factors.size(); ++at)
+        whole.merge({each.ranges[at].min / factors[at], each.ranges[at].max / factors[at]});
+      noises.push_back(each.gain * step_noise(each.format, whole));
+    }
+    double total = 0;
+    for (const sink& product : sinks_) {
+      double incoming = 0;
+      for (std::size_t at = 0; at < rounded_.size(); ++at) incoming += rounded_[at].id <= product.id ? noises[at] : 0;
+      double gain = 0;
+      for (std::size_t at = 0; at < factors.size(); ++at) gain += product.squares[at] * std::pow(factors[at], 2);
+      const std::optional<scheme>& format = product.format;
+      const double own = format ? weight_noise(product, *format, factors) : 0;
+      if (product.power > 0) total += ((incoming * gain) + own) / product.power;
+    }
+    return total;
+  }
+
+  /// The greatest magnitude in each channel.
+  std::vector<float> activations_, weights_;
+  std::vector<rounded> rounded_;
+  std::vector<sink> sinks_;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/block_noise.hpp
+// The noise that rounding a weight in blocks adds to its outputs. Inputs count as independent, so an error e in a
+// weight adds e^2 times the power of its input.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <numeric>
+#include <span>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The mean square of each channel. One that was quiet in the samples may not be so in use, so each gets a share of the
+/// usual power on top. Empty if one is not finite.
+inline std::vector<float> input_powers(const channel_record* seen) {
+  if (seen == nullptr || seen->count == 0) return {};
+  std::vector<float> powers(seen->size());
+  for (std::size_t at = 0; at < powers.size(); ++at) powers[at] = static_cast<float>(seen->mean_square(at));
+  const float least = usual_size(powers) / 8;
+  for (float& power : powers) power += least;
+  return std::ranges::all_of(powers, [](float power) { return std::isnormal(power); }) ? powers : std::vector<float>();
+}
+
+/// Gives each weight the powers of the inputs of its products.
+inline void weigh_blocks(const graph& input, const statistics& gathered, plan& chosen) {
+  const observations seen(input, gathered);
+  for (const planned_node& planned : chosen.nodes) {
+    if (!planned.blocks || planned.how.blocks.is_lookup || !planned.how.blocks.input_perm.empty()) continue;
+    planned_blocks& weight = chosen.block_weights[planned.blocks->weight];
+    const auto powers = input_powers(seen.channels(input.nodes()[planned.node].input(0), weight.inputs(), 0));
+    weight.powers.resize(std::max(weight.powers.size(), powers.size()));
+    std::ranges::transform(powers, weight.powers, weight.powers.begin(), std::plus{});
+  }
+}
+
+/// The values that the codes stand for, as [outputs, inputs].
+inline std::vector<float> decoded(const planned_blocks& weight, std::size_t threads) {
+  std::vector<float> result(weight.values.size());
+  const byte_sink nowhere = [](std::size_t, std::span<const std::byte>) {};
+  block_job(weight, "").revise({nowhere, nowhere, nullptr}, threads, [&](const block_strip& part) {
+    for (std::size_t input = 0; input < part.inputs; ++input) part.round(input, part.values_of(input).data());
+    for (std::size_t output = 0, at = part.first * part.inputs; output < part.count; ++output) {
+      for (std::size_t input = 0; input < part.inputs && at < result.size(); ++input)
+        result[at++] = part.values_of(input)[output];
+    }
+  });
+  return result;
+}
+
+/// Some outputs of a weight, spread evenly, which stand for all.
+class weight_excerpt {
+ public:
+  explicit weight_excerpt(const tensor& values) : inputs_(static_cast<std::size_t>(values.dims.back())) {
+    constexpr std::int64_t most = 48;
+    const std::int64_t count = std::min(values.dims.front(), most);
+    values_ = sliced(values, 0, 0, values.dims.front() / count, count).floats();
+  }
+
+  /// The mean square of each input's weights.
+  [[nodiscard]] std::vector<float> squares() const {
+    std::vector<float> sums(inputs_);
+    const float share = static_cast<float>(inputs_) / static_cast<float>(values_.size());
+    for (std::size_t at = 0; at < values_.size(); ++at) sums[at % inputs_] += values_[at] * values_[at] * share;
+    return sums;
+  }
+
+  /// Noise over signal, if it is stored as `weight` says, after its inputs are divided by `factors`.
+  [[nodiscard]] double noise(planned_blocks weight, std::span<const float> factors = {}) const {
+    std::vector<float> values = values_;
+    for (std::size_t at = 0; !factors.empty() && at < values.size(); ++at) values[at] *= factors[at % inputs_];
+    for (std::size_t at = 0; at < factors.size(); ++at) weight.powers[at] /= factors[at] * factors[at];
+    const auto width = static_cast<std::int64_t>(inputs_);
+    weight.values = tensor::of(element_type::float32, {std::ssize(values) / width, width}, values);
+    const std::vector<float> rounded = decoded(weight, 1);
+    double signal = 0;
+    double noise = 0;
+    for (std::size_t row = 0; row < values.size(); row += inputs_) {
+      for (std::size_t at = 0; at < inputs_; ++at) {
+        const double power = weight.powers.empty() ? 1 : weight.powers[at];
+        const double error = rounded[row + at] - values[row + at];
+        signal += power * values[row + at] * values[row + at];
+        noise += power * error * error;
+      }
+    }
+    return signal > 0 ? noise / signal : 0;
+  }
+
+ private:
+  std::size_t inputs_;
+  std::vector<float> values_;
+};
+
+/// Activation-aware scaling (AWQ) for weights that read one activation, whose `powers` they have. A block's step grows
+/// with its weights, so its noise goes as sum(x^2 / s^2) sum(w^2 s^2), which is least for s^4 = x^2 / w^2. Real blocks
+/// follow that loosely, so several strengths are tried. Empty unless the noise falls to `share` of what it is.
+inline std::vector<float> block_factors(std::span<const planned_blocks> weights, double share) {
+  constexpr float widest = 16;
+  std::vector<weight_excerpt> excerpts;
+  std::vector<float> ratios(weights.front().inputs());
+  for (const planned_blocks& weight : weights) {
+    const std::vector<float> squares = excerpts.emplace_back(weight.values).squares();
+    const float all = std::reduce(squares.begin(), squares.end(), std::numeric_limits<float>::min());
+    for (std::size_t at = 0; at < ratios.size(); ++at) ratios[at] += squares[at] / all;
+  }
+  const float usual_square = usual_size(ratios);
+  const float usual_power = usual_size(weights.front().powers);
+  for (std::size_t at = 0; at < ratios.size(); ++at)
+    ratios[at] = weights.front().powers[at] / usual_power / ((ratios[at] / usual_square) + 0.01F);
+
+  const auto noise = [&](std::span<const float> factors) {
+    double sum = 0;
+    for (std::size_t at = 0; at < weights.size(); ++at) sum += excerpts[at].noise(weights[at], factors);
+    return sum;
+  };
+  std::vector<float> best;
+  double least = share * noise({});
+  for (const float exponent : {0.1F, 0.175F, 0.25F}) {
+    std::vector<float> factors = ratios;
+    for (float& each : factors) each = std::clamp(std::pow(each, exponent), 1 / widest, widest);
+    if (const double found = noise(factors); found < least) {
+      least = found;
+      best = std::move(factors);
+    }
+  }
+  return best;
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/refine/channel_spaces.hpp
+// Finds the activations whose channels can be rescaled at no cost.
+//
+// A positive factor for each channel passes through Relu, pooling, sums and the like. If all the values that such
+// nodes link come from nodes with weights and go to nodes with weights, the first can divide and the second multiply.
+
+#include <algorithm>
+#include <cstddef>
+#include <initializer_list>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -16024,9 +20504,11 @@ class space_finder {
       start(node, matrix.outputs, matrix.trailing);
   }
 
-  /// A LayerNormalization over the last axis, or a Mul by a vector, as at the end of one that is spelled out.
+  /// A layer or RMS normalization over the last axis, or a Mul by a vector, as at the end of one that is spelled out.
   bool visit_gain(const graph::node& node) {
-    const bool is_norm = is_op(*node.proto, "LayerNormalization") && int_attribute(*node.proto, "axis", -1) == -1;
+    const bool is_norm =
+        is_one_of(*node.proto, {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}) &&
+        int_attribute(*node.proto, "axis", -1) == -1;
     if (!is_norm && !is_op(*node.proto, "Mul")) return false;
     const int slot = !is_norm && known_.find(node.input(0)) != nullptr ? 0 : 1;
     const tensor* gain = known_.find(node.input(1 - slot)) == nullptr ? known_.find(node.input(slot)) : nullptr;
@@ -16110,2036 +20592,11 @@ inline std::vector<channel_space> closed_spaces(const graph& input, const consta
 }
 
 }  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-inline void check_sample(const sample& inputs) {
-  for (const auto& [name, given] : inputs) {
-    if (given.bytes.size() != byte_size(given.type, element_count(given.dims)))
-      fail("the input ", in_quotes(name), " has the wrong size for its shape");
-    if (!is_quantizable(given.type)) continue;
-    tensor{given.type, given.dims, in_memory(std::span(given.bytes))}.for_each_tile(
-        [&, &input = name](std::size_t, std::span<const float> values) {
-          if (range_of(values).has_nan()) fail("the input ", in_quotes(input), " holds NaN");
-        });
-  }
-}
-
-/// Returns the outputs. An error names the sample.
-inline sample run_sample(runner::session& session, const sample_set& samples, std::size_t index,
-                         const observer& observe) {
-  const sample inputs = samples.get(index);
-  return with_context([&] { return samples.name(index); },
-                      [&] {
-                        check_sample(inputs);
-                        return session.run(inputs, observe);
-                      });
-}
-
-/// The values to watch, each with the number of axes after its channels if those are to be watched too.
-inline std::map<value_id, std::optional<std::size_t>> watched_values(const graph& prepared, const recipe& wanted,
-                                                                     bool any_recipe) {
-  std::map<value_id, std::optional<std::size_t>> watched;
-  for (const value_id id : planner(prepared, wanted, nullptr).watched(any_recipe)) watched[id];
-  if (wanted.effort == effort::fast && !any_recipe) return watched;
-  const constants known(prepared);
-  for (const auto& node : prepared.nodes()) {
-    if (const auto matrix = weight_matrix::of(node, known)) watched[node.input(0)] = matrix->trailing;
-  }
-  for (const channel_space& space : closed_spaces(prepared, known)) {
-    for (const auto& [id, trailing] : space.values) {
-      if (watched.contains(id)) watched[id] = trailing;
-    }
-  }
-  return watched;
-}
-
-inline statistics gather(const graph& prepared, const recipe& wanted, const runner& engine, const sample_set& samples,
-                         bool any_recipe, const progress_callback& progress) {
-  const auto by_value = watched_values(prepared, wanted, any_recipe);
-  const std::vector<std::pair<value_id, std::optional<std::size_t>>> watched(by_value.begin(), by_value.end());
-  std::vector<probe> probes;
-  probes.reserve(watched.size());
-  for (const auto& [id, trailing] : watched)
-    probes.push_back({std::string(prepared.values()[id].name), prepared.values()[id].scope});
-  std::vector gathered(probes.size(), tensor_statistics(any_recipe || wanted.calibration.needs_histogram()));
-
-  const auto session = probes.empty() && !wanted.is_static() ? nullptr : engine.open(prepared.model(), probes);
-  for (std::size_t index = 0; session && index < samples.count; ++index) {
-    if (progress) progress(index, samples.count);
-    run_sample(*session, samples, index, [&](std::size_t probe, std::span<const float> values, const shape& dims) {
-      const std::optional<std::size_t>& trailing = watched.at(probe).second;
-      trailing ? gathered[probe].observe(values, dims, *trailing) : gathered[probe].observe(values);
-    });
-    for (tensor_statistics& each : gathered) each.end_sample();
-  }
-  if (progress) progress(samples.count, samples.count);
-
-  const std::vector<std::string> keys = statistics_keys(prepared);
-  statistics result;
-  result.samples = samples.count;
-  for (std::size_t at = 0; at < watched.size(); ++at)
-    result.tensors.emplace(keys[watched[at].first], std::move(gathered[at]));
-  return result;
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/refine/spool.hpp
-// Keeps the float model's results on disk, so that memory does not grow with them.
-
-#include <cstddef>
-#include <fstream>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-class spool {
- public:
-  [[nodiscard]] std::size_t size() const { return entries_.size(); }
-  [[nodiscard]] std::size_t bytes() const { return bytes_; }
-
-  void add(sample values) {
-    entry& added = entries_.emplace_back(bytes_);
-    for (auto& [name, each] : values) {
-      const std::vector<std::byte> content = std::move(each.bytes);
-      file_.write(reinterpret_cast<const char*>(content.data()), std::ssize(content));
-      bytes_ += content.size();
-    }
-    added.headers = std::move(values);
-    if (!file_.flush()) fail("cannot keep the float model's outputs in ", path_text(folder_.path()));
-  }
-
-  sample get(std::size_t index) {
-    sample values = entries_[index].headers;
-    file_.seekg(static_cast<std::streamoff>(entries_[index].start));
-    for (auto& [name, each] : values) {
-      each.bytes.resize(byte_size(each.type, element_count(each.dims)));
-      file_.read(reinterpret_cast<char*>(each.bytes.data()), std::ssize(each.bytes));
-    }
-    if (!file_) fail("cannot read the float model's outputs back from ", path_text(folder_.path()));
-    return values;
-  }
-
- private:
-  struct entry {
-    std::size_t start;
-    sample headers = {};
-  };
-
-  temporary_folder folder_;
-  std::fstream file_{folder_.path() / "outputs", std::ios::in | std::ios::out | std::ios::trunc | std::ios::binary};
-  std::vector<entry> entries_;
-  std::size_t bytes_ = 0;
-};
-
-}  // namespace onnxq::detail
-// ---- onnxq/refine/standard.hpp
-// What a result is held to.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <map>
-#include <optional>
-#include <string>
-
-// ---- onnxq/core/format.hpp
-// Numbers and names as people read them.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstddef>
-#include <iomanip>
-#include <locale>
-#include <sstream>
-#include <string>
-#include <string_view>
-
-
-namespace onnxq::text {
-
-/// With `digits` decimals, in any locale.
-inline std::string fixed(double value, int digits) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  out << std::fixed << std::setprecision(digits) << value;
-  return out.str();
-}
-
-/// With three significant digits.
-inline std::string brief(double value) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  out << std::setprecision(std::abs(value) >= 999.5 && std::abs(value) < 9999.5 ? 4 : 3) << value + 0.0;
-  return out.str();
-}
-
-inline std::string size(std::size_t bytes) {
-  constexpr std::array units{" B", " kB", " MB", " GB", " TB"};
-  auto value = static_cast<double>(bytes);
-  std::size_t unit = 0;
-  for (; value >= 999.95 && unit + 1 < units.size(); ++unit) value /= 1000;
-  return fixed(value, unit == 0 ? 0 : 1) + units.at(unit);
-}
-
-inline std::string share(std::size_t part, std::size_t whole) {
-  return fixed(100.0 * static_cast<double>(part) / static_cast<double>(std::max<std::size_t>(whole, 1)), 1) + "%";
-}
-
-inline std::string duration(double seconds) {
-  return seconds < 1e-4 ? brief(seconds * 1e6) + " us" : brief(seconds * 1e3) + " ms";
-}
-
-/// A signal-to-noise ratio.
-inline std::string decibels(double sqnr) {
-  if (std::isfinite(sqnr)) return fixed(sqnr + 0.0, 1) + " dB";
-  return sqnr > 0 ? "exact" : "-inf dB";
-}
-
-/// The length of the UTF-8 sequence that `bytes` begins with, or 0 if there is none (Unicode's table 3-7).
-inline std::size_t sequence_length(std::string_view bytes) {
-  const auto within = [&](std::size_t at, unsigned low, unsigned high) {
-    return at < bytes.size() && static_cast<unsigned char>(bytes[at]) >= low &&
-           static_cast<unsigned char>(bytes[at]) <= high;
-  };
-  if (within(0, 0, 0x7F)) return 1;
-  if (!within(0, 0xC2, 0xF4) || !within(1, 0x80, 0xBF)) return 0;
-  if (within(0, 0xC2, 0xDF)) return 2;
-  const bool overlong = (bytes[0] == '\xE0' && within(1, 0, 0x9F)) || (bytes[0] == '\xF0' && within(1, 0, 0x8F));
-  const bool no_letter = (bytes[0] == '\xED' && within(1, 0xA0, 0xBF)) || (bytes[0] == '\xF4' && within(1, 0x90, 0xBF));
-  if (overlong || no_letter || !within(2, 0x80, 0xBF)) return 0;
-  if (within(0, 0xE0, 0xEF)) return 3;
-  return within(3, 0x80, 0xBF) ? 4 : 0;
-}
-
-/// `printable`, with the bytes that are not UTF-8 spelled as \xNN too.
-inline std::string readable(std::string_view name) {
-  std::string result;
-  while (!name.empty()) {
-    const std::size_t length = sequence_length(name);
-    result += length > 0 ? printable(name.substr(0, length)) : detail::escaped(static_cast<unsigned char>(name[0]));
-    name.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return result;
-}
-
-}  // namespace onnxq::text
-
-namespace onnxq {
-
-/// How close a result is to the float model on the samples.
-struct check_report {
-  /// 0 if there was no check.
-  std::size_t samples = 0;
-  /// The signal-to-noise ratio, in dB, of each output, or of the values that stand for one.
-  std::map<std::string, double> sqnr = {};
-  /// The mean of the caller's own metric.
-  std::optional<double> loss = {};
-  /// The models that were run, the result included.
-  std::size_t runs = 0;
-};
-
-namespace detail {
-
-struct standard {
-  /// The least signal-to-noise ratio of values of the main graph.
-  std::map<std::string, double> min_sqnr = {};
-  /// The most loss that passes. It differs from 1 only with a metric of the caller's.
-  double limit = 1;
-
-  /// The value that is furthest below its ratio; null if none was measured.
-  [[nodiscard]] const std::string* worst(const check_report& found) const {
-    const std::string* name = nullptr;
-    for (const auto& [each, least] : min_sqnr) {
-      if (found.sqnr.contains(each) && (name == nullptr || shortfall(each, found) > shortfall(*name, found)))
-        name = &each;
-    }
-    return name;
-  }
-
-  /// The caller's, or else the noise of the worst value over the most that it may have.
-  [[nodiscard]] double loss(const check_report& found) const {
-    const std::string* name = worst(found);
-    return found.loss.value_or(name != nullptr ? std::pow(10, shortfall(*name, found) / 10) : 0);
-  }
-
-  [[nodiscard]] bool passes(const check_report& found) const { return loss(found) <= limit; }
-
-  /// For a result that does not pass.
-  [[nodiscard]] std::string complaint(const check_report& found) const {
-    if (found.loss) return join("the metric may lose ", text::brief(limit), ", and loses ", text::brief(*found.loss));
-    const std::string& name = *worst(found);
-    return join(in_quotes(name), " must keep ", text::decibels(min_sqnr.at(name)),
-                " of signal to noise (--min-sqnr sets that), and has ", text::decibels(found.sqnr.at(name)));
-  }
-
- private:
-  [[nodiscard]] double shortfall(const std::string& name, const check_report& found) const {
-    return min_sqnr.at(name) - found.sqnr.at(name);
-  }
-};
-
-}  // namespace detail
-}  // namespace onnxq
-
-namespace onnxq {
-
-/// What quantizing costs on the sample with that index, from the outputs of the float and the quantized model. It
-/// should be 0 if they are equal: say, 1 for a label that is lost and -1 for one that is gained.
-using metric = std::function<double(std::size_t index, const sample& expected, const sample& actual)>;
-
-namespace detail {
-
-/// The numbers below `count`, in an order of which every beginning is spread over them all.
-inline std::size_t spread_index(std::size_t at, std::size_t count) {
-  auto step = static_cast<std::size_t>(0.618034 * static_cast<double>(count));
-  while (std::gcd(step, count) != 1) ++step;
-  return at * step % count;
-}
-
-/// How the noise of a value is spread over its rows, such as the tokens of a sentence.
-struct row_noise {
-  double rows = 0;
-  double squares = 0;
-
-  /// Returns the difference of all rows. Short ones are taken together.
-  difference add(const array& expected, const array& actual) {
-    constexpr std::int64_t shortest = 16;
-    std::vector<float> wanted = floats_of(expected);
-    const std::vector<float> given = floats_of(actual);
-    difference all;
-    if (expected.dims != actual.dims) {
-      all.add(wanted, expected.dims, given, actual.dims);
-      return all;
-    }
-    // A mask that both have is no signal: it would drown the noise of the values that count.
-    for (std::size_t at = 0; at < wanted.size(); ++at) {
-      if (wanted[at] <= -mask_magnitude && std::abs(given[at] - wanted[at]) < -wanted[at] / 100)
-        wanted[at] = -std::numeric_limits<float>::infinity();
-    }
-    const bool has_rows = !expected.dims.empty() && expected.dims.back() >= shortest;
-    const std::size_t length = has_rows ? static_cast<std::size_t>(expected.dims.back()) : wanted.size();
-    for (std::size_t at = 0; at < wanted.size(); at += length) {
-      difference row;
-      row.add(std::span(wanted).subspan(at, length), std::span(given).subspan(at, length));
-      all.merge(row);
-      squares += row.noise * row.noise;
-      ++rows;
-    }
-    return all;
-  }
-
-  /// The ratio of the rows that the noise is in: each counts by its noise, against the mean signal of `all`.
-  [[nodiscard]] double sqnr(const difference& all) const {
-    return difference{all.signal / rows, squares > 0 ? squares / all.noise : 0}.sqnr();
-  }
-
- private:
-  static std::vector<float> floats_of(const array& values) {
-    return tensor{values.type, values.dims, in_memory(std::span(values.bytes))}.floats();
-  }
-};
-
-struct measurement {
-  check_report summary;
-  /// For each value, what each sample adds.
-  std::map<std::string, std::vector<difference>> by_sample = {};
-  /// For each value, `row_noise::sqnr`.
-  std::map<std::string, double> row_sqnr = {};
-};
-
-/// A quick way to the loss of a model.
-struct estimator {
-  std::function<double(const model&)> loss;
-  /// The loss comes from a few of the samples, or may.
-  bool is_erratic = true;
-};
-
-class checker {
- public:
-  /// Compares the values that `floors` names or, if there is one, asks `own`. `poll` is called before each inference.
-  checker(const model& reference, const standard& floors, metric own, const runner& engine, const sample_set& samples,
-          std::function<void()> poll)
-      : floors_(floors), own_(std::move(own)), engine_(engine), samples_(samples), poll_(std::move(poll)) {
-    const auto run = open(reference);
-    while (all_.size() < samples.count && (own_ || (all_.size() < most_samples && expected_.bytes() < most_bytes))) {
-      all_.push_back(all_.size());
-      expected_.add(run(all_.back()));
-    }
-  }
-
-  /// Runs `candidate` on all the samples that are checked.
-  measurement measure(const model& candidate) { return measure(candidate, all_); }
-
-  /// Judges by the value that is worst in `known`, on the samples with most of its noise. One tells enough if all have
-  /// the same, and the more it varies the more are needed.
-  estimator estimator_for(const standard& wanted, const measurement& known) {
-    const std::string* name = wanted.worst(known.summary);
-    const std::vector<difference> parts = name != nullptr ? known.by_sample.at(*name) : std::vector<difference>();
-    const auto count = static_cast<double>(parts.size());
-    const double loss = wanted.loss(known.summary);
-    const double mean = total(parts).noise / std::max(count, 1.0);
-    if (draws_ || parts.size() != all_.size() || !std::isnormal(mean) || !std::isfinite(loss))
-      return {[this, &wanted](const model& candidate) { return wanted.loss(measure(candidate).summary); }};
-
-    double variance = 0;
-    for (const difference& part : parts) variance += std::pow((part.noise / mean) - 1, 2) / count;
-    const auto needed = static_cast<std::size_t>(std::clamp((10 * std::sqrt(variance)) - 1, 1.0, 16.0));
-    std::vector<std::size_t> noisiest = all_;
-    std::ranges::stable_sort(noisiest, std::greater{}, [&](std::size_t at) { return parts[at].noise; });
-    noisiest.resize(std::min(all_.size(), needed));
-    double noise = 0;
-    for (const std::size_t at : noisiest) noise += parts[at].noise;
-    return {[this, noisiest, name, gain = loss / noise](const model& candidate) {
-              return total(measure(candidate, noisiest).by_sample[*name]).noise * gain;
-            },
-            needed > 8};
-  }
-
-  [[nodiscard]] std::size_t runs() const { return runs_; }
-
- private:
-  static difference total(const std::vector<difference>& parts) {
-    difference sum;
-    for (const difference& part : parts) sum.merge(part);
-    return sum;
-  }
-
-  measurement measure(const model& candidate, const std::vector<std::size_t>& places) {
-    const auto run = with_context([] { return "the check of the quantized model, which --effort fast skips"; },
-                                  [&] { return open(candidate); });
-    measurement found{{.samples = places.size(), .runs = ++runs_}};
-    std::map<std::string, row_noise> rows;
-    double loss = 0;
-    for (const std::size_t at : places) {
-      const sample actual = run(at);
-      const sample expected = expected_.get(at);
-      if (actual.empty() && !expected.empty())
-        fail(in_quotes(expected.begin()->first), " cannot be checked while its reader is quantized; exclude that node");
-      if (own_) loss += own_(spread_index(at, samples_.count), expected, actual);
-      for (const auto& [name, values] : expected) {
-        if (!own_ && actual.contains(name)) found.by_sample[name].push_back(rows[name].add(values, actual.at(name)));
-      }
-    }
-    for (const auto& [name, parts] : found.by_sample) {
-      found.summary.sqnr[name] = total(parts).sqnr();
-      found.row_sqnr[name] = rows[name].sqnr(total(parts));
-    }
-    if (own_) found.summary.loss = loss / static_cast<double>(places.size());
-    return found;
-  }
-
-  static constexpr std::size_t most_samples = 64;
-  static constexpr std::size_t most_bytes = std::size_t{1} << 30U;
-
-  /// With a seed, every session draws the same numbers for the same run of samples.
-  void fix_seed(proto::NodeProto& node) {
-    const bool drops = is_op(node, "Dropout") && node.input_size() > 2;
-    if (!drops && !is_one_of(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
-                                    "Bernoulli", "Multinomial"}))
-      return;
-    drops ? set_attribute(node, "seed", 1) : set_attribute(node, "seed", 1.0F);
-    draws_ = true;
-  }
-
-  /// A function from a place among the checked samples to the values to compare.
-  std::function<sample(std::size_t)> open(model source) {
-    for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) { fix_seed(node); });
-    const graph indexed(std::move(source));
-    std::vector<probe> probes;
-    for (const auto& [name, least] : floors_.min_sqnr) {
-      const value_id id = indexed.find(0, name);
-      const auto is_output = [](const graph::use& use) { return use.node == none && use.scope == 0; };
-      if (id != none && std::ranges::none_of(indexed.values()[id].uses, is_output)) probes.push_back({name});
-    }
-    poll_();
-    const std::shared_ptr session = engine_.open(indexed.model(), probes);
-    return [this, session, probes](std::size_t at) {
-      poll_();
-      sample seen;
-      sample outputs = run_sample(*session, samples_, spread_index(at, samples_.count),
-                                  [&](std::size_t probe, std::span<const float> values, const shape& dims) {
-                                    seen[probes.at(probe).tensor] = array::of(element_type::float32, dims, values);
-                                  });
-      for (auto& [name, values] : outputs) {
-        const bool is_real = is_quantizable(values.type) || values.type == element_type::float64;
-        if (own_ || (is_real && floors_.min_sqnr.contains(name))) seen[name] = std::move(values);
-      }
-      return seen;
-    };
-  }
-
-  const standard& floors_;
-  metric own_;
-  const runner& engine_;
-  const sample_set& samples_;
-  std::function<void()> poll_;
-  spool expected_;
-  std::vector<std::size_t> all_;
-  /// The model draws random numbers, so a sample's outputs depend on the samples before it.
-  bool draws_ = false;
-  std::size_t runs_ = 0;
-};
-
-}  // namespace detail
-}  // namespace onnxq
-
-namespace onnxq::detail {
-
-class checked_values {
- public:
-  explicit checked_values(const graph& input) : graph_(input), types_(input), facts_(input.values().size()) {
-    const std::vector<stage> stages = stages_of(input);
-    for (std::size_t at = stages.size(); at-- > 0;) trace_backward(stages[at]);
-    for (const stage& each : stages) trace_forward(each);
-    for (const auto& output : input.scopes().front().proto->output()) {
-      const value_id id = input.find(0, output.name());
-      if (!facts_[id].decided) pending_.push_back(id);
-    }
-    while (!pending_.empty()) {
-      const value_id id = pending_.back();
-      pending_.pop_back();
-      if (std::exchange(facts_[id].checked, true) || may_be_no_tensor(id)) continue;
-      const kind found = look_before(id);
-      kinds_[std::string(input.values()[id].name)] = found;
-    }
-  }
-
-  /// The recipe with the nodes in float that decide by a checked value or join it, on a target that would quantize
-  /// them. They gain no time, and their own rounding would go unseen.
-  [[nodiscard]] recipe with_visible_values(recipe wanted) const {
-    if (wanted.target.placement != placement_style::units) return wanted;
-    for (const std::string& label : last_readers_) wanted.nodes("exact:" + label).keep_float();
-    return wanted;
-  }
-
-  /// What every value must keep: `min_sqnr`, or the defaults.
-  [[nodiscard]] standard floors(std::optional<double> min_sqnr) const {
-    standard result;
-    for (const auto& [name, held] : kinds_) {
-      // Nearly all the noise of probabilities is in a few close calls, and tells little. Their logits tell more.
-      const double usual = default_min_sqnr + (held == kind::logits ? 5 : 0) - (held == kind::probabilities ? 5 : 0);
-      if (!min_sqnr || held != kind::logits) result.min_sqnr[name] = min_sqnr.value_or(usual);
-    }
-    return result;
-  }
-
-  /// What a repair aims at under the default floors, given the first result.
-  [[nodiscard]] standard goals(const measurement& first) const {
-    standard result = floors(std::nullopt);
-    const bool fails = !result.passes(first.summary);
-    for (auto& [name, least] : result.min_sqnr) {
-      // A repair fits the samples, so it needs a margin for other inputs.
-      if (fails) least += 3;
-      // A few rows that are far off change decisions, however good the mean is.
-      const auto rows = first.row_sqnr.find(name);
-      if (kinds_.at(name) != kind::probabilities && rows != first.row_sqnr.end() && rows->second < least_row_sqnr)
-        least = uneven_sqnr;
-    }
-    return result;
-  }
-
- private:
-  static constexpr double least_row_sqnr = 15;
-  static constexpr double uneven_sqnr = 30;
-
-  enum class kind : std::uint8_t { plain, probabilities, logits };
-
-  struct facts {
-    /// Quantizing may change it.
-    bool affected = false;
-    /// A node with weights comes after it.
-    bool inner = false;
-    bool decided = false;
-    bool checked = false;
-  };
-
-  /// A node of the main graph, with all that its subgraphs read and do.
-  struct stage {
-    const graph::node* node;
-    std::vector<value_id> inputs = {};
-    bool has_weights = false;
-    bool decides = false;
-  };
-
-  static std::vector<stage> stages_of(const graph& input) {
-    const constants known(input);
-    std::vector<stage> stages;
-    std::vector<std::size_t> stage_of(input.nodes().size());
-    for (node_id id = 0; id < stage_of.size(); ++id) {
-      const auto& node = input.nodes()[id];
-      stage_of[id] = node.scope == 0 ? id : stage_of[input.scopes()[node.scope].owner];
-      if (node.scope == 0) stages.push_back({&node});
-      stage& whole = stages[stage_of[id]];
-      for (const value_id read : node.inputs) {
-        if (read != none && input.values()[read].scope == 0) whole.inputs.push_back(read);
-      }
-      whole.has_weights = whole.has_weights || may_be_quantized(node, known);
-      whole.decides = whole.decides || decides(*node.proto);
-    }
-    return stages;
-  }
-
-  static bool may_be_quantized(const graph::node& node, const constants& known) {
-    const auto is_weight = [&](value_id id) { return known.parameter(id) != nullptr; };
-    return rule_for(*node.proto).dynamic != nullptr && std::ranges::any_of(node.inputs, is_weight) &&
-           (!is_op(*node.proto, "Gather") || (is_weight(node.input(0)) && !known.parameter(node.input(0))->is_small()));
-  }
-
-  /// A runner can watch tensors only.
-  [[nodiscard]] bool may_be_no_tensor(value_id id) const {
-    const node_id producer = graph_.values()[id].producer;
-    return producer != none &&
-           is_one_of(*graph_.nodes()[producer].proto,
-                     {"SequenceConstruct", "SequenceErase", "SequenceInsert", "SequenceMap", "SplitToSequence",
-                      "Optional", "If", "Loop", "Identity"}) &&
-           types_.type(id) == element_type::undefined &&
-           std::ranges::none_of(graph_.values()[id].uses, [](const graph::use& use) { return use.node == none; });
-  }
-
-  static bool decides(const proto::NodeProto& node) {
-    return node.domain() == "ai.onnx.ml" ||
-           (is_op(node, "Cast") && !is_quantizable(static_cast<element_type>(int_attribute(node, "to", 0)))) ||
-           is_one_of(node, {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Hardmax", "Greater", "Less",
-                            "GreaterOrEqual", "LessOrEqual", "Equal", "Round", "Floor", "Ceil", "Sign", "Multinomial"});
-  }
-
-  [[nodiscard]] bool any(const std::vector<value_id>& ids, bool facts::* fact) const {
-    return std::ranges::any_of(ids, [&](value_id id) { return id != none && facts_[id].*fact; });
-  }
-
-  void trace_backward(const stage& each) {
-    for (const value_id id : each.inputs) {
-      if (each.has_weights || any(each.node->outputs, &facts::inner)) facts_[id].inner = true;
-    }
-  }
-
-  void trace_forward(const stage& each) {
-    const graph::node& node = *each.node;
-    const bool reads_noise = any(each.inputs, &facts::affected) && !is_one_of(*node.proto, {"Shape", "Size"});
-    const bool is_last = !each.has_weights && !any(node.outputs, &facts::inner);
-    const bool decided = is_last && (any(each.inputs, &facts::decided) || (reads_noise && each.decides));
-    for (const value_id id : node.outputs) {
-      if (id != none) facts_[id] = {each.has_weights || reads_noise, facts_[id].inner, decided};
-    }
-    for (const value_id id : each.inputs) {
-      if (decided && reads_noise && facts_[id].affected && !facts_[id].decided) add(id, node);
-    }
-  }
-
-  void add(value_id id, const graph::node& reader) {
-    pending_.push_back(id);
-    last_readers_.push_back(label_of(*reader.proto));
-  }
-
-  /// Adds the parts of a value that a Concat gives, or the logits of probabilities.
-  kind look_before(value_id id) {
-    while (id != none && graph_.values()[id].producer != none) {
-      const auto& node = graph_.nodes()[graph_.values()[id].producer];
-      for (const value_id part : node.inputs) {
-        if (is_op(*node.proto, "Concat") && part != none && facts_[part].affected) add(part, node);
-      }
-      id = node.input(0);
-      if (is_op(*node.proto, "Concat")) return kind::probabilities;  // it may hold some, and its parts are checked
-      if (id != none && is_one_of(*node.proto, {"Softmax", "Sigmoid"})) {
-        kinds_.try_emplace(std::string(graph_.values()[id].name), kind::logits);
-        return kind::probabilities;
-      }
-      if (!is_one_of(*node.proto, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}))
-        break;
-    }
-    return kind::plain;
-  }
-
-  const graph& graph_;
-  value_types types_;
-  std::vector<facts> facts_;
-  std::vector<value_id> pending_;
-  std::map<std::string, kind> kinds_;
-  std::vector<std::string> last_readers_;
-};
-
-}  // namespace onnxq::detail
-// ---- onnxq/refine/repair.hpp
-// Checks a quantized model against the float one and, below the floor, gives the layers at fault more precision.
-
-#include <algorithm>
-#include <cstddef>
-#include <functional>
-#include <map>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/refine/draft.hpp
-// Makes a quantized model of a prepared graph: rescale, plan, correct, emit. A repair makes several.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <map>
-#include <optional>
-#include <set>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/emit/emit.hpp
-// Writes a plan into its graph.
-
-#include <algorithm>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <unordered_set>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/emit/block_nodes.hpp
-// Writes the nodes of a weight-only plan.
-
-#include <concepts>
-#include <cstdint>
-#include <string>
-#include <vector>
-
-// ---- onnxq/emit/stored_blocks.hpp
-// The initializers of a weight in blocks, and the job that fills them.
-
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-
-// ---- onnxq/emit/emitter.hpp
-// The nodes and constants that depend on the quant type, for each format.
-
-#include <concepts>
-#include <cstdint>
-#include <limits>
-#include <optional>
-#include <string>
-#include <vector>
-
-// ---- onnxq/emit/site_writer.hpp
-// Adds small chains of nodes at one place in a graph.
-
-#include <cstdint>
-#include <initializer_list>
-#include <string>
-#include <string_view>
-#include <utility>
-
-
-namespace onnxq::detail {
-
-/// Each member returns the name of its result, and adds nothing if there is nothing to do. New names begin with `stem`.
-class site_writer {
- public:
-  site_writer(builder& edit, place where, std::string stem) : edit_(&edit), where_(where), stem_(std::move(stem)) {}
-
-  [[nodiscard]] std::string fresh(std::string_view role) const { return edit_->fresh(stem_, role); }
-
-  proto::NodeProto& add(proto::NodeProto node) { return *(last_ = &edit_->add(where_, std::move(node))); }
-
-  std::string op(std::string_view op_type, std::initializer_list<std::string_view> inputs, std::string_view role) {
-    last_ = &edit_->add(where_, op_type, inputs, fresh(role));
-    return last_->output(0);
-  }
-
-  /// The same with one attribute.
-  template <class Value>
-  std::string op(std::string_view op_type, std::string_view input, std::string_view role, const std::string& attribute,
-                 const Value& value) {
-    std::string output = op(op_type, {input}, role);
-    set_attribute(*last_, attribute, value);
-    return output;
-  }
-
-  [[nodiscard]] std::string constant(std::string_view role, const tensor& values) const {
-    return edit_->constant(fresh(role), values);
-  }
-
-  [[nodiscard]] std::string scalar(std::string_view role, float value,
-                                   element_type type = element_type::float32) const {
-    return constant(role, float_tensor(type, {}, {value}));
-  }
-
-  std::string cast(const std::string& input, element_type from, element_type to) {
-    return from == to ? input : op("Cast", input, name_of(to), "to", static_cast<std::int32_t>(to));
-  }
-
-  std::string transpose(const std::string& input, const shape& perm) {
-    return perm.empty() ? input : op("Transpose", input, "transposed", "perm", perm);
-  }
-
-  std::string reshape(const std::string& input, const shape& dims) {
-    return op("Reshape", {input, constant("shape", tensor::of_ints(dims))}, "reshaped");
-  }
-
-  std::string multiply(const std::string& input, float factor, element_type type = element_type::float32) {
-    return factor == 1 ? input : op("Mul", {input, scalar("factor", factor, type)}, "scaled");
-  }
-
-  /// A Sum of one input, which changes no value and which ONNX Runtime's rewrites of pairs do not see through.
-  std::string shield(const std::string& input) { return op("Sum", {input}, "shielded"); }
-
-  /// The node added last.
-  proto::NodeProto& last() { return *last_; }
-
- private:
-  builder* edit_;
-  place where_;
-  std::string stem_;
-  proto::NodeProto* last_ = nullptr;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// The names of a quantized tensor's parts. An empty `zero_point` means 0.
-struct quantized_names {
-  std::string codes;
-  std::string scale;
-  std::string zero_point;
-};
-
-template <class Format, quant_type Q>
-struct emitter {
-  static_assert(sizeof(Format) == 0, "onnxq: this format has no nodes for this quant type");
-};
-
-template <quant_type Q>
-struct emitter<qdq, Q> {
-  /// 13 has a scale for each channel, 19 has float8, and 21 the other widths.
-  static constexpr std::int64_t least_opset = Q::bits != 8 ? 21 : 13 + (float8_type<Q> ? 6 : 0);
-
-  static std::int32_t encode(float value, quant_params params) { return reference::encode<Q>(value, params); }
-
-  /// A scalar constant.
-  static std::string code(const site_writer& at, std::string_view role, std::int32_t value) {
-    return at.constant(
-        role, tensor::of(Q::type, {}, std::vector{static_cast<typename Q::storage>(Q::bits < 8 ? value & 15 : value)}));
-  }
-
-  static std::string quantize(site_writer& at, const std::string& values, const quantized_names& parts,
-                              std::optional<std::int64_t> axis) {
-    return along(at, at.op("QuantizeLinear", {values, parts.scale, parts.zero_point}, "codes"), axis);
-  }
-
-  static std::string dequantize(site_writer& at, const quantized_names& parts, std::optional<std::int64_t> axis) {
-    std::string values = at.op("DequantizeLinear", {parts.codes, parts.scale}, "decoded");
-    if (!parts.zero_point.empty()) at.last().add_input(parts.zero_point);
-    return along(at, std::move(values), axis);
-  }
-
-  /// ONNX Runtime fuses a float8 pair with its neighbours as if it were int8, and then cannot load the model. A shield
-  /// on each side of the pair keeps it from that.
-  static std::string shield(site_writer& at, const std::string& values) {
-    return float8_type<Q> ? at.shield(values) : values;
-  }
-
- private:
-  static std::string along(site_writer& at, std::string result, std::optional<std::int64_t> axis) {
-    if (axis) set_attribute(at.last(), "axis", *axis);
-    return result;
-  }
-};
-
-/// The borders of a QOperator region are those of QDQ.
-template <integer_type Q>
-  requires(Q::bits == 8)
-struct emitter<qoperator, Q> : emitter<qdq, Q> {};
-
-template <integer_type Q>
-  requires(Q::bits == 8)
-struct emitter<integer_ops, Q> : emitter<qdq, Q> {
-  /// That of DynamicQuantizeLinear. int8 could do with 10, but converting a model to 10 changes as much.
-  static constexpr std::int64_t least_opset = 11;
-
-  /// Encodes a float32 activation with its own range.
-  static quantized_names activation(site_writer& at, const std::string& input) {
-    if constexpr (Q::is_signed) {
-      const std::string magnitude = at.op("ReduceMax", at.op("Abs", {input}, "abs"), "magnitude", "keepdims", 0);
-      const std::string step = at.op("Div", {magnitude, at.scalar("highest", Q::codes.highest)}, "step");
-      const std::string scale = at.op("Max", {step, at.scalar("least", std::numeric_limits<float>::min())}, "scale");
-      return {at.op("QuantizeLinear", {input, scale, emitter::code(at, "zero_point", 0)}, "codes"), scale, ""};
-    } else {
-      quantized_names parts{at.op("DynamicQuantizeLinear", {input}, "codes"), at.fresh("scale"),
-                            at.fresh("zero_point")};
-      at.last().add_output(parts.scale);
-      at.last().add_output(parts.zero_point);
-      return parts;
-    }
-  }
-
-  /// Decodes to float32 with parameters that broadcast. ONNX Runtime would run a DequantizeLinear at every inference;
-  /// these nodes it folds as it loads, so the float operator after them is as fast as it was.
-  static std::string decoded(site_writer& at, const quantized_names& parts) {
-    std::string steps = at.cast(parts.codes, Q::type, element_type::float32);
-    if (!parts.zero_point.empty())
-      steps = at.op("Sub", {steps, at.cast(parts.zero_point, Q::type, element_type::float32)}, "steps");
-    return at.op("Mul", {steps, parts.scale}, "decoded");
-  }
-};
-
-template <class Format, class First, class... Rest, class Call>
-auto visit_among(element_type type, const Call& call) {
-  if (type == First::type) return call(emitter<Format, First>{});
-  if constexpr (sizeof...(Rest) > 0) {
-    return visit_among<Format, Rest...>(type, call);
-  } else {
-    fail("this format has no nodes for ", name_of(type));
-  }
-}
-
-/// The bridge from run time to compile time: calls `call` with the emitter for `type`.
-template <class Format, class Call>
-auto visit(element_type type, const Call& call) {
-  if constexpr (std::same_as<Format, qdq>) {
-    return visit_among<Format, int8, uint8, int16, uint16, int4, uint4, float8_e4m3fn>(type, call);
-  } else {
-    return visit_among<Format, int8, uint8>(type, call);
-  }
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/emit/weight_job.hpp
-// Streams one planned weight into its codes, scales and zero points.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// The parameters that a weight is written with: those of the plan, or else those for its ranges.
-inline std::vector<quant_params> params_of(const planned_weight& weight, std::size_t threads) {
-  if (!weight.params.empty()) return weight.params;
-  std::vector<value_range> ranges(weight.per_tensor ? 1 : weight.groupings.front().groups());
-  for (const grouping& groups : weight.groupings) {
-    measure_stream(weight.values.reader(), groups, threads,
-                   [&](std::size_t group, const value_range& range) { ranges[group % ranges.size()].merge(range); });
-  }
-  std::vector<quant_params> params(ranges.size());
-  std::ranges::transform(ranges, params.begin(), weight.format);
-  return params;
-}
-
-class weight_job final : public job {
- public:
-  enum output : std::uint8_t { codes, scales, zero_points };
-
-  /// Errors begin with `origin`.
-  weight_job(planned_weight weight, std::string origin) : weight_(std::move(weight)), origin_(std::move(origin)) {}
-
-  [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
-
-  static quantized_sinks sinks_of(std::span<const byte_sink> outputs) {
-    const auto output = [&](std::size_t index) { return index < outputs.size() ? outputs[index] : nullptr; };
-    return {output(codes), output(scales), output(zero_points)};
-  }
-
-  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
-    const quantized_sinks sinks = sinks_of(outputs);
-    on_weight(origin_, weight_.name, [&] {
-      const auto params = weight_.per_tensor ? std::optional(solve_whole(sinks, threads)) : std::nullopt;
-      if (weight_.flipped) return write_flipped(params, sinks, threads);
-      encode(weight_.values.reader(), weight_.groupings.front(), params, 0, sinks, threads);
-    });
-  }
-
- private:
-  /// The codes that one thread gathers before it writes them transposed. More make for fewer and longer writes.
-  static constexpr std::size_t band_bytes = std::size_t{4} << 20U;
-
-  [[nodiscard]] quant_params solve_whole(const quantized_sinks& sinks, std::size_t threads) const {
-    const quant_params params = params_of(weight_, threads).front();
-    if (!weight_.params.empty()) return params;
-    sinks.scales(0, std::as_bytes(std::span(&params.scale, 1)));
-    if (sinks.zero_points)
-      sinks.zero_points(0, std::as_bytes(std::span(&params.zero_point, 1)).first(weight_.format.code_size()));
-    return params;
-  }
-
-  /// Encodes with `params` for all, or else the groups from `first_group` on.
-  void encode(const float_reader& read, const grouping& groups, const std::optional<quant_params>& params,
-              std::size_t first_group, const quantized_sinks& sinks, std::size_t threads) const {
-    if (params) return encode_stream(read, groups.size(), weight_.format, *params, sinks.codes, threads);
-    quantize_stream(read, groups, weight_.format, sinks, threads,
-                    std::span(weight_.params).subspan(std::min(first_group, weight_.params.size())));
-  }
-
-  static byte_sink shifted(const byte_sink& sink, std::size_t by) {
-    if (!sink) return nullptr;
-    return [&sink, by](std::size_t offset, std::span<const std::byte> bytes) { sink(by + offset, bytes); };
-  }
-
-  /// Quantizes a band of rows in the order of the file, and transposes its codes, a quarter of the bytes.
-  void write_flipped(const std::optional<quant_params>& params, const quantized_sinks& sinks,
-                     std::size_t threads) const {
-    const tensor& values = weight_.values;
-    const auto width = static_cast<std::size_t>(values.dims.back());
-    const auto height = static_cast<std::size_t>(values.dims[values.rank() - 2]);
-    const std::size_t bands = divide_up(height * width, band_bytes);
-    const std::size_t band_height = divide_up(height, bands);
-    const float_reader read = values.reader();
-    std::vector<buffer<std::uint8_t>> straight(threads);
-    std::vector<buffer<std::uint8_t>> turned(threads);
-    parallel_for(values.size() / (height * width) * bands, threads, [&](std::size_t index, std::size_t worker) {
-      const std::size_t top = index % bands * band_height;
-      if (top >= height) return;
-      const std::size_t rows = std::min(band_height, height - top);
-      const std::size_t first_row = (index / bands * height) + top;
-      std::uint8_t* band = straight[worker].reserve(rows * width);
-      const auto read_band = [&](std::size_t first, std::size_t count, float* scratch) {
-        return read((first_row * width) + first, count, scratch);
-      };
-      encode(
-          read_band, {.outer = rows, .length = width, .block = width, .paired = weight_.groupings.front().paired},
-          params, first_row,
-          {memory_sink(band), shifted(sinks.scales, first_row * sizeof(float)), shifted(sinks.zero_points, first_row)},
-          1);
-      write_band(band, rows, width, height, shifted(sinks.codes, (index / bands * height * width) + top),
-                 turned[worker]);
-    });
-  }
-
-  /// Writes each column of a band as part of a row of `height` codes.
-  static void write_band(const std::uint8_t* band, std::size_t rows, std::size_t width, std::size_t height,
-                         const byte_sink& sink, buffer<std::uint8_t>& scratch) {
-    const std::size_t step = std::max<std::size_t>(default_tile / rows / 64, 1) * 64;
-    for (std::size_t left = 0; left < width; left += step) {
-      const std::size_t columns = std::min(step, width - left);
-      std::uint8_t* turned = scratch.reserve(columns * rows);
-      dispatch([&](auto kernels) { kernels.transpose(band + left, rows, columns, width, turned); });
-      const auto bytes = std::as_bytes(std::span(turned, columns * rows));
-      const std::size_t piece = rows == height ? bytes.size() : rows;
-      for (std::size_t at = 0; at < bytes.size(); at += piece)
-        sink((left + (at / rows)) * height, bytes.subspan(at, piece));
-    }
-  }
-
-  planned_weight weight_;
-  std::string origin_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// Its outputs are those of `weight_job`.
-class block_job final : public job {
- public:
-  /// Errors begin with `origin`.
-  block_job(planned_blocks weight, std::string origin) : weight_(std::move(weight)), origin_(std::move(origin)) {}
-
-  [[nodiscard]] std::size_t work() const override { return weight_.values.bytes(); }
-
-  void run(std::span<const byte_sink> outputs, std::size_t threads) const override {
-    const tensor& values = weight_.values;
-    const auto inputs = static_cast<std::size_t>(values.dims.back());
-    const bool crosses_rows = weight_.layout == block_layout::flat && inputs % weight_.rule.format.size != 0;
-    const block_matrix matrix{values.size() / inputs, inputs, values.flipped && !crosses_rows};
-    const float_reader read = (matrix.by_input ? values.as_stored() : values).reader();
-    const quantized_sinks sinks = weight_job::sinks_of(outputs);
-    on_weight(origin_, weight_.name,
-              [&] { block_stream(read, matrix, weight_.rule, weight_.layout, sinks).run(threads); });
-  }
-
- private:
-  planned_blocks weight_;
-  std::string origin_;
-};
-
-/// Views are nodes on constants in the main graph, which runtimes fold as they load.
-struct stored_blocks {
-  const planned_blocks* planned;
-  site_writer views;
-  std::int64_t outputs, inputs, block, blocks, bits;
-  /// The scales have the type of the math.
-  quantized_names parts = {};
-  /// The parts with a row for each output, once a lookup has needed them.
-  std::optional<quantized_names> table = {};
-
-  stored_blocks(const planned_blocks& weight, builder& edit, const std::string& origin)
-      : planned(&weight),
-        views(edit, {.scope = 0}, weight.name),
-        outputs(weight.values.dims.front()),
-        inputs(weight.values.dims.back()),
-        block(static_cast<std::int64_t>(weight.rule.format.size)),
-        blocks((inputs + block - 1) / block),
-        bits(static_cast<std::int64_t>(bits_of(weight.rule.format.type))) {
-    const auto producer = std::make_shared<const block_job>(weight, origin + ": ");
-    const auto store = [&](std::string_view role, element_type type, const shape& dims, weight_job::output part) {
-      return edit.constant(views.fresh(role), type, dims, job_output{producer, part});
-    };
-    const auto [codes, scales, zero_points] = shapes();
-    const element_type code_type =
-        weight.layout == block_layout::columns ? facts_of(weight.rule.format.type).element : element_type::uint8;
-    const element_type scale_type = weight.rule.half_scales ? element_type::float16 : element_type::float32;
-    parts.codes = store("codes", code_type, codes, weight_job::codes);
-    parts.scale = views.cast(store("scale", scale_type, scales, weight_job::scales), scale_type, weight.math);
-    if (has_zero_points(weight.rule.format.type))
-      parts.zero_point = store("zero_point", code_type, zero_points, weight_job::zero_points);
-  }
-
- private:
-  /// Of the codes, the scales and the zero points.
-  [[nodiscard]] std::array<shape, 3> shapes() const {
-    if (planned->layout == block_layout::columns)
-      return {shape{inputs, outputs}, shape{blocks, outputs}, shape{blocks, outputs}};
-    if (planned->layout == block_layout::flat)
-      return {shape{((outputs * inputs) + 1) / 2}, shape{((outputs * inputs) + block - 1) / block}, shape()};
-    return {shape{outputs, blocks, block * bits / 8}, shape{outputs, blocks},
-            shape{outputs, ((blocks * bits) + 7) / 8}};
-  }
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// `product` multiplies an input by the weight, and `lookup` picks rows of it. Both give the type of its math.
-template <class Format, class Q>
-struct block_emitter {
-  static_assert(sizeof(Format) == 0, "onnxq: this format has no nodes for blocks of this type");
-};
-
-/// Adds an operator of ONNX Runtime's that reads blocks.
-inline std::string fused_block_op(site_writer& at, std::string_view op_type, std::string_view first,
-                                  std::string_view second, const stored_blocks& weight) {
-  proto::NodeProto node;
-  retarget(node, "com.microsoft", std::string(op_type), {});
-  for (const std::string_view input : {first, second, std::string_view(weight.parts.scale)})
-    node.add_input(std::string(input));
-  if (!weight.parts.zero_point.empty()) node.add_input(weight.parts.zero_point);
-  node.add_output(at.fresh("real"));
-  set_attribute(node, "block_size", weight.block);
-  return at.add(std::move(node)).output(0);
-}
-
-inline std::string fused_block_product(site_writer& at, std::string_view op_type, const std::string& input,
-                                       const stored_blocks& weight) {
-  std::string result = fused_block_op(at, op_type, input, weight.parts.codes, weight);
-  set_attribute(at.last(), "K", weight.inputs);
-  set_attribute(at.last(), "N", weight.outputs);
-  return result;
-}
-
-template <class Q>
-  requires(layout_for(model_format::block_ops, *block_type_of<Q>) == block_layout::rows)
-struct block_emitter<qoperator, Q> {
-  static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
-                             const block_use& use) {
-    constexpr int int8_accuracy = 4;
-    std::string result = fused_block_product(at, "MatMulNBits", input, weight);
-    set_attribute(at.last(), "bits", weight.bits);
-    if (use.integer_math) set_attribute(at.last(), "accuracy_level", int8_accuracy);
-    return result;
-  }
-
-  static std::string lookup(site_writer& at, const std::string& indices, stored_blocks& weight) {
-    const std::int64_t width = weight.blocks * weight.block;
-    if (!weight.table)
-      weight.table = {weight.views.reshape(weight.parts.codes, {weight.outputs, width * weight.bits / 8}), "", ""};
-    std::string rows = fused_block_op(at, "GatherBlockQuantized", weight.table->codes, indices, weight);
-    set_attribute(at.last(), "bits", weight.bits);
-    set_attribute(at.last(), "gather_axis", 0);
-    set_attribute(at.last(), "quantize_axis", 1);
-    const auto list = [&](std::string_view role, std::int64_t value) {
-      return at.constant(role, tensor::of_ints({value}));
-    };
-    if (width == weight.inputs) return rows;
-    return at.op("Slice", {rows, list("start", 0), list("end", weight.inputs), list("axis", -1)}, "cut");
-  }
-};
-
-template <class Q>
-  requires(layout_for(model_format::block_ops, *block_type_of<Q>) == block_layout::flat)
-struct block_emitter<qoperator, Q> {
-  static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
-                             const block_use& /*use*/) {
-    std::string result = fused_block_product(at, "MatMulBnb4", input, weight);
-    set_attribute(at.last(), "quant_type", std::same_as<Q, nf4> ? 1 : 0);
-    return result;
-  }
-};
-
-template <quant_type Q>
-struct block_emitter<qdq, Q> {
-  /// Each product has its own DequantizeLinear, right before it, which is the form that runtimes fuse.
-  static std::string product(site_writer& at, const std::string& input, const stored_blocks& weight,
-                             const block_use& use) {
-    const std::string values = decode(at, weight.parts, 0, weight);
-    return at.op("MatMul", {input, use.shields_weight ? at.shield(values) : values}, "real");
-  }
-
-  /// Gather takes no 4-bit type, so the table is widened to bytes. Only the rows that it picks are decoded.
-  static std::string lookup(site_writer& at, const std::string& indices, stored_blocks& weight)
-    requires integer_type<Q>
-  {
-    const auto by_row = [&](const std::string& part) {
-      constexpr element_type byte = Q::is_signed ? element_type::int8 : element_type::uint8;
-      return part.empty() ? part : weight.views.transpose(weight.views.cast(part, Q::type, byte), {1, 0});
-    };
-    if (!weight.table) {
-      weight.table = {by_row(weight.parts.codes), weight.views.transpose(weight.parts.scale, {1, 0}),
-                      by_row(weight.parts.zero_point)};
-    }
-    const auto pick = [&](const std::string& part, std::string_view role) {
-      return part.empty() ? part : at.op("Gather", {part, indices}, role);
-    };
-    const auto& [codes, scale, zero_point] = *weight.table;
-    return decode(at, {pick(codes, "codes"), pick(scale, "scale"), pick(zero_point, "zero_point")}, -1, weight);
-  }
-
- private:
-  static std::string decode(site_writer& at, const quantized_names& parts, std::int64_t axis,
-                            const stored_blocks& weight) {
-    std::string values = emitter<qdq, Q>::dequantize(at, parts, axis);
-    set_attribute(at.last(), "block_size", weight.block);
-    return values;
-  }
-};
-
-/// Writes the product or the lookup with the emitter, among those for `Q...`, of the weight's type.
-template <class Format, class... Q>
-std::string read_blocks(site_writer& at, const std::string& input, stored_blocks& weight, bool is_lookup,
-                        const block_use& use) {
-  std::string result;
-  const auto write = [&]<class Emitter>(Emitter) {
-    if (!is_lookup) result = Emitter::product(at, input, weight, use);
-    if constexpr (requires { Emitter::lookup(at, input, weight); }) {
-      if (is_lookup) result = Emitter::lookup(at, input, weight);
-    }
-  };
-  const block_type type = weight.planned->rule.format.type;
-  ((block_type_of<Q> == type ? write(block_emitter<Format, Q>{}) : void()), ...);
-  if (result.empty()) fail("this format has no nodes for blocks of ", name_of(type));
-  return result;
-}
-
-inline void write_block_node(const planned_node& planned, const block_use& use, model_format format,
-                             const proto::NodeProto& node, builder& edit, stored_blocks& weight) {
-  const block_form& form = planned.how.blocks;
-  const element_type math = weight.planned->math;
-  site_writer at(edit, edit.remove(planned.node), node.output(0));
-  const element_type type = planned.how.type;
-  const std::string input =
-      form.is_lookup ? node.input(1) : at.cast(at.transpose(node.input(0), form.input_perm), type, math);
-  const auto read = format == model_format::block_qdq
-                        ? read_blocks<qdq, int4, uint4, int8, uint8, float8_e4m3fn>
-                        : read_blocks<qoperator, int2, uint2, int4, uint4, int8, uint8, nf4, fp4>;
-  std::string result = read(at, input, weight, form.is_lookup, use);
-  if (node.has_name()) at.last().set_name(node.name());
-  if (use.shields_output && !form.is_lookup) result = at.shield(result);
-  const element_type sums = type == element_type::float16 ? math : element_type::float32;
-  result = at.multiply(at.cast(result, math, sums), form.gain, sums);
-  if (form.bias >= 0) {
-    const std::string bias = at.multiply(at.cast(node.input(form.bias), type, sums), form.bias_gain, sums);
-    result = at.op("Add", {result, bias}, "biased");
-  }
-  at.cast(result, sums, type);
-  at.last().set_output(0, node.output(0));
-}
-
-inline void write_block_nodes(const graph& input, const plan& chosen, builder& edit) {
-  std::vector<stored_blocks> weights;
-  weights.reserve(chosen.block_weights.size());
-  for (const planned_blocks& weight : chosen.block_weights) weights.emplace_back(weight, edit, input.model().origin);
-  for (const planned_node& planned : chosen.nodes) {
-    if (!planned.blocks) continue;
-    write_block_node(planned, *planned.blocks, chosen.format, *input.nodes()[planned.node].proto, edit,
-                     weights[planned.blocks->weight]);
-  }
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/emit/dynamic_nodes.hpp
-// Writes the nodes of a plan that have no calibrated activations.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <map>
-#include <string>
-#include <tuple>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/emit/stored_weight.hpp
-// The initializers of one planned weight, and the views of them that its uses need.
-
-#include <map>
-#include <memory>
-#include <numeric>
-#include <string>
-#include <tuple>
-#include <utility>
-
-
-namespace onnxq::detail {
-
-/// Every part is made on first use and once only. Views are nodes on constants in the main graph, which runtimes fold
-/// as they load.
-class stored_weight {
- public:
-  stored_weight(const planned_weight& weight, builder& edit, const std::string& origin)
-      : weight_(&weight),
-        edit_(&edit),
-        at_(edit, {.scope = 0}, weight.name),
-        job_(std::make_shared<const weight_job>(weight, origin + ": ")) {}
-
-  [[nodiscard]] element_type type() const { return weight_->format.type(); }
-  [[nodiscard]] bool per_tensor() const { return weight_->per_tensor; }
-  [[nodiscard]] bool zero_point_varies() const { return !per_tensor() && !weight_->format.fixed_zero_point(); }
-
-  std::string codes(const weight_use& use) {
-    if (codes_.empty())
-      codes_ = store("codes", type(), weight_->flipped ? swap_last_two(weight_->values.dims) : weight_->values.dims,
-                     weight_job::codes);
-    if (use.flipped == weight_->flipped) return codes_;
-    if (flipped_codes_.empty()) {
-      shape perm(weight_->values.rank());
-      std::iota(perm.begin(), perm.end(), 0);
-      flipped_codes_ = at_.transpose(codes_, swap_last_two(perm));
-    }
-    return flipped_codes_;
-  }
-
-  std::string scale(const shape& dims) {
-    return parameter(scales_, "scale", element_type::float32, weight_job::scales, dims);
-  }
-
-  std::string zero_point(const shape& dims) {
-    return parameter(zero_points_, "zero_point", type(), weight_job::zero_points, dims);
-  }
-
-  /// The zero point in its shortest form: nothing if it is always 0, and a scalar if it does not vary.
-  std::string nonzero_point(const shape& dims) {
-    const auto fixed = weight_->format.fixed_zero_point();
-    if (!fixed) return zero_point(per_tensor() ? shape() : dims);
-    if (*fixed != 0 && fixed_point_.empty()) {
-      fixed_point_ = visit<integer_ops>(type(), [&](auto emitter) { return emitter.code(at_, "zero_point", *fixed); });
-    }
-    return fixed_point_;
-  }
-
-  /// The weight as a float node reads it.
-  std::string decoded(const weight_use& use, const channel_layout& layout, element_type float_type) {
-    std::string& name = decoded_[{use.flipped, use.dims, float_type}];
-    if (!name.empty()) return name;
-    const shape dims = per_tensor() ? shape() : layout.channels;
-    const quantized_names parts{codes(use), scale(dims), nonzero_point(dims)};
-    name = visit<integer_ops>(type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
-    if (layout.view != use.dims) name = at_.reshape(name, use.dims);
-    return name = at_.cast(name, element_type::float32, float_type);
-  }
-
- private:
-  /// Scales or zero points: stored in the shape first asked for, with a view for each other shape.
-  struct parameter_views {
-    std::string stored;
-    std::map<shape, std::string> by_shape;
-  };
-
-  std::string store(std::string_view role, element_type stored_type, const shape& dims, weight_job::output part) {
-    if (part == weight_job::codes || weight_->params.empty())
-      return edit_->constant(at_.fresh(role), stored_type, dims, job_output{job_, part});
-    std::vector<float> scales;
-    std::vector<std::int32_t> zero_points;
-    for (const quant_params& each : weight_->params) {
-      scales.push_back(each.scale);
-      zero_points.push_back(each.zero_point);
-    }
-    if (part == weight_job::scales) return at_.constant(role, tensor::of(stored_type, dims, std::move(scales)));
-    std::vector<std::byte> bytes(zero_points.size() * weight_->format.code_size());
-    weight_->format.store(zero_points, bytes.data());
-    if (bits_of(stored_type) < 8) pack_nibbles(bytes.data(), bytes.size(), bytes.data());
-    return at_.constant(role, tensor::of(stored_type, dims, std::move(bytes)));
-  }
-
-  std::string parameter(parameter_views& views, std::string_view role, element_type stored_type,
-                        weight_job::output part, const shape& dims) {
-    const bool repeated = per_tensor() && element_count(dims) > 1;
-    if (views.stored.empty()) {
-      const shape stored_dims = repeated ? shape() : dims;
-      views.by_shape[stored_dims] = views.stored = store(role, stored_type, stored_dims, part);
-    }
-    std::string& name = views.by_shape[dims];
-    if (!name.empty()) return name;
-    if (!repeated) return name = at_.reshape(views.stored, dims);
-    return name = at_.op(
-               "Tile",
-               {at_.reshape(views.stored, shape(dims.size(), 1)), at_.constant("repeats", tensor::of_ints(dims))},
-               role);
-  }
-
-  const planned_weight* weight_;
-  builder* edit_;
-  site_writer at_;
-  std::shared_ptr<const job> job_;
-  std::string codes_, flipped_codes_, fixed_point_;
-  parameter_views scales_, zero_points_;
-  std::map<std::tuple<bool, shape, element_type>, std::string> decoded_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// What the nodes of a plan share: stored weights, and activations that are already encoded in some scope.
-struct shared_parts {
-  element_type activation_type;
-  std::vector<stored_weight> weights = {};
-  std::map<std::tuple<scope_id, value_id, shape>, quantized_names> activations = {};
-};
-
-/// Replaces one node by its integer form.
-class integer_node {
- public:
-  integer_node(const planned_node& planned, const integer_form& form, const graph& input, builder& edit,
-               shared_parts& shared)
-      : planned_(planned),
-        form_(form),
-        node_(input.nodes()[planned.node]),
-        shared_(shared),
-        at_(edit, edit.remove(planned.node), std::string(stem_of(*node_.proto))) {}
-
-  void write() {
-    proto::NodeProto node = *node_.proto;
-    retarget(node, form_.domain, form_.op_type, form_.attributes);
-    for (int slot = 0; const argument& each : form_.arguments) {
-      if (const std::string name = input_for(each); !name.empty()) set_input(node, slot, name);
-      ++slot;
-    }
-    proto::NodeProto& added = at_.add(std::move(node));
-    if (form_.output == integer_form::result::real) return restore_outputs(added);
-    added.set_output(0, at_.fresh("integer"));
-    finish(form_.output == integer_form::result::product ? rescale_product(added.output(0)) : decode_rows(added), 0);
-  }
-
- private:
-  static std::string_view stem_of(const proto::NodeProto& node) {
-    return node.output(0).empty() ? label_of(node) : node.output(0);
-  }
-
-  static shape perm_at(const std::vector<shape>& perms, int slot) {
-    return std::cmp_less(slot, perms.size()) ? perms[static_cast<std::size_t>(slot)] : shape();
-  }
-
-  /// An input of the float node, transposed if need be, as float32.
-  std::string real_input(int slot) {
-    return at_.cast(at_.transpose(node_.proto->input(slot), perm_at(form_.input_perms, slot)), planned_.how.type,
-                    element_type::float32);
-  }
-
-  const quantized_names& activation(int slot) {
-    quantized_names& parts = shared_.activations[{node_.scope, node_.input(slot), perm_at(form_.input_perms, slot)}];
-    if (parts.codes.empty()) {
-      parts = visit<integer_ops>(shared_.activation_type,
-                                 [&](auto emitter) { return emitter.activation(at_, real_input(slot)); });
-    }
-    return parts;
-  }
-
-  std::string input_for(const argument& wanted) {
-    using enum argument::part;
-    if (node_.input(wanted.slot) == none) return {};
-    if (wanted.kind == as_is) return node_.proto->input(wanted.slot);
-    if (wanted.kind == real) return real_input(wanted.slot);
-    const auto found = std::ranges::find(planned_.how.weights, wanted.slot, &weight_input::slot);
-    if (found == planned_.how.weights.end()) {
-      const quantized_names& parts = activation(wanted.slot);
-      if (wanted.kind == codes) return parts.codes;
-      return wanted.kind == scale ? parts.scale : parts.zero_point;
-    }
-    const weight_use& use = planned_.uses[static_cast<std::size_t>(found - planned_.how.weights.begin())];
-    stored_weight& weight = shared_.weights[use.weight];
-    const shape& dims = weight.per_tensor() ? found->per_tensor_shape : found->per_channel_shape;
-    if (wanted.kind == codes) return weight.codes(use);
-    if (wanted.kind == scale) return weight.scale(dims);
-    return wanted.kind == zero_point ? weight.zero_point(dims) : weight.nonzero_point(dims);
-  }
-
-  /// Cast, Mul by the product of the scales, Add: the order that ONNX Runtime fuses into the integer operator.
-  std::string rescale_product(const std::string& product) {
-    const std::string left = input_for({argument::part::scale, 0});
-    const std::string right = input_for({argument::part::scale, 1});
-    std::string result = at_.cast(product, element_type::int32, element_type::float32);
-    if (form_.scales_apart) {
-      result = at_.op("Mul", {at_.op("Mul", {result, right}, "half_scaled"), left}, "scaled");
-    } else {
-      result = at_.op("Mul", {result, at_.op("Mul", {left, right}, "scales")}, "scaled");
-    }
-    result = at_.multiply(result, form_.gain);
-    if (form_.bias < 0) return result;
-    std::string bias = at_.multiply(real_input(form_.bias), form_.bias_gain);
-    if (!form_.bias_shape.empty()) bias = at_.reshape(bias, form_.bias_shape);
-    return at_.op("Add", {result, bias}, "biased");
-  }
-
-  std::string decode_rows(const proto::NodeProto& lookup) {
-    const stored_weight& weight = shared_.weights[planned_.uses.front().weight];
-    const auto of_rows = [&](argument::part kind, bool varies, std::string_view role) {
-      std::string name = input_for({kind, planned_.how.weights.front().slot});
-      if (!varies) return name;
-      proto::NodeProto& again = at_.add(lookup);
-      again.clear_name();
-      again.set_input(0, name);
-      again.set_output(0, at_.fresh(role));
-      return again.output(0);
-    };
-    const quantized_names parts{lookup.output(0), of_rows(argument::part::scale, !weight.per_tensor(), "scale"),
-                                of_rows(argument::part::nonzero_point, weight.zero_point_varies(), "zero_point")};
-    return visit<integer_ops>(weight.type(), [&](auto emitter) { return emitter.decoded(at_, parts); });
-  }
-
-  void restore_outputs(proto::NodeProto& added) {
-    for (int slot = 0; slot < form_.real_outputs; ++slot) {
-      const bool differs = planned_.how.type != element_type::float32 || !perm_at(form_.output_perms, slot).empty();
-      if (node_.output(slot) == none || !differs) continue;
-      added.set_output(slot, at_.fresh("real"));
-      finish(added.output(slot), slot);
-    }
-  }
-
-  /// Turns a float32 result into output `slot` of the float node.
-  void finish(const std::string& result, int slot) {
-    at_.cast(at_.transpose(result, perm_at(form_.output_perms, slot)), element_type::float32, planned_.how.type);
-    at_.last().set_output(0, node_.proto->output(slot));
-  }
-
-  const planned_node& planned_;
-  const integer_form& form_;
-  const graph::node& node_;
-  shared_parts& shared_;
-  site_writer at_;
-};
-
-/// Keeps a float node, and gives it decoded weights.
-inline void write_with_stored_weights(const planned_node& planned, const graph& input, builder& edit,
-                                      shared_parts& shared) {
-  proto::NodeProto& node = edit.add(edit.remove(planned.node), *input.nodes()[planned.node].proto);
-  for (std::size_t at = 0; at < planned.uses.size(); ++at) {
-    const weight_use& use = planned.uses[at];
-    const weight_input& weight = planned.how.weights[at];
-    node.set_input(weight.slot, shared.weights[use.weight].decoded(use, weight.layout, planned.how.type));
-  }
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/emit/static_nodes.hpp
-// Writes the nodes of a plan that have calibrated activations, as QDQ or as QOperator.
-
-#include <algorithm>
-#include <concepts>
-#include <cstddef>
-#include <map>
-#include <string>
-#include <tuple>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// These nodes compute on codes, or in float32. In a 16-bit model, casts stand where they meet the others.
-template <class Format>
-class static_writer {
- public:
-  static_writer(const graph& input, const plan& chosen, builder& edit, std::vector<stored_weight>& weights)
-      : graph_(input), plan_(chosen), edit_(edit), weights_(weights) {
-    for (const planned_node& planned : chosen.nodes) {
-      if (!planned.calibrated) continue;
-      const static_node& solved = *planned.calibrated;
-      for (std::size_t at = 0; at < solved.inputs.size(); ++at)
-        wanted_[{planned.node, solved.form.inputs[at]}] = solved.inputs[at];
-    }
-  }
-
-  void write(const planned_node& planned, const static_node& solved) {
-    const auto& node = graph_.nodes()[planned.node];
-    site context{planned, solved, node, site_writer(edit_, edit_.remove(planned.node), node.proto->output(0))};
-    if (solved.dropped != none) edit_.remove(solved.dropped);
-    proto::NodeProto& added = context.at.add(spell(context));
-    for (std::size_t at = 0; at < solved.outputs.size(); ++at)
-      finish(context, added, solved.form.outputs[at], solved.outputs[at]);
-    if (solved.bias && solved.bias->node != planned.node) write_following_bias(planned, *solved.bias);
-  }
-
- private:
-  static constexpr bool is_qdq = std::same_as<Format, qdq>;
-
-  struct site {
-    const planned_node& planned;
-    const static_node& solved;
-    const graph::node& node;
-    site_writer at;
-  };
-
-  /// A value that a static node gives.
-  struct product {
-    std::size_t encoding;
-    std::string codes;
-    std::string unrounded;  // in QDQ
-  };
-
-  /// The scale and zero point of an encoding.
-  quantized_names parameters(std::size_t index) {
-    quantized_names& names = parameters_[index];
-    if (names.scale.empty()) {
-      const encoding& chosen = plan_.encodings[index];
-      const site_writer at(edit_, {.scope = 0}, chosen.name);
-      names.scale = at.scalar("scale", chosen.params.scale);
-      names.zero_point = visit<Format>(
-          chosen.format.type(), [&](auto emitter) { return emitter.code(at, "zero_point", chosen.params.zero_point); });
-    }
-    return names;
-  }
-
-  std::string encode(site& context, const std::string& real, std::size_t index) {
-    return visit<Format>(plan_.encodings[index].format.type(), [&](auto emitter) {
-      return emitter.quantize(context.at, emitter.shield(context.at, real), parameters(index), {});
-    });
-  }
-
-  std::string decode(site& context, const std::string& codes, std::size_t index) {
-    quantized_names parts = parameters(index);
-    parts.codes = codes;
-    return visit<Format>(plan_.encodings[index].format.type(), [&](auto emitter) {
-      return emitter.shield(context.at, emitter.dequantize(context.at, parts, {}));
-    });
-  }
-
-  std::string as_float32(site& context, int slot) {
-    return context.at.cast(context.node.proto->input(slot), context.planned.how.type, element_type::float32);
-  }
-
-  /// The codes of an activation. Where its producer's encoding differs, that is decoded and encoded again.
-  std::string codes_of(site& context, int slot, std::size_t index) {
-    const auto made = products_.find(context.node.input(slot));
-    const bool matches = made != products_.end() && made->second.encoding == index;
-    const auto real = [&] {
-      const std::string values = as_float32(context, slot);
-      return std::ranges::count(context.solved.shielded_inputs, slot) > 0 ? context.at.shield(values) : values;
-    };
-    if (plan_.dedicated_pairs) return encode(context, matches ? made->second.unrounded : real(), index);
-    if (matches) return made->second.codes;
-    std::string& name = encoded_[{context.node.scope, context.node.input(slot), index}];
-    if (name.empty()) name = encode(context, real(), index);
-    return name;
-  }
-
-  /// The names of input `slot` as codes, whether it is an activation or a weight; empty names if it is neither.
-  quantized_names operand(site& context, int slot, bool with_codes = true) {
-    const auto& weights = context.planned.how.weights;
-    if (const auto found = std::ranges::find(weights, slot, &weight_input::slot); found != weights.end()) {
-      const weight_use& use = context.planned.uses[static_cast<std::size_t>(found - weights.begin())];
-      stored_weight& weight = weights_[use.weight];
-      const shape dims = weight.per_tensor() ? shape() : found->per_channel_shape;
-      return {with_codes ? weight.codes(use) : "", weight.scale(dims), weight.zero_point(dims)};
-    }
-    const auto entry = wanted_.find({context.planned.node, slot});
-    const std::size_t index = slot == output_slot ? context.solved.outputs.front().encoding : entry->second;
-    quantized_names parts = parameters(index);
-    if (slot != output_slot && with_codes) parts.codes = codes_of(context, slot, index);
-    return parts;
-  }
-
-  std::string decoded_weight(site& context, std::size_t at) {
-    const int slot = context.planned.how.weights[at].slot;
-    const stored_weight& weight = weights_[context.planned.uses[at].weight];
-    const auto axis = weight.per_tensor() ? std::nullopt : context.solved.form.axis;
-    quantized_names parts = operand(context, slot, !plan_.float_weights);
-    return visit<Format>(weight.type(), [&](auto emitter) {
-      if (plan_.float_weights)
-        parts.codes = emitter.quantize(context.at, emitter.shield(context.at, as_float32(context, slot)), parts, axis);
-      const std::string values = emitter.dequantize(context.at, parts, axis);
-      return at == 0 && context.solved.form.weight ? values : emitter.shield(context.at, values);
-    });
-  }
-
-  static std::string decoded_bias(site_writer& at, const planned_bias& bias) {
-    const auto axis = bias.scales.dims.empty() ? std::nullopt : std::optional<std::int64_t>(0);
-    return emitter<qdq, int32>::dequantize(
-        at, {at.constant("bias", bias.codes), at.constant("bias_scale", bias.scales), ""}, axis);
-  }
-
-  /// The float node between its DequantizeLinear nodes.
-  proto::NodeProto spell(site& context)
-    requires is_qdq
-  {
-    const static_form& form = context.solved.form;
-    proto::NodeProto node = *context.node.proto;
-    for (std::size_t at = 0; at < form.inputs.size(); ++at) {
-      const std::size_t index = context.solved.inputs[at];
-      if (index == none) continue;
-      const std::string codes = codes_of(context, form.inputs[at], index);
-      std::string& name = decoded_[{context.node.scope, codes}];
-      if (name.empty()) name = decode(context, codes, index);
-      node.set_input(form.inputs[at], name);
-    }
-    for (std::size_t at = 0; at < context.planned.uses.size(); ++at)
-      node.set_input(context.planned.how.weights[at].slot, decoded_weight(context, at));
-    std::vector<int> reals = form.reals;
-    if (form.fill) reals.push_back(2);
-    if (form.bias >= 0 && context.solved.bias) {
-      node.set_input(form.bias, decoded_bias(context.at, *context.solved.bias));
-    } else if (form.bias >= 0) {
-      reals.push_back(form.bias);
-    }
-    for (const int slot : reals) {
-      if (context.node.input(slot) != none) node.set_input(slot, as_float32(context, slot));
-    }
-    return node;
-  }
-
-  /// The fused operator, or the node itself on codes.
-  proto::NodeProto spell(site& context)
-    requires(!is_qdq)
-  {
-    const static_form& form = context.solved.form;
-    proto::NodeProto node = *context.node.proto;
-    const bool to_float = !context.solved.outputs.empty() && context.solved.outputs.front().encoding == none;
-    const std::optional<fused_operator>& fused = to_float ? form.fused_to_float : form.fused;
-    if (!fused) {
-      node.set_input(0, operand(context, 0).codes);
-      if (form.fill) set_input(node, 2, fill_code(context, *form.fill));
-      return node;
-    }
-    retarget(node, fused->domain, fused->op_type, fused->attributes);
-    if (fused->takes_opset) set_attribute(node, "opset", opset_of(graph_.model().skeleton));
-    for (int slot = 0; const argument& each : fused->arguments) {
-      if (const std::string name = argument_for(context, each); !name.empty()) set_input(node, slot, name);
-      ++slot;
-    }
-    return node;
-  }
-
-  std::string argument_for(site& context, const argument& wanted) {
-    using enum argument::part;
-    if (wanted.slot != output_slot && context.node.input(wanted.slot) == none) return {};
-    if (wanted.kind == as_is) return context.node.proto->input(wanted.slot);
-    if (context.solved.bias && wanted.slot == context.solved.bias->slot)
-      return context.at.constant("bias", context.solved.bias->codes);
-    const quantized_names parts = operand(context, wanted.slot, wanted.kind == codes);
-    if (wanted.kind == codes) return parts.codes;
-    return wanted.kind == scale ? parts.scale : parts.zero_point;
-  }
-
-  std::string fill_code(site& context, float fill) const {
-    const encoding& chosen = plan_.encodings[context.solved.inputs.front()];
-    return visit<Format>(chosen.format.type(), [&](auto emitter) {
-      return emitter.code(context.at, "fill", emitter.encode(fill, chosen.params));
-    });
-  }
-
-  /// Encodes an output, and gives it its old name and type for whoever does not take those codes.
-  void finish(site& context, proto::NodeProto& added, int slot, const static_node::result& output) {
-    const std::string name(graph_.values()[output.value].name);
-    const element_type type = context.planned.how.type;
-    if (output.encoding == none && type == element_type::float32) return;
-    std::string result = edit_.fresh(name, is_qdq || output.encoding == none ? "unrounded" : "codes");
-    added.set_output(slot, result);
-    if (output.encoding != none) {
-      const bool is_read_as_float = std::ranges::any_of(graph_.values()[output.value].uses, [&](const graph::use& use) {
-        const auto entry = wanted_.find({use.node, use.slot});
-        return entry == wanted_.end() || entry->second != output.encoding;
-      });
-      product& made = products_[output.value] = {output.encoding, result, result};
-      if (is_qdq && (is_read_as_float || !plan_.dedicated_pairs)) made.codes = encode(context, result, output.encoding);
-      if (!is_read_as_float) return;
-      result = decode(context, made.codes, output.encoding);
-      if (output.shielded) result = context.at.shield(result);
-    }
-    context.at.cast(result, element_type::float32, type);
-    context.at.last().set_output(0, name);
-  }
-
-  void write_following_bias(const planned_node& planned, const planned_bias& bias) {
-    proto::NodeProto add = *graph_.nodes()[bias.node].proto;
-    site_writer at(edit_, edit_.remove(bias.node), add.output(0));
-    add.set_input(bias.slot, at.cast(decoded_bias(at, bias), element_type::float32, planned.how.type));
-    at.add(std::move(add));
-  }
-
-  const graph& graph_;
-  const plan& plan_;
-  builder& edit_;
-  std::vector<stored_weight>& weights_;
-  /// The encoding that each input slot of a static node takes.
-  std::map<std::pair<node_id, int>, std::size_t> wanted_;
-  std::map<value_id, product> products_;
-  std::map<std::size_t, quantized_names> parameters_;
-  std::map<std::tuple<scope_id, value_id, std::size_t>, std::string> encoded_;
-  std::map<std::pair<scope_id, std::string>, std::string> decoded_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// The oldest opset in which `chosen` can be written.
-inline std::int64_t least_opset(const plan& chosen) {
-  const auto of = [](auto emitter) { return emitter.least_opset; };
-  std::int64_t least = 0;
-  for (const encoding& each : chosen.encodings) least = std::max(least, visit<qdq>(each.format.type(), of));
-  for (const planned_node& node : chosen.nodes) {
-    if (node.blocks) least = std::max(least, least_block_opset(chosen.format, node.how.blocks));
-    if (node.how.integer && !node.how.integer->activations.empty())
-      least = std::max(least, visit<integer_ops>(chosen.activations, of));
-    for (const weight_use& use : node.uses) {
-      if (node.calibrated) least = std::max(least, visit<qdq>(use.format.type(), of));
-    }
-  }
-  return least;
-}
-
-template <class Format>
-void write_static_nodes(const graph& input, const plan& chosen, builder& edit, std::vector<stored_weight>& weights) {
-  static_writer<Format> writer(input, chosen, edit, weights);
-  for (const planned_node& planned : chosen.nodes) {
-    if (planned.calibrated) writer.write(planned, *planned.calibrated);
-  }
-}
-
-/// Names each node that has no name, or that of an earlier one, after its output.
-inline void name_nodes(proto::GraphProto& body) {
-  std::unordered_set<std::string> taken;
-  std::vector<proto::NodeProto*> nameless;
-  for_each_node(*body.mutable_node(), [&](proto::NodeProto& node) {
-    if (node.name().empty() || !taken.insert(node.name()).second) nameless.push_back(&node);
-  });
-  for (proto::NodeProto* node : nameless) {
-    node->clear_name();
-    std::string name(label_of(*node));
-    while (name.empty() || !taken.insert(name).second) name += '_';
-    node->set_name(name);
-  }
-}
-
-inline model emit(graph input, const plan& chosen) {
-  builder edit(input);
-  shared_parts shared{chosen.activations};
-  shared.weights.reserve(chosen.weights.size());
-  for (const planned_weight& weight : chosen.weights) shared.weights.emplace_back(weight, edit, input.model().origin);
-  if (chosen.format == model_format::qdq) write_static_nodes<qdq>(input, chosen, edit, shared.weights);
-  if (chosen.format == model_format::qoperator) write_static_nodes<qoperator>(input, chosen, edit, shared.weights);
-  write_block_nodes(input, chosen, edit);
-  for (const planned_node& planned : chosen.nodes) {
-    if (planned.blocks) continue;
-    if (planned.how.integer) {
-      integer_node(planned, *planned.how.integer, input, edit, shared).write();
-    } else if (!planned.calibrated) {
-      write_with_stored_weights(planned, input, edit, shared);
-    }
-  }
-  model result = std::move(edit).apply();
-  if (chosen.names_nodes) name_nodes(*result.skeleton.mutable_graph());
-  return result;
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/refine/correct_bias.hpp
-// Takes the mean error of rounded weights out of the biases: b -= (round(W) - W) E[x].
-//
-// That error is the same at every position, so unlike the noise of activations no pooling averages it away.
-
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/refine/observations.hpp
-// The statistics of a graph's values, by id.
-
-#include <cstddef>
-#include <string>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-class observations {
- public:
-  observations(const graph& input, const statistics& gathered) : gathered_(gathered), keys_(statistics_keys(input)) {}
-
-  [[nodiscard]] const std::string& key(value_id id) const { return keys_[id]; }
-
-  /// Null if there are none.
-  [[nodiscard]] const tensor_statistics* find(value_id id) const {
-    const auto entry = gathered_.tensors.find(keys_[id]);
-    return entry != gathered_.tensors.end() ? &entry->second : nullptr;
-  }
-
-  [[nodiscard]] const channel_record* channels(value_id id, std::size_t count, std::size_t trailing) const {
-    const tensor_statistics* found = find(id);
-    return found != nullptr ? found->channels(count, trailing) : nullptr;
-  }
-
-  /// Those of the input of a product.
-  [[nodiscard]] const channel_record* channels(const graph::node& node, const weight_matrix& matrix) const {
-    return channels(node.input(0), matrix.inputs, matrix.trailing);
-  }
-
- private:
-  const statistics& gathered_;
-  std::vector<std::string> keys_;
-};
-
-}  // namespace onnxq::detail
-
-namespace onnxq::detail {
-
-/// The outputs that a product without a bias gives for the mean of its input. With `rounding`, it uses the codes that
-/// this weight gets, and the result is still in the units of the values.
-inline std::vector<double> mean_outputs(const weight_matrix& matrix, const channel_record& seen,
-                                        const planned_weight* rounding) {
-  std::vector<float> means(seen.size());
-  for (std::size_t at = 0; at < means.size(); ++at) means[at] = static_cast<float>(seen.mean(at));
-  means = matrix.by_term(means);
-  std::vector<float> scales(matrix.outputs, 1);
-  std::vector<std::int32_t> zero_points(matrix.outputs);
-  for (std::size_t at = 0; rounding != nullptr && at < matrix.outputs; ++at) {
-    scales[at] = rounding->params[at % rounding->params.size()].scale;
-    zero_points[at] = rounding->params[at % rounding->params.size()].zero_point;
-  }
-
-  std::vector<double> sums(matrix.outputs);
-  const std::size_t columns = matrix.columns();
-  const bool by_row = matrix.rows_are_outputs();
-  buffer<std::byte> codes;
-  buffer<float> steps;
-  matrix.for_each_band([&](std::size_t first, std::size_t rows, const float* band) {
-    if (rounding != nullptr) {
-      const scheme& format = rounding->format;
-      std::byte* encoded = codes.reserve(rows * columns * format.code_size());
-      format.encode(band, rows, columns, !by_row, &scales[by_row ? first : 0], &zero_points[by_row ? first : 0],
-                    encoded);
-      format.widen(encoded, rows * columns, steps.reserve(rows * columns));
-      band = steps.reserve(rows * columns);
-    }
-    dispatch([&](auto kernels) {
-      for (std::size_t row = first; row < first + rows; ++row, band += columns) {
-        if (by_row) sums[row] = kernels.dot(band, &means[matrix.group_of(row) * columns], columns);
-        if (!by_row) kernels.add_multiple(band, columns, means[row], sums.data());
-      }
-    });
-  });
-  std::vector<double> totals(matrix.groups);
-  for (std::size_t at = 0; at < means.size(); ++at) totals[at / matrix.terms()] += means[at];
-  for (std::size_t at = 0; at < sums.size(); ++at)
-    sums[at] = (sums[at] - (zero_points[at] * totals[matrix.group_of(at)])) * scales[at];
-  return sums;
-}
-
-/// A bias, and the input that it is read from.
-struct placed_bias {
-  node_id node;
-  int slot;
-  std::vector<float> values;
-};
-
-/// The bias of a product: zeros if a Conv or Gemm has none, and nothing if no Add gives a MatMul one.
-inline std::optional<placed_bias> bias_of(const graph& input, const constants& known, node_id id, std::size_t outputs) {
-  const auto& node = input.nodes()[id];
-  if (float_attribute(*node.proto, "alpha", 1) != 1 || float_attribute(*node.proto, "beta", 1) != 1)
-    return std::nullopt;
-  placed_bias bias{id, 2, std::vector<float>(outputs)};
-  if (is_op(*node.proto, "MatMul")) {
-    bias.node = input.sole_consumer(node.output(0));
-    if (bias.node == none || !is_op(*input.nodes()[bias.node].proto, "Add")) return std::nullopt;
-    bias.slot = input.nodes()[bias.node].input(0) == node.output(0) ? 1 : 0;
-  }
-  const value_id given = input.nodes()[bias.node].input(bias.slot);
-  if (given == none) return bias;
-  const auto values = channel_axis{outputs, 0, bias.node == id ? 2U : 1U}.spread(known.beside(node.input(1), given));
-  if (!values) return std::nullopt;
-  bias.values.assign(values->begin(), values->end());
-  return bias;
-}
-
-inline std::optional<placed_bias> corrected_bias(const graph& input, const constants& known, const observations& seen,
-                                                 const plan& chosen, const planned_node& planned) {
-  const auto& node = input.nodes()[planned.node];
-  const auto exact = weight_matrix::of(node, known);
-  if (!exact || planned.uses.size() != 1) return std::nullopt;
-  planned_weight weight = chosen.weights[planned.uses.front().weight];
-  const channel_record* channels = seen.channels(node, *exact);
-  auto bias = bias_of(input, known, planned.node, exact->outputs);
-  if (channels == nullptr || !bias || !weight.format.integer_codes()) return std::nullopt;
-
-  on_weight("", weight.name, [&] { weight.params = params_of(weight, 1); });
-  const bool flipped = is_byte(weight.format.type()) && known.find(node.input(1))->flipped;
-  const auto rounded = weight_matrix::of(*node.proto, flipped ? weight.values.flip() : weight.values);
-  if (!rounded) return std::nullopt;
-  const std::vector<double> wanted = mean_outputs(*exact, *channels, nullptr);
-  const std::vector<double> given = mean_outputs(*rounded, *channels, &weight);
-  for (std::size_t at = 0; at < given.size(); ++at)
-    bias->values[at] = static_cast<float>(bias->values[at] + (wanted[at] - given[at]));
-  return bias;
-}
-
-/// The float graph with the biases that suit the weights of `chosen`.
-inline graph with_corrected_biases(graph input, const statistics& gathered, const plan& chosen, std::size_t threads) {
-  const constants known(input);
-  const observations seen(input, gathered);
-  std::vector<std::optional<placed_bias>> biases(chosen.nodes.size());
-  parallel_for(biases.size(), threads, [&](std::size_t index, std::size_t) {
-    biases[index] = corrected_bias(input, known, seen, chosen, chosen.nodes[index]);
-  });
-  builder edit(input);
-  for (std::size_t at = 0; at < biases.size(); ++at) {
-    std::optional<placed_bias>& bias = biases[at];
-    if (!bias) continue;
-    const value_id weight = input.nodes()[chosen.nodes[at].node].input(1);
-    const auto& holder = input.nodes()[bias->node];
-    const value_id old = holder.input(bias->slot);
-    const shape dims{std::ssize(bias->values)};
-    const std::string name = edit.constant(
-        old != none ? edit.fresh(known.origin(old), "corrected") : edit.fresh(known.origin(weight), "bias"),
-        float_tensor(known.find(weight)->type, dims, std::move(bias->values)));
-    if (old != none) edit.derive(name, known.origin(old));
-    set_input(edit.add(edit.remove(bias->node), *holder.proto), bias->slot, name);
-  }
-  return graph(std::move(edit).apply());
-}
-
-}  // namespace onnxq::detail
-// ---- onnxq/refine/rescale.hpp
-// Writes rescalings into a float graph, which then computes the same outputs, and into its statistics.
-
-#include <algorithm>
-#include <cstddef>
-#include <map>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/refine/equalize.hpp
 // Decides where channels are rescaled: between the weights of neighbouring layers (cross-layer equalization), or by
-// a Mul before a product (SmoothQuant).
+// a Mul before a product (SmoothQuant). For weights in blocks the same two ways serve AWQ.
 
 #include <algorithm>
 #include <cstddef>
@@ -18149,186 +20606,6 @@ inline graph with_corrected_biases(graph input, const statistics& gathered, cons
 #include <utility>
 #include <vector>
 
-// ---- onnxq/refine/channel_factors.hpp
-// Chooses a factor s for each channel of an activation: it is divided by s, and the weights that read it multiplied.
-//
-// One scale for all channels leaves the quiet ones few codes; dividing the loud ones moves that burden to the weights.
-// The candidates are s = max|x|^a / max|w|^b, with b = 1 - a as in SmoothQuant or with b = 0, and a model of the
-// rounding noise picks one. A step d adds the noise d^2 / 12 to each value, and channels count as independent.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <span>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-/// The range that each channel may well have in use, within that of the tensor. The further its extremes stand out from
-/// its usual values, and the fewer those are, the likelier it is that the samples missed greater ones. A channel that
-/// is mostly silent may answer to something that no sample showed, by up to twice what the loudest sample has over the
-/// mean.
-inline std::vector<value_range> likely_ranges(const tensor_record& whole, const channel_record& seen) {
-  constexpr double reliable_crest = 5;
-  const double scarcity = 1 + (16 / static_cast<double>(seen.count));
-  const auto samples = static_cast<double>(std::max<std::uint64_t>(whole.samples, 1));
-  const double lowest = std::min(whole.values.range.min, 0.0F);
-  const double highest = std::max(whole.values.range.max, 0.0F);
-  std::vector<value_range> ranges;
-  for (std::size_t at = 0; at < seen.size(); ++at) {
-    const double usual = std::sqrt(seen.mean_square(at));
-    const auto widened = [&](double end, double limit, double sum_of_ends) {
-      const double rarity = usual > 0 ? std::max(end / usual / reliable_crest, 1.0) : 3;
-      const double surprise = (limit - std::max(sum_of_ends / samples, 0.0)) * std::min(rarity - 1, 2.0);
-      return static_cast<float>(std::min(std::max(end * std::pow(rarity, 0.4) * scarcity, surprise), limit));
-    };
-    ranges.push_back({-widened(std::max(-seen.min[at], 0.0F), -lowest, -whole.sum_of_minima),
-                      widened(std::max(seen.max[at], 0.0F), highest, whole.sum_of_maxima)});
-  }
-  return ranges;
-}
-
-class noise_model {
- public:
-  explicit noise_model(std::size_t channels) : activations_(channels), weights_(channels) {}
-
-  /// An activation that is rounded with one scale. Its noise reaches the products that read values from `id` on.
-  void add_activation(value_id id, const tensor_record& whole, const channel_record& seen, const scheme& format) {
-    rounded& added = rounded_.emplace_back(id, format, 1);
-    added.ranges = likely_ranges(whole, seen);
-    for (std::size_t at = 0; at < seen.size(); ++at) activations_[at] = std::max(activations_[at], seen.magnitude(at));
-  }
-
-  /// A weight with one scale that gives the value `id` from the input `seen`.
-  void add_source(value_id id, const weight_matrix& matrix, const channel_record& seen, const scheme& format) {
-    double power = 0;
-    for (std::size_t at = 0; at < seen.size(); ++at) power += seen.mean_square(at);
-    rounded_.emplace_back(id, format, power * static_cast<double>(matrix.taps) / static_cast<double>(matrix.groups),
-                          matrix.measure_outputs());
-  }
-
-  /// A product that reads the value `id`. Without a format its weight is not rounded.
-  void add_sink(value_id id, const weight_matrix& matrix, const channel_record& seen, std::optional<scheme> format,
-                bool per_tensor) {
-    sink& added = sinks_.emplace_back(id, matrix, &seen, std::move(format), per_tensor);
-    const channel_record terms = matrix.measure_terms();
-    added.squares.resize(matrix.inputs);
-    for (std::size_t at = 0; at < terms.size(); ++at) added.squares[at / matrix.taps] += terms.squares[at];
-    for (std::size_t at = 0; at < matrix.inputs; ++at) added.power += added.squares[at] * seen.mean_square(at);
-    for (std::size_t at = 0; added.format && at < terms.size(); ++at)
-      weights_[at / matrix.taps] = std::max(weights_[at / matrix.taps], terms.magnitude(at));
-  }
-
-  /// The factors with the least noise, if that is at most `share` of the noise without any.
-  [[nodiscard]] std::optional<std::vector<float>> best_factors(double share) const {
-    const std::vector<float> activations = over_median(activations_);
-    const std::vector<float> weights = over_median(weights_);
-    std::optional<std::vector<float>> best;
-    double least = share * noise(std::vector(activations.size(), 1.0F));
-    for (const auto& [of_activations, of_weights] : strengths) {
-      std::vector<float> factors(activations.size());
-      for (std::size_t at = 0; at < factors.size(); ++at) {
-        const double factor = std::pow(activations[at], of_activations) / std::pow(weights[at], of_weights);
-        factors[at] = static_cast<float>(std::clamp(factor, 1 / widest, widest));
-      }
-      // More strength leaves less room for values that the samples lacked, so it must gain clearly.
-      const double found = noise(factors) * (0.86 + (0.4 * of_activations));
-      if (found >= least) continue;
-      least = found;
-      best = std::move(factors);
-    }
-    return best;
-  }
-
- private:
-  static constexpr double widest = 4096;
-  static constexpr auto strengths = std::to_array<std::pair<double, double>>(
-      {{0.5, 0}, {0.75, 0}, {0.35, 0.65}, {0.5, 0.5}, {0.65, 0.35}, {0.8, 0.2}, {0.95, 0.05}});
-
-  struct rounded {
-    value_id id;
-    scheme format;
-    /// What its noise is multiplied by on its way into the activation.
-    double gain;
-    std::vector<value_range> ranges = {};
-  };
-
-  struct sink {
-    value_id id;
-    weight_matrix matrix;
-    const channel_record* seen;
-    std::optional<scheme> format;
-    bool per_tensor;
-    /// Of the weights of each input.
-    std::vector<double> squares = {};
-    /// Of its outputs together.
-    double power = 0;
-  };
-
-  /// Each size over the median of those above zero. A channel that was quiet in the samples may not be so in use, so
-  /// none counts as less than that.
-  static std::vector<float> over_median(std::vector<float> sizes) {
-    std::vector<float> sorted = sizes;
-    std::erase(sorted, 0.0F);
-    std::ranges::sort(sorted);
-    const float usual = sorted.empty() ? 1 : sorted[sorted.size() / 2];
-    for (float& size : sizes) size = std::max(size / usual, 1.0F);
-    return sizes;
-  }
-
-  static double step_noise(const scheme& format, const value_range& range) {
-    return range.magnitude() > 0 ? std::pow(double{format(range).scale}, 2) / 12 : 0;
-  }
-
-  /// The noise that rounding the weights adds to all outputs.
-  static double weight_noise(const sink& product, const scheme& format, std::span<const float> factors) {
-    const weight_matrix& matrix = product.matrix;
-    std::vector<double> powers(matrix.groups);
-    for (std::size_t at = 0; at < matrix.inputs; ++at)
-      powers[at / (matrix.inputs / matrix.groups)] += product.seen->mean_square(at) / std::pow(factors[at], 2);
-    const std::vector<value_range> ranges = matrix.times_inputs(factors).measure_outputs();
-    value_range whole;
-    for (const value_range& range : ranges) whole.merge(range);
-    double sum = 0;
-    for (std::size_t at = 0; at < ranges.size(); ++at)
-      sum += step_noise(format, product.per_tensor ? whole : ranges[at]) * powers[matrix.group_of(at)];
-    return sum * static_cast<double>(matrix.taps);
-  }
-
-  /// The sum over the products of their noise as a share of their power.
-  [[nodiscard]] double noise(std::span<const float> factors) const {
-    std::vector<double> noises;
-    for (const rounded& each : rounded_) {
-      value_range whole;
-      for (std::size_t at = 0; at < factors.size(); ++at)
-        whole.merge({each.ranges[at].min / factors[at], each.ranges[at].max / factors[at]});
-      noises.push_back(each.gain * step_noise(each.format, whole));
-    }
-    double total = 0;
-    for (const sink& product : sinks_) {
-      double incoming = 0;
-      for (std::size_t at = 0; at < rounded_.size(); ++at) incoming += rounded_[at].id <= product.id ? noises[at] : 0;
-      double gain = 0;
-      for (std::size_t at = 0; at < factors.size(); ++at) gain += product.squares[at] * std::pow(factors[at], 2);
-      const std::optional<scheme>& format = product.format;
-      const double own = format ? weight_noise(product, *format, factors) : 0;
-      if (product.power > 0) total += ((incoming * gain) + own) / product.power;
-    }
-    return total;
-  }
-
-  /// The greatest magnitude in each channel.
-  std::vector<float> activations_, weights_;
-  std::vector<rounded> rounded_;
-  std::vector<sink> sinks_;
-};
-
-}  // namespace onnxq::detail
 
 namespace onnxq::detail {
 
@@ -18340,14 +20617,27 @@ struct rescaling {
 
 inline bool computes_in_integers(const planned_node& node) { return node.calibrated || node.how.integer; }
 
+/// The noise of such a node depends on how the channels of its input are scaled. In blocks of 8 bits it is too
+/// little to matter.
+inline bool is_swayed_by_factors(const planned_node& node, const plan& chosen) {
+  if (!node.blocks) return computes_in_integers(node);
+  return !node.how.blocks.is_lookup && bits_of(chosen.block_weights[node.blocks->weight].rule.format.type) < 8;
+}
+
 class equalizer {
  public:
   equalizer(const graph& input, const recipe& wanted, const statistics& gathered, const plan& outline)
-      : graph_(input), known_(input), recipe_(wanted), seen_(input, gathered), planned_(input.nodes().size()) {
+      : graph_(input),
+        known_(input),
+        recipe_(wanted),
+        outline_(outline),
+        seen_(input, gathered),
+        planned_(input.nodes().size()) {
     for (const planned_node& each : outline.nodes) {
       const auto& node = input.nodes()[each.node];
       planned_[each.node] = &each;
-      if (each.how.integer && each.how.integer->activations == std::vector{0})
+      if (each.blocks ? is_swayed_by_factors(each, outline)
+                      : each.how.integer && each.how.integer->activations == std::vector{0})
         rounded_.emplace(node.input(0), wanted.activations);
       if (!each.calibrated) continue;
       const auto note = [&](std::size_t index) {
@@ -18373,7 +20663,8 @@ class equalizer {
     }
     parallel_for(result.size(), threads, [&](std::size_t index, std::size_t) {
       try {
-        result[index].factors = factors_for(result[index].space);
+        const channel_space& space = result[index].space;
+        result[index].factors = recipe_.is_weight_only() ? factors_for_blocks(space) : factors_for(space);
       } catch (const non_finite_error&) {  // NOLINT(bugprone-empty-catch): the planner names such a weight
       }
     });
@@ -18382,8 +20673,8 @@ class equalizer {
   }
 
  private:
-  [[nodiscard]] bool is_integer(node_id id) const {
-    return planned_[id] != nullptr && computes_in_integers(*planned_[id]);
+  [[nodiscard]] bool is_swayed(node_id id) const {
+    return planned_[id] != nullptr && is_swayed_by_factors(*planned_[id], outline_);
   }
 
   /// A Mul helps only where the value is at hand as floats, and all who round it are products that can take factors.
@@ -18400,10 +20691,13 @@ class equalizer {
       return {};
     channel_space space;
     for (const graph::use& use : value.uses) {
-      if (use.node == none || !is_integer(use.node)) continue;
+      if (use.node == none || !is_swayed(use.node)) continue;
       const auto& node = graph_.nodes()[use.node];
       const auto matrix = weight_matrix::of(node, known_);
-      if (!matrix || use.slot != 0 || !can_rescale(node, known_) || seen_.channels(node, *matrix) == nullptr ||
+      // The factors for blocks are mild enough for 16-bit floats.
+      const bool takes_factors =
+          matrix && (planned_[use.node]->blocks ? !known_.is_shared(node.input(1)) : can_rescale(node, known_));
+      if (!takes_factors || use.slot != 0 || seen_.channels(node, *matrix) == nullptr ||
           (!space.sinks.empty() && graph_.nodes()[space.sinks.front()].scope != node.scope))
         return {};
       space.channels = matrix->inputs;
@@ -18461,16 +20755,32 @@ class equalizer {
     return noise.best_factors(is_dear ? 0.6 : 0.9).value_or(std::vector<float>());
   }
 
+  /// Only spaces whose products all read one value.
+  [[nodiscard]] std::vector<float> factors_for_blocks(const channel_space& space) const {
+    const value_id read = graph_.nodes()[space.sinks.front()].input(0);
+    const std::vector<float> powers = input_powers(seen_.channels(read, space.channels, 0));
+    std::vector<planned_blocks> weights;
+    for (const node_id id : space.sinks) {
+      if (graph_.nodes()[id].input(0) != read || powers.empty()) return {};
+      const std::optional<block_use> use = is_swayed(id) ? planned_[id]->blocks : std::nullopt;
+      if (use) weights.emplace_back(outline_.block_weights[use->weight]).powers = powers;
+    }
+    return weights.empty() ? std::vector<float>() : block_factors(weights, space.sources.empty() ? 0.8 : 0.98);
+  }
+
   const graph& graph_;
   constants known_;
   const recipe& recipe_;
+  const plan& outline_;
   observations seen_;
   std::vector<const planned_node*> planned_;
-  /// The activations whose range sets a scale.
+  /// The activations whose range sets a scale, or that weights in blocks read.
   std::map<value_id, scheme> rounded_;
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/refine/saturation.hpp
 // Narrows the range of a value to where its readers tell values apart. HardSwish gives 0 for all below -3, so codes
 // spent there would be wasted.
@@ -18556,6 +20866,19 @@ inline statistics without_dead_ranges(const graph& input, const statistics& gath
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/rescale.hpp
+// Writes rescalings into a float graph, which then computes the same outputs, and into its statistics.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -18633,9 +20956,10 @@ class rescaler {
   std::string add_mul(const rescaling& chosen, value_id id) {
     const std::string_view name = graph_.values()[id].name;
     const shape dims = channel_dims(chosen.space.channels, chosen.space.values.at(id));
-    const std::string factors = edit_.constant(edit_.fresh(name, "factors"),
-                                               tensor::of(element_type::float32, dims, quotients({1}, chosen.factors)));
     const node_id first = std::ranges::min(chosen.space.sinks);
+    const element_type type = known_.find(graph_.nodes()[first].input(1))->type;
+    const std::string factors =
+        edit_.constant(edit_.fresh(name, "factors"), float_tensor(type, dims, quotients({1}, chosen.factors)));
     std::string result = edit_.fresh(name, "smoothed");
     edit_.add({graph_.nodes()[first].scope, first}, "Mul", {name, factors}, result);
     for (const node_id sink : chosen.space.sinks) changes_[sink].reads = result;
@@ -18684,15 +21008,24 @@ inline calibrated_graph rescaled(const graph& input, const statistics& gathered,
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/draft.hpp
+// Makes a quantized model of a prepared graph: rescale, plan, correct, emit. A repair makes several.
 
-namespace onnxq {
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
 
-struct quantized_model : model {
-  onnxq::report report;
-  check_report check = {};
-};
 
-namespace detail {
+namespace onnxq::detail {
 
 /// Raises the opset of `prepared` if the plan needs that.
 inline plan make_plan(graph& prepared, const recipe& wanted, const statistics* gathered, std::size_t threads,
@@ -18731,12 +21064,14 @@ class drafter {
   /// `wanted` is the recipe given above, or a trial: that with more choices for single nodes.
   [[nodiscard]] quantized_model make(const recipe& wanted, bool trial = false, const step& visit = {}) const {
     std::vector<rescaling> used = rescalings_;
-    calibrated_graph input = rescaled(graph_, gathered_, wanted, used);
+    calibrated_graph input =
+        used.empty() ? calibrated_graph{graph(graph_.model()), gathered_} : rescaled(graph_, gathered_, wanted, used);
     if (!used.empty() && drop_idle(used, input, wanted)) input = rescaled(graph_, gathered_, wanted, used);
     const auto planned = [&] { return make_plan(input.indexed, wanted, &input.gathered, threads_, {.trial = trial}); };
     plan chosen = planned();
+    if (wanted.is_weight_only()) weigh_blocks(input.indexed, input.gathered, chosen);
     if (visit) visit(input.indexed, chosen, input.gathered);
-    if (wanted.effort != effort::fast && wanted.correct_bias) {
+    if (wanted.effort != effort::fast && wanted.correct_bias && !wanted.is_weight_only()) {
       input.indexed = with_corrected_biases(std::move(input.indexed), input.gathered, chosen, threads_);
       const plan first = std::exchange(chosen, planned());
       keep_rounding(first, chosen);
@@ -18764,7 +21099,8 @@ class drafter {
     std::set<std::string> integer;
     const planner planning(input.indexed, wanted, &input.gathered, {.trial = true});
     for (const planned_node& each : planning.outline().nodes) {
-      if (computes_in_integers(each)) integer.insert(label_of(*input.indexed.nodes()[each.node].proto));
+      if (is_swayed_by_factors(each, planning.outline()))
+        integer.insert(label_of(*input.indexed.nodes()[each.node].proto));
     }
     const auto is_integer = [&](node_id id) { return integer.contains(label_of(*graph_.nodes()[id].proto)); };
     return std::erase_if(used, [&](const rescaling& each) {
@@ -18791,19 +21127,839 @@ class drafter {
   std::vector<rescaling> rescalings_;
 };
 
-}  // namespace detail
-}  // namespace onnxq
-// ---- onnxq/refine/layers.hpp
-// The layers that a repair may move, and how a recipe says so.
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/budget.hpp
+// Spends a size budget on the weights of a weight-only model where it takes away the most noise.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <queue>
+#include <set>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// For each of a plan's weights in blocks, what the model's outputs lose if it alone is rounded, in any one unit.
+using block_losses = std::function<std::vector<double>(const graph&, const plan&)>;
+
+/// The recipe's blocks, then those with more bits or a larger size. Integer math rounds activations by the same blocks,
+/// so the size stops at 128.
+inline std::vector<block_format> formats_within_reach(const block_format& own) {
+  std::vector<block_format> formats;
+  for (std::size_t bits = bits_of(own.type); bits <= 8; bits *= 2) {
+    const block_type type = formats.empty() ? own.type : integer_blocks(bits, bits < 8 && has_zero_points(own.type));
+    for (std::size_t size = own.size; size <= std::max<std::size_t>(own.size, 128); size *= 2)
+      formats.push_back({type, size});
+  }
+  return formats;
+}
+
+/// The most bytes that saving takes: in one file, or with a data file of any name.
+inline std::size_t most_saved_bytes(const model& made) {
+  proto::ModelProto relocated = made.skeleton;
+  const std::size_t data = lay_out_data(relocated, made.payloads, std::string(255, 'x')).size();
+  return std::max(data + lay_out(relocated, made.payloads).size(), lay_out(made.skeleton, made.payloads).size());
+}
+
+class budget {
+ public:
+  /// Without `measure`, every weight's relative noise counts alike, and the planner's 8 bits for the output layer
+  /// stand.
+  budget(const drafter& drafts, const recipe& wanted, const block_losses& measure, std::size_t threads)
+      : drafts_(drafts), recipe_(wanted), measure_(measure) {
+    for (const block_format& format : formats_within_reach(wanted.blocks))
+      plan_with(format, [&](const graph& input, const plan& chosen) { add(input, chosen); });
+    parallel_for(weights_.size(), threads, [&](std::size_t at, std::size_t) {
+      const planned_blocks& first = weights_[at].choices.front().planned;
+      const weight_excerpt excerpt(first.values);
+      for (choice& each : weights_[at].choices) {
+        each.planned.powers = first.powers;  // they go with its rescaling, which 8 bits drop
+        each.noise = excerpt.noise(each.planned);
+      }
+    });
+  }
+
+  /// The recipe with blocks for each node.
+  recipe spend() && {
+    if (weights_.empty() && recipe_.bits_per_weight) return recipe_;
+    const double limit = recipe_.max_size ? static_cast<double>(*recipe_.max_size)
+                                          : recipe_.bits_per_weight.value_or(0) / 8 * elements();
+    const double least = size_of(within(0));
+    if (least > limit) refuse(least);
+    if (measure_)
+      plan_with(recipe_.blocks, [&](const graph& input, const plan& chosen) { weigh(measure_(input, chosen)); });
+    // The graph's own bytes change a little with the choices.
+    for (double spare = limit - least;;) {
+      recipe found = within(spare);
+      const double excess = size_of(found) - limit;
+      if (excess <= 0) return found;
+      spare = std::min(spare, spent()) - std::max(excess, 1.0);
+    }
+  }
+
+ private:
+  struct choice {
+    planned_blocks planned;
+    double bytes;
+    double noise = 0;
+  };
+
+  struct weight {
+    std::set<std::string> labels;
+    /// The first is for the recipe's own blocks.
+    std::vector<choice> choices;
+    /// What its noise does to the model's outputs.
+    double sensitivity = 1;
+    std::size_t taken = 0;
+
+    [[nodiscard]] const choice& now() const { return choices[taken]; }
+    [[nodiscard]] std::size_t smallest() const {
+      const auto order = [](const choice& each) { return std::pair(each.bytes, each.noise); };
+      return static_cast<std::size_t>(std::ranges::min_element(choices, {}, order) - choices.begin());
+    }
+  };
+
+  /// The user's own choices for nodes come later, and so win.
+  [[nodiscard]] recipe with(const std::vector<node_override>& choices) const {
+    recipe result = recipe_;
+    result.node_overrides.insert(result.node_overrides.begin(), choices.begin(), choices.end());
+    return result;
+  }
+
+  void plan_with(const block_format& format, const std::function<void(const graph&, const plan&)>& visit) const {
+    recipe tried = measure_ ? with({{.pattern = "*", .blocks = format}}) : recipe_;
+    tried.blocks = format;
+    std::ignore =
+        drafts_.make(tried, true, [&](const graph& input, plan& chosen, const auto&) { visit(input, chosen); });
+  }
+
+  /// The format has no say in which weights there are, or in their order.
+  void add(const graph& input, const plan& chosen) {
+    weights_.resize(chosen.block_weights.size());
+    for (std::size_t at = 0; at < weights_.size(); ++at)
+      weights_[at].choices.push_back({chosen.block_weights[at], static_cast<double>(chosen.block_weights[at].bytes())});
+    for (const planned_node& planned : chosen.nodes) {
+      if (planned.blocks) weights_[planned.blocks->weight].labels.insert(label_of(*input.nodes()[planned.node].proto));
+    }
+  }
+
+  /// A weight that the samples did not reach counts as a usual one.
+  void weigh(const std::vector<double>& losses) {
+    std::vector<float> found(weights_.size());
+    for (std::size_t at = 0; at < found.size(); ++at)
+      found[at] = static_cast<float>(std::min(losses[at], 1e9) / std::max(weights_[at].choices.front().noise, 1e-12));
+    const float usual = usual_size(found);
+    for (std::size_t at = 0; at < found.size(); ++at) weights_[at].sensitivity = found[at] > 0 ? found[at] : usual;
+  }
+
+  [[nodiscard]] double elements() const {
+    double sum = 0;
+    for (const weight& each : weights_) sum += static_cast<double>(each.now().planned.values.size());
+    return sum;
+  }
+
+  /// The bytes above the least.
+  [[nodiscard]] double spent() const {
+    double sum = 0;
+    for (const weight& each : weights_) sum += each.now().bytes - each.choices[each.smallest()].bytes;
+    return sum;
+  }
+
+  /// The bytes that count against the budget.
+  [[nodiscard]] double size_of(const recipe& tried) const {
+    std::size_t in_blocks = 0;
+    const quantized_model made = drafts_.make(tried, true, [&](const graph&, plan& chosen, const statistics&) {
+      for (const planned_blocks& each : chosen.block_weights) in_blocks += each.bytes();
+    });
+    return static_cast<double>(recipe_.max_size ? most_saved_bytes(made) : in_blocks);
+  }
+
+  [[noreturn]] void refuse(double least) const {
+    std::string advice = bits_of(recipe_.blocks.type) > 2 ? "; fewer --bits go lower" : "";
+    const auto is_raised = [&](const weight& each) {
+      return bits_of(each.now().planned.rule.format.type) > bits_of(recipe_.blocks.type);
+    };
+    if (!measure_ && std::ranges::any_of(weights_, is_raised))
+      advice += "; with --data, the output layer and small tables need not keep 8 bits";
+    if (recipe_.max_size) {
+      fail("the size may be ", *recipe_.max_size, " bytes, and the least with ", name_of(recipe_.blocks.type),
+           " blocks is ", static_cast<std::size_t>(least), advice);
+    }
+    fail("a weight may take ", text::brief(recipe_.bits_per_weight.value_or(0)), " bits, and the least with ",
+         name_of(recipe_.blocks.type), " blocks is ", text::fixed((8 * least / elements()) + 0.0005, 3), advice);
+  }
+
+  /// From the smallest choices, takes the step with the most gain for its bytes, for as long as one fits.
+  recipe within(double spare) {
+    std::priority_queue<std::tuple<double, std::size_t, std::size_t>> steps;  // gain for a byte, weight, choice
+    const auto offer = [&](std::size_t at) {
+      const weight& each = weights_[at];
+      std::optional<std::tuple<double, std::size_t, std::size_t>> best;
+      for (std::size_t next = 0; next < each.choices.size(); ++next) {
+        const double cost = each.choices[next].bytes - each.now().bytes;
+        const double gain = each.sensitivity * (each.now().noise - each.choices[next].noise);
+        if (cost > 0 && cost <= spare && gain > 0)
+          best = std::max(best, std::optional(std::tuple(gain / cost, at, next)));
+      }
+      if (best) steps.push(*best);
+    };
+    for (std::size_t at = 0; at < weights_.size(); ++at) {
+      weights_[at].taken = weights_[at].smallest();
+      offer(at);
+    }
+    while (!steps.empty()) {
+      const auto [worth, at, next] = steps.top();
+      steps.pop();
+      if (const double cost = weights_[at].choices[next].bytes - weights_[at].now().bytes; cost <= spare) {
+        spare -= cost;
+        weights_[at].taken = next;
+      }
+      offer(at);
+    }
+    std::vector<node_override> choices;
+    for (const weight& each : weights_) {
+      for (const std::string& label : each.labels)
+        choices.push_back({.pattern = "exact:" + label, .blocks = each.now().planned.rule.format});
+    }
+    return with(choices);
+  }
+
+  const drafter& drafts_;
+  const recipe& recipe_;
+  const block_losses& measure_;
+  std::vector<weight> weights_;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/refine/gather.hpp
+// Runs a prepared graph on samples, and gathers the statistics that planning and refining read.
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+inline void check_sample(const sample& inputs) {
+  for (const auto& [name, given] : inputs) {
+    if (given.bytes.size() != byte_size(given.type, element_count(given.dims)))
+      fail("the input ", in_quotes(name), " has the wrong size for its shape");
+    if (!is_quantizable(given.type)) continue;
+    tensor{given.type, given.dims, in_memory(std::span(given.bytes))}.for_each_tile(
+        [&, &input = name](std::size_t, std::span<const float> values) {
+          if (range_of(values).has_nan())
+            fail("the input ", in_quotes(input), " holds NaN; repair that sample, or leave it out");
+        });
+  }
+}
+
+/// Returns the outputs. An error names the sample.
+inline sample run_sample(runner::session& session, const sample& inputs, const std::string& name,
+                         const observer& observe) {
+  return with_context([&] { return name; },
+                      [&] {
+                        check_sample(inputs);
+                        return session.run(inputs, observe);
+                      });
+}
+
+inline sample run_sample(runner::session& session, const sample_set& samples, std::size_t index,
+                         const observer& observe) {
+  return run_sample(session, samples.get(index), samples.name(index), observe);
+}
+
+/// The values to watch, each with the number of axes after its channels if those are to be watched too.
+inline std::map<value_id, std::optional<std::size_t>> watched_values(const graph& prepared, const recipe& wanted,
+                                                                     bool any_recipe) {
+  std::map<value_id, std::optional<std::size_t>> watched;
+  for (const value_id id : planner(prepared, wanted, nullptr).watched(any_recipe)) watched[id];
+  if (wanted.effort == effort::fast && !any_recipe) return watched;
+  const constants known(prepared);
+  for (const auto& node : prepared.nodes()) {
+    if (const auto matrix = weight_matrix::of(node, known)) watched[node.input(0)] = matrix->trailing;
+  }
+  for (const channel_space& space : closed_spaces(prepared, known)) {
+    for (const auto& [id, trailing] : space.values) {
+      if (watched.contains(id)) watched[id] = trailing;
+    }
+  }
+  return watched;
+}
+
+/// Some samples may be empty, but not all.
+inline void check_has_values(const sample_set& samples) {
+  for (std::size_t index = 0; index < samples.count; ++index) {
+    const sample inputs = samples.get(index);
+    if (inputs.empty() || std::ranges::any_of(inputs, [](const auto& input) { return !input.second.bytes.empty(); }))
+      return;
+  }
+  fail("no sample holds any value, from ", samples.name(0), " on; give samples like the model's real inputs");
+}
+
+inline statistics gather(const graph& prepared, const recipe& wanted, const runner& engine, const sample_set& samples,
+                         bool any_recipe, const progress_callback& progress) {
+  const auto by_value = watched_values(prepared, wanted, any_recipe);
+  const std::vector<std::pair<value_id, std::optional<std::size_t>>> watched(by_value.begin(), by_value.end());
+  std::vector<probe> probes;
+  probes.reserve(watched.size());
+  for (const auto& [id, trailing] : watched)
+    probes.push_back({std::string(prepared.values()[id].name), prepared.values()[id].scope});
+  std::vector gathered(probes.size(), tensor_statistics(any_recipe || wanted.calibration.needs_histogram()));
+
+  const auto session = probes.empty() && !wanted.is_static() ? nullptr : engine.open(prepared.model(), probes);
+  for (std::size_t index = 0; session && index < samples.count; ++index) {
+    if (progress) progress(index, samples.count);
+    run_sample(*session, samples, index, [&](std::size_t probe, std::span<const float> values, const shape& dims) {
+      const std::optional<std::size_t>& trailing = watched.at(probe).second;
+      trailing ? gathered[probe].observe(values, dims, *trailing) : gathered[probe].observe(values);
+    });
+    for (tensor_statistics& each : gathered) each.end_sample();
+  }
+  check_has_values(samples);
+  if (progress) progress(samples.count, samples.count);
+
+  const std::vector<std::string> keys = statistics_keys(prepared);
+  statistics result;
+  result.samples = samples.count;
+  for (std::size_t at = 0; at < watched.size(); ++at)
+    result.tensors.emplace(keys[watched[at].first], std::move(gathered[at]));
+  return result;
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/seeds.hpp
+// Makes two models that draw random numbers comparable.
+
+
+namespace onnxq::detail {
+
+/// With a seed, every session draws the same numbers for the same run of samples. True if the model draws any.
+inline bool fix_seeds(model& source) {
+  bool draws = false;
+  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) {
+    const bool drops = is_op(node, "Dropout") && node.input_size() > 2;
+    if (!drops && !is_one_of(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
+                                    "Bernoulli", "Multinomial"}))
+      return;
+    drops ? set_attribute(node, "seed", 1) : set_attribute(node, "seed", 1.0F);
+    draws = true;
+  });
+  return draws;
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/spool.hpp
+// Keeps the float model's results on disk, so that memory does not grow with them.
+
+#include <cstddef>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+class spool {
+ public:
+  /// Its file loses its name at once, and so goes with the process.
+  spool() {
+    using std::filesystem::perms;
+    if (!file_.adopt(os::create(file_.name(), perms::owner_read | perms::owner_write))) fail_to("create", file_.name());
+    std::error_code problem;
+    if (!std::filesystem::remove(file_.name(), problem)) fail_to("remove", file_.name(), problem);
+  }
+
+  [[nodiscard]] std::size_t size() const { return entries_.size(); }
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+
+  void add(sample values) {
+    entry& added = entries_.emplace_back(bytes_);
+    for (auto& [name, each] : values) {
+      const std::vector<std::byte> content = std::move(each.bytes);
+      with_context([] { return "keeping the float model's outputs"; }, [&] { file_.write(bytes_, content); });
+      bytes_ += content.size();
+    }
+    added.headers = std::move(values);
+  }
+
+  [[nodiscard]] sample get(std::size_t index) const {
+    auto [offset, values] = entries_[index];
+    for (auto& [name, each] : values) {
+      each.bytes.resize(byte_size(each.type, element_count(each.dims)));
+      file_.read(offset, each.bytes);
+      offset += each.bytes.size();
+    }
+    return values;
+  }
+
+ private:
+  struct entry {
+    std::size_t start;
+    sample headers = {};
+  };
+
+  open_file file_{temporary_path()};
+  std::vector<entry> entries_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/check.hpp
+// Runs quantized models on samples, and measures how far they are from the float model.
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
+#include <map>
+#include <memory>
+#include <numeric>
 #include <string>
+#include <utility>
 #include <vector>
 
+
+namespace onnxq::detail {
+
+/// The numbers below `count`, in an order of which every beginning is spread over them all.
+inline std::size_t spread_index(std::size_t at, std::size_t count) {
+  auto step = static_cast<std::size_t>(0.618034 * static_cast<double>(count));
+  while (std::gcd(step, count) != 1) ++step;
+  return at * step % count;
+}
+
+/// How the noise of a value is spread over its rows, such as the tokens of a sentence.
+struct row_noise {
+  double rows = 0;
+  double squares = 0;
+
+  /// Returns the difference of all rows. Short ones are taken together.
+  difference add(const array& expected, const array& actual) {
+    constexpr std::int64_t shortest = 16;
+    std::vector<float> wanted = floats_of(expected);
+    const std::vector<float> given = floats_of(actual);
+    difference all;
+    if (expected.dims != actual.dims) {
+      all.add(wanted, expected.dims, given, actual.dims);
+      return all;
+    }
+    // A mask that both have is no signal: it would drown the noise of the values that count.
+    for (std::size_t at = 0; at < wanted.size(); ++at) {
+      if (wanted[at] <= -mask_magnitude && std::abs(given[at] - wanted[at]) < -wanted[at] / 100)
+        wanted[at] = -std::numeric_limits<float>::infinity();
+    }
+    const bool has_rows = !expected.dims.empty() && expected.dims.back() >= shortest;
+    const std::size_t length = has_rows ? static_cast<std::size_t>(expected.dims.back()) : wanted.size();
+    for (std::size_t at = 0; at < wanted.size(); at += length) {
+      difference row;
+      row.add(std::span(wanted).subspan(at, length), std::span(given).subspan(at, length));
+      all.merge(row);
+      squares += row.noise * row.noise;
+      ++rows;
+    }
+    return all;
+  }
+
+  /// The ratio of the rows that the noise is in: each counts by its noise, against the mean signal of `all`.
+  [[nodiscard]] double sqnr(const difference& all) const {
+    return difference{all.signal / rows, squares > 0 ? squares / all.noise : 0}.sqnr();
+  }
+
+ private:
+  static std::vector<float> floats_of(const array& values) {
+    return tensor{values.type, values.dims, in_memory(std::span(values.bytes))}.floats();
+  }
+};
+
+/// Drops the outputs that continue an empty input, as a decoder's keys and values do, unless all do. Their errors count
+/// as far as they reach the others.
+inline void drop_caches(const sample& inputs, sample& outputs) {
+  const auto is_cache = [&](const auto& output) {
+    return std::ranges::any_of(inputs, [&](const auto& input) {
+      const auto continues = [](std::int64_t before, std::int64_t after) { return before == 0 || before == after; };
+      return input.second.bytes.empty() && input.second.dims.size() > 2 &&
+             std::ranges::equal(input.second.dims, output.second.dims, continues);
+    });
+  };
+  if (!std::ranges::all_of(outputs, is_cache)) std::erase_if(outputs, is_cache);
+}
+
+struct measurement {
+  check_report summary;
+  /// For each value, what each sample adds.
+  std::map<std::string, std::vector<difference>> by_sample = {};
+  /// For each value, `row_noise::sqnr`.
+  std::map<std::string, double> row_sqnr = {};
+};
+
+/// A quick way to the loss of a model.
+struct estimator {
+  std::function<double(const model&)> loss;
+  /// The loss comes from a few of the samples, or may.
+  bool is_erratic = true;
+};
+
+class checker {
+ public:
+  /// Compares the values that `floors` names or, if there is one, asks `own`. `poll` is called before each inference.
+  checker(const model& reference, const standard& floors, metric own, const runner& engine, const sample_set& samples,
+          std::function<void()> poll)
+      : floors_(floors), own_(std::move(own)), engine_(engine), samples_(samples), poll_(std::move(poll)) {
+    const auto run = open(reference);
+    while (all_.size() < samples.count && (own_ || (all_.size() < most_samples && expected_.bytes() < most_bytes))) {
+      all_.push_back(all_.size());
+      expected_.add(run(all_.back()));
+    }
+  }
+
+  /// Runs `candidate` on all the samples that are checked.
+  measurement measure(const model& candidate) { return measure(candidate, all_); }
+
+  /// Judges by the value that is worst in `known`, on the samples with most of its noise. One tells enough if all have
+  /// the same, and the more it varies the more are needed.
+  estimator estimator_for(const standard& wanted, const measurement& known) {
+    const std::string* name = wanted.worst(known.summary);
+    const std::vector<difference> parts = name != nullptr ? known.by_sample.at(*name) : std::vector<difference>();
+    const auto count = static_cast<double>(parts.size());
+    const double loss = wanted.loss(known.summary);
+    const double mean = total(parts).noise / std::max(count, 1.0);
+    if (draws_ || parts.size() != all_.size() || !std::isnormal(mean) || !std::isfinite(loss))
+      return {[this, &wanted](const model& candidate) { return wanted.loss(measure(candidate).summary); }};
+
+    double variance = 0;
+    for (const difference& part : parts) variance += std::pow((part.noise / mean) - 1, 2) / count;
+    const auto needed = static_cast<std::size_t>(std::clamp((10 * std::sqrt(variance)) - 1, 1.0, 16.0));
+    std::vector<std::size_t> noisiest = all_;
+    std::ranges::stable_sort(noisiest, std::greater{}, [&](std::size_t at) { return parts[at].noise; });
+    noisiest.resize(std::min(all_.size(), needed));
+    double noise = 0;
+    for (const std::size_t at : noisiest) noise += parts[at].noise;
+    return {[this, noisiest, name, gain = loss / noise](const model& candidate) {
+              return total(measure(candidate, noisiest).by_sample[*name]).noise * gain;
+            },
+            needed > 8};
+  }
+
+  /// Opens a model once, and gives its loss with further inputs, on as few samples as give a steady one.
+  std::function<double(const sample&)> feeder_for(const model& candidate) {
+    constexpr std::size_t enough_bytes = std::size_t{1} << 14U;
+    const auto fed = std::make_shared<sample>();
+    std::vector<std::size_t> places = all_;
+    const std::size_t steady = divide_up(enough_bytes * all_.size(), std::max<std::size_t>(expected_.bytes(), 1));
+    if (!own_ && !draws_) places.resize(std::min({all_.size(), steady, std::size_t{8}}));
+    return [this, fed, places, run = open(candidate, fed)](sample inputs) {
+      *fed = std::move(inputs);
+      return floors_.loss(measure(run, places).summary);
+    };
+  }
+
+  [[nodiscard]] std::size_t runs() const { return runs_; }
+
+ private:
+  static difference total(const std::vector<difference>& parts) {
+    difference sum;
+    for (const difference& part : parts) sum.merge(part);
+    return sum;
+  }
+
+  measurement measure(const model& candidate, const std::vector<std::size_t>& places) {
+    return measure(with_context([] { return "the check of the quantized model, which --effort fast skips"; },
+                                [&] { return open(candidate); }),
+                   places);
+  }
+
+  measurement measure(const std::function<sample(std::size_t)>& run, const std::vector<std::size_t>& places) {
+    measurement found{{.samples = places.size(), .runs = ++runs_}};
+    std::map<std::string, row_noise> rows;
+    double loss = 0;
+    for (const std::size_t at : places) {
+      const sample actual = run(at);
+      const sample expected = expected_.get(at);
+      if (actual.empty() && !expected.empty())
+        fail(in_quotes(expected.begin()->first), " cannot be checked while its reader is quantized; exclude that node");
+      if (own_) loss += own_(spread_index(at, samples_.count), expected, actual);
+      for (const auto& [name, values] : expected) {
+        if (!own_ && actual.contains(name)) found.by_sample[name].push_back(rows[name].add(values, actual.at(name)));
+      }
+    }
+    for (const auto& [name, parts] : found.by_sample) {
+      found.summary.sqnr[name] = total(parts).sqnr();
+      found.row_sqnr[name] = rows[name].sqnr(total(parts));
+    }
+    if (own_) found.summary.loss = loss / static_cast<double>(places.size());
+    return found;
+  }
+
+  static constexpr std::size_t most_samples = 64;
+  static constexpr std::size_t most_bytes = std::size_t{1} << 30U;
+
+  /// A function from a place among the checked samples to the values to compare. It adds `fed` to each sample.
+  std::function<sample(std::size_t)> open(model source, std::shared_ptr<const sample> fed = nullptr) {
+    draws_ = fix_seeds(source);
+    const graph indexed(std::move(source));
+    std::vector<probe> probes;
+    for (const auto& [name, least] : floors_.min_sqnr) {
+      const value_id id = indexed.find(0, name);
+      const auto is_output = [](const graph::use& use) { return use.node == none && use.scope == 0; };
+      if (id != none && std::ranges::none_of(indexed.values()[id].uses, is_output)) probes.push_back({name});
+    }
+    poll_();
+    const std::shared_ptr session = engine_.open(indexed.model(), probes);
+    return [this, session, probes, fed = std::move(fed)](std::size_t at) {
+      poll_();
+      sample seen;
+      const std::size_t index = spread_index(at, samples_.count);
+      sample inputs = samples_.get(index);
+      if (fed) inputs.insert(fed->begin(), fed->end());
+      sample outputs = run_sample(*session, inputs, samples_.name(index),
+                                  [&](std::size_t probe, std::span<const float> values, const shape& dims) {
+                                    seen[probes.at(probe).tensor] = array::of(element_type::float32, dims, values);
+                                  });
+      if (!own_) drop_caches(inputs, outputs);
+      for (auto& [name, values] : outputs) {
+        const bool is_real = is_quantizable(values.type) || values.type == element_type::float64;
+        if (own_ || (is_real && floors_.min_sqnr.contains(name))) seen[name] = std::move(values);
+      }
+      return seen;
+    };
+  }
+
+  const standard& floors_;
+  metric own_;
+  const runner& engine_;
+  const sample_set& samples_;
+  std::function<void()> poll_;
+  spool expected_;
+  std::vector<std::size_t> all_;
+  /// The model draws random numbers, so a sample's outputs depend on the samples before it.
+  bool draws_ = false;
+  std::size_t runs_ = 0;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/checked_values.hpp
+// Which values of a model a check compares with those of the float model.
+//
+// Mostly its outputs. But labels, indices and the boxes that survive a threshold jump at the least noise, so the
+// scores that they are chosen by stand for them. And an output that joins several values may hide small ones beside
+// large ones, so each of those counts by itself too.
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+class checked_values {
+ public:
+  checked_values(const graph& input, const recipe& wanted)
+      : graph_(input), types_(input), facts_(input.values().size()) {
+    const std::vector<stage> stages = stages_of(input, wanted);
+    for (std::size_t at = stages.size(); at-- > 0;) trace_backward(stages[at]);
+    for (const stage& each : stages) trace_forward(each);
+    for (const auto& output : input.scopes().front().proto->output()) {
+      const value_id id = input.find(0, output.name());
+      if (!facts_[id].decided) pending_.push_back(id);
+    }
+    while (!pending_.empty()) {
+      const value_id id = pending_.back();
+      pending_.pop_back();
+      if (std::exchange(facts_[id].checked, true) || may_be_no_tensor(id)) continue;
+      const kind found = look_before(id);
+      kinds_[std::string(input.values()[id].name)] = found;
+    }
+  }
+
+  /// The recipe with the nodes in float that decide by a checked value or join it, on a target that would quantize
+  /// them. They gain no time, and their own rounding would go unseen.
+  [[nodiscard]] recipe with_visible_values(recipe wanted) const {
+    if (wanted.target.placement != placement_style::units) return wanted;
+    for (const std::string& label : last_readers_) wanted.nodes("exact:" + label).keep_float();
+    return wanted;
+  }
+
+  /// What every value must keep: `min_sqnr`, or the defaults.
+  [[nodiscard]] standard floors(std::optional<double> min_sqnr) const {
+    standard result;
+    for (const auto& [name, held] : kinds_) {
+      // Nearly all the noise of probabilities is in a few close calls, and tells little. Their logits tell more.
+      const double usual = default_min_sqnr + (held == kind::logits ? 5 : 0) - (held == kind::probabilities ? 5 : 0);
+      if (!min_sqnr || held != kind::logits) result.min_sqnr[name] = min_sqnr.value_or(usual);
+    }
+    return result;
+  }
+
+  /// What a repair aims at under the default floors, given the first result.
+  [[nodiscard]] standard goals(const measurement& first) const {
+    standard result = floors(std::nullopt);
+    const bool fails = !result.passes(first.summary);
+    for (auto& [name, least] : result.min_sqnr) {
+      // A repair fits the samples, so it needs a margin for other inputs.
+      if (fails) least += 3;
+      // A few rows that are far off change decisions, however good the mean is.
+      const auto rows = first.row_sqnr.find(name);
+      if (kinds_.at(name) != kind::probabilities && rows != first.row_sqnr.end() && rows->second < least_row_sqnr)
+        least = uneven_sqnr;
+    }
+    return result;
+  }
+
+ private:
+  static constexpr double least_row_sqnr = 15;
+  static constexpr double uneven_sqnr = 30;
+
+  enum class kind : std::uint8_t { plain, probabilities, logits };
+
+  struct facts {
+    /// Quantizing may change it.
+    bool affected = false;
+    /// A node with weights comes after it.
+    bool inner = false;
+    bool decided = false;
+    bool checked = false;
+  };
+
+  /// A node of the main graph, with all that its subgraphs read and do.
+  struct stage {
+    const graph::node* node;
+    std::vector<value_id> inputs = {};
+    bool has_weights = false;
+    bool decides = false;
+  };
+
+  static std::vector<stage> stages_of(const graph& input, const recipe& wanted) {
+    const constants known(input);
+    std::vector<stage> stages;
+    std::vector<std::size_t> stage_of(input.nodes().size());
+    for (node_id id = 0; id < stage_of.size(); ++id) {
+      const auto& node = input.nodes()[id];
+      stage_of[id] = node.scope == 0 ? id : stage_of[input.scopes()[node.scope].owner];
+      if (node.scope == 0) stages.push_back({&node});
+      stage& whole = stages[stage_of[id]];
+      for (const value_id read : node.inputs) {
+        if (read != none && input.values()[read].scope == 0) whole.inputs.push_back(read);
+      }
+      whole.has_weights = whole.has_weights || may_be_quantized(node, known, wanted);
+      whole.decides = whole.decides || decides(*node.proto);
+    }
+    return stages;
+  }
+
+  static bool may_be_quantized(const graph::node& node, const constants& known, const recipe& wanted) {
+    const auto is_weight = [&](value_id id) { return known.parameter(id) != nullptr; };
+    return rule_for(*node.proto, wanted.rules).dynamic != nullptr && std::ranges::any_of(node.inputs, is_weight) &&
+           (!is_op(*node.proto, "Gather") || (is_weight(node.input(0)) && !known.parameter(node.input(0))->is_small()));
+  }
+
+  /// A runner can watch tensors only.
+  [[nodiscard]] bool may_be_no_tensor(value_id id) const {
+    const node_id producer = graph_.values()[id].producer;
+    return producer != none &&
+           is_one_of(*graph_.nodes()[producer].proto,
+                     {"SequenceConstruct", "SequenceErase", "SequenceInsert", "SequenceMap", "SplitToSequence",
+                      "Optional", "If", "Loop", "Identity"}) &&
+           types_.type(id) == element_type::undefined &&
+           std::ranges::none_of(graph_.values()[id].uses, [](const graph::use& use) { return use.node == none; });
+  }
+
+  static bool decides(const proto::NodeProto& node) {
+    return node.domain() == "ai.onnx.ml" ||
+           (is_op(node, "Cast") && !is_quantizable(static_cast<element_type>(int_attribute(node, "to", 0)))) ||
+           is_one_of(node, {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Hardmax", "Greater", "Less",
+                            "GreaterOrEqual", "LessOrEqual", "Equal", "Round", "Floor", "Ceil", "Sign", "Multinomial"});
+  }
+
+  [[nodiscard]] bool any(const std::vector<value_id>& ids, bool facts::* fact) const {
+    return std::ranges::any_of(ids, [&](value_id id) { return id != none && facts_[id].*fact; });
+  }
+
+  void trace_backward(const stage& each) {
+    for (const value_id id : each.inputs) {
+      if (each.has_weights || any(each.node->outputs, &facts::inner)) facts_[id].inner = true;
+    }
+  }
+
+  void trace_forward(const stage& each) {
+    const graph::node& node = *each.node;
+    const bool reads_noise = any(each.inputs, &facts::affected) && !is_one_of(*node.proto, {"Shape", "Size"});
+    const bool is_last = !each.has_weights && !any(node.outputs, &facts::inner);
+    const bool decided = is_last && (any(each.inputs, &facts::decided) || (reads_noise && each.decides));
+    for (const value_id id : node.outputs) {
+      if (id != none) facts_[id] = {each.has_weights || reads_noise, facts_[id].inner, decided};
+    }
+    for (const value_id id : each.inputs) {
+      if (decided && reads_noise && facts_[id].affected && !facts_[id].decided) add(id, node);
+    }
+  }
+
+  void add(value_id id, const graph::node& reader) {
+    pending_.push_back(id);
+    last_readers_.push_back(label_of(*reader.proto));
+  }
+
+  /// Adds the parts of a value that a Concat gives, unless they show in later layers, or the logits of probabilities.
+  kind look_before(value_id id) {
+    while (id != none && graph_.values()[id].producer != none) {
+      const auto& node = graph_.nodes()[graph_.values()[id].producer];
+      if (is_op(*node.proto, "Concat") && facts_[id].inner) break;
+      for (const value_id part : node.inputs) {
+        if (is_op(*node.proto, "Concat") && part != none && facts_[part].affected) add(part, node);
+      }
+      id = node.input(0);
+      if (is_op(*node.proto, "Concat")) return kind::probabilities;  // it may hold some, and its parts are checked
+      if (id != none && is_one_of(*node.proto, {"Softmax", "Sigmoid"})) {
+        kinds_.try_emplace(std::string(graph_.values()[id].name), kind::logits);
+        return kind::probabilities;
+      }
+      if (!is_one_of(*node.proto, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}))
+        break;
+    }
+    return kind::plain;
+  }
+
+  const graph& graph_;
+  value_types types_;
+  std::vector<facts> facts_;
+  std::vector<value_id> pending_;
+  std::map<std::string, kind> kinds_;
+  std::vector<std::string> last_readers_;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/refine/search.hpp
 // Finds, with few runs, a cheap set of layers to give more precision, so that a loss falls below its limit.
 //
@@ -18986,12 +22142,26 @@ class layer_search {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/layers.hpp
+// The layers that a repair may move, and how a recipe says so.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
 
 namespace onnxq::detail {
 
 /// A quantized node, and those without weights that follow it.
 struct layer {
-  enum class step : std::uint8_t { wider_activations, float_math, unchanged };
+  enum class step : std::uint8_t { more_bits, float_math, unchanged };
 
   std::vector<std::string> labels;
   /// Its operator and the shape of its weight.
@@ -19003,16 +22173,20 @@ struct layer {
   double bytes = 0;
   /// The square of its input's greatest magnitude over its power, which the rounding noise grows with.
   double crest = 0;
+  /// What more bits mean for a weight in blocks. For others they are the target's wider activations.
+  std::optional<block_format> wider_blocks = {};
 
   /// Adds to `wanted` what the first `taken` steps come to.
   void write(std::size_t taken, recipe& wanted) const {
-    const bool in_float = is_stored || (taken > 0 && steps[taken - 1] != step::wider_activations);
+    const bool in_float = is_stored || (taken > 0 && steps[taken - 1] != step::more_bits);
     for (const std::string& label : labels) {
       const recipe::node_selection nodes = wanted.nodes("exact:" + label);
       if (in_float && (taken == steps.size() || &label != &labels.front())) {
         nodes.keep_float();
       } else if (in_float) {
         nodes.float_math();
+      } else if (taken > 0 && wider_blocks) {
+        nodes.weights(*wider_blocks);
       } else if (taken > 0 && wanted.target.wider_activations) {
         nodes.activations(*wanted.target.wider_activations);
       }
@@ -19039,6 +22213,16 @@ inline bool is_settled_by(const recipe& wanted, const graph::node& node, const p
          std::ranges::any_of(planned.uses, is_named);
 }
 
+inline layer layer_in_blocks(const proto::NodeProto& node, const planned_blocks& weight) {
+  layer result{{label_of(node)}, node.op_type(), {layer::step::unchanged}};
+  result.bytes = static_cast<double>(weight.values.bytes());
+  if (bits_of(weight.rule.format.type) < 8) {
+    result.steps.insert(result.steps.begin(), layer::step::more_bits);
+    result.wider_blocks = {block_type::int8, weight.rule.format.size};
+  }
+  return result;
+}
+
 inline std::vector<layer> layers_of(const graph& input, const plan& chosen, const statistics& gathered,
                                     const recipe& wanted) {
   const observations seen(input, gathered);
@@ -19046,7 +22230,11 @@ inline std::vector<layer> layers_of(const graph& input, const plan& chosen, cons
   for (const planned_node& planned : chosen.nodes) {
     const auto& node = input.nodes()[planned.node];
     if (is_settled_by(wanted, node, chosen, planned)) continue;
-    const bool has_weight = !planned.uses.empty() && rule_for(*node.proto).dynamic != nullptr;
+    if (planned.blocks) {
+      layers.push_back(layer_in_blocks(*node.proto, chosen.block_weights[planned.blocks->weight]));
+      continue;
+    }
+    const bool has_weight = !planned.uses.empty() && rule_for(*node.proto, wanted.rules).dynamic != nullptr;
     if (!has_weight && !layers.empty() && layers.back().steps.size() > 1) {
       layers.back().labels.push_back(label_of(*node.proto));
       continue;
@@ -19054,7 +22242,7 @@ inline std::vector<layer> layers_of(const graph& input, const plan& chosen, cons
     layer& added = layers.emplace_back(std::vector{label_of(*node.proto)}, node.proto->op_type());
     if (has_weight) added.kind += to_string(planned.uses.front().dims);
     const bool is_lookup = planned.how.integer && planned.how.integer->is_static;
-    if (planned.calibrated && wanted.target.wider_activations) added.steps.push_back(layer::step::wider_activations);
+    if (planned.calibrated && wanted.target.wider_activations) added.steps.push_back(layer::step::more_bits);
     if (computes_in_integers(planned) && has_weight && !is_lookup) added.steps.push_back(layer::step::float_math);
     added.steps.push_back(layer::step::unchanged);
     added.is_stored = !computes_in_integers(planned);
@@ -19089,6 +22277,20 @@ inline std::vector<searched_layer> with_costs(const std::vector<layer>& layers) 
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/repair.hpp
+// Checks a quantized model against the float one and, below the floor, gives the layers at fault more precision.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -19165,6 +22367,7 @@ class repairer {
   }
 
   trial repaired(const trial& first, const standard& goals) {
+    if (recipe_.has_budget()) fail(floors_.complaint(first.found.summary), " with the best blocks within the budget");
     // What the recipe insists on is in every trial, so no search can take its loss away.
     step_counts all;
     for (const layer& each : layers_) all.push_back(each.steps.size());
@@ -19203,19 +22406,88 @@ class repairer {
 };
 
 }  // namespace onnxq::detail
-// ---- onnxq/refine/tune.hpp
-// Corrects the cost model's choice of integer layers by timing the alternatives on this machine.
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/sensitivity.hpp
+// Measures what the outputs of a model lose by each weight in blocks, at one inference for each.
 
-#include <algorithm>
+#include <array>
 #include <cstddef>
-#include <functional>
-#include <map>
-#include <memory>
-#include <set>
+#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
 
+
+namespace onnxq::detail {
+
+/// The float model, whose weights are defaults that an input overrides. So one session tries them all. They are
+/// float32, since ONNX Runtime crashes on such a default in float16.
+struct model_with_fed_weights {
+  onnxq::model model;
+  /// For each of the plan's weights, its inputs: as [outputs, inputs] and as the transpose. Empty if no node reads it
+  /// so.
+  std::vector<std::array<std::string, 2>> names;
+
+  model_with_fed_weights(const graph& input, const plan& chosen) : names(chosen.block_weights.size()) {
+    graph edited(input.model());
+    builder edit(edited);
+    std::vector<proto::ValueInfoProto> inputs;
+    for (const planned_node& planned : chosen.nodes) {
+      if (!planned.blocks) continue;
+      const planned_blocks& weight = chosen.block_weights[planned.blocks->weight];
+      std::string& name = names[planned.blocks->weight].at(planned.how.blocks.inputs_first ? 1 : 0);
+      if (name.empty()) {
+        const tensor values = planned.how.blocks.inputs_first ? weight.values.flip() : weight.values;
+        name = edit.constant(edit.fresh(weight.name, "fed"), converted(values, element_type::float32));
+        inputs.push_back(declared(name, values.dims));
+      }
+      const proto::NodeProto& node = *edited.nodes()[planned.node].proto;
+      const place where = edit.remove(planned.node);
+      const std::string read = site_writer(edit, where, name).cast(name, element_type::float32, planned.how.type);
+      edit.add(where, node).set_input(planned.how.weights.front().slot, read);
+    }
+    model = std::move(edit).apply();
+    model.skeleton.mutable_graph()->mutable_input()->Add(inputs.begin(), inputs.end());
+  }
+
+  /// The inputs that put `values`, which are float32 [outputs, inputs], in the place of a weight.
+  [[nodiscard]] sample feeding(std::size_t weight, tensor values) const {
+    sample result;
+    for (const std::string& name : names[weight]) {
+      if (!name.empty()) result[name] = {values.type, values.dims, values.read_all<std::byte>()};
+      values = values.flip();
+    }
+    return result;
+  }
+
+ private:
+  static proto::ValueInfoProto declared(const std::string& name, const shape& dims) {
+    proto::ValueInfoProto input;
+    input.set_name(name);
+    auto& type = *input.mutable_type()->mutable_tensor_type();
+    type.set_elem_type(proto::TensorProto::FLOAT);
+    for (const std::int64_t length : dims) type.mutable_shape()->add_dim()->set_dim_value(length);
+    return input;
+  }
+};
+
+inline std::vector<double> measure_block_losses(const graph& input, const plan& chosen, checker& check,
+                                                std::size_t threads, const progress_callback& progress) {
+  const model_with_fed_weights trial(input, chosen);
+  const auto loss_with = check.feeder_for(trial.model);
+  std::vector<double> losses;
+  for (const planned_blocks& weight : chosen.block_weights) {
+    progress(losses.size(), chosen.block_weights.size());
+    const tensor rounded = tensor::of(element_type::float32, weight.values.dims, decoded(weight, threads));
+    losses.push_back(loss_with(trial.feeding(losses.size(), rounded)));
+  }
+  return losses;
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/refine/timing.hpp
 // Times models against each other on this machine.
 
@@ -19257,6 +22529,21 @@ double time_ratio(runner::session& first, runner::session& second, const sample&
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/tune.hpp
+// Corrects the cost model's choice of integer layers by timing the alternatives on this machine.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -19321,48 +22608,32 @@ inline timed_recipe tune(const drafter& drafts, const recipe& wanted, const runn
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/quantize.hpp
+// The ways through the stages: with nothing but a model, with statistics, and with samples.
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+
 
 namespace onnxq {
-
-struct calibrate_options {
-  /// Watch every tensor that any static recipe could need, with histograms. Otherwise only what this recipe needs,
-  /// which is faster.
-  bool for_any_recipe = true;
-  /// Receives the samples done and the samples in all.
-  progress_callback progress = {};
-};
-
-/// A way to round weights so that their errors cancel. <onnxq/gptq.hpp> has one.
-using rounding_method = void (*)(const detail::graph&, detail::plan&, const runner&, const sample_set&,
-                                 std::size_t threads, const progress_callback&);
-
-struct quantize_options {
-  /// A measure to check by, in place of the recipe's `min_sqnr`. Its mean over all samples may be at most `max_loss`.
-  onnxq::metric metric = {};
-  double max_loss = 0.01;
-  /// Needed for `effort::max`.
-  rounding_method rounding = nullptr;
-  /// Time the layers that are in doubt, in place of trusting the target's costs. The result then depends on the
-  /// machine.
-  bool time_layers = false;
-  /// 0 uses every core.
-  std::size_t threads = 0;
-  /// Receives the name of a stage, its steps done, and its steps in all or 0 if they are not known. Throwing from it
-  /// cancels the work.
-  std::function<void(std::string_view stage, std::size_t done, std::size_t total)> progress = {};
-};
-
 namespace detail {
 
 inline graph prepare(model source, const recipe& wanted) {
   graph prepared = normalize(std::move(source));
   check_patterns(wanted, prepared);
-  if (wanted.is_weight_only()) return prepared;  // a factor folded into a weight would make its blocks uneven
+  if (wanted.is_weight_only()) {  // nothing is folded: a factor would make a weight's blocks uneven
+    const auto is_wanted = [&](const proto::NodeProto& node) { return reason_to_pass_over(wanted, node).empty(); };
+    return run_passes(std::move(prepared), is_wanted, {tie_tables});
+  }
   if (wanted.is_static()) return prepare_static(std::move(prepared));
   return fold(std::move(prepared), [&](const proto::NodeProto& node) {
     // A node that folds into an included one need not be included itself.
-    return rule_for(node).dynamic != nullptr ? reason_to_pass_over(wanted, node).empty()
-                                             : !any_selects(wanted.excluded, node);
+    return rule_for(node, wanted.rules).dynamic != nullptr ? reason_to_pass_over(wanted, node).empty()
+                                                           : !any_selects(wanted.excluded, node);
   });
 }
 
@@ -19376,6 +22647,7 @@ auto on_model(model source, const recipe& wanted, const Work& work) {
 
 inline void check_needs_no_samples(const recipe& wanted) {
   if (wanted.min_sqnr) fail("a floor for the signal-to-noise ratio needs samples to check on");
+  if (wanted.is_weight_only() && wanted.effort == effort::max) fail("the effort max needs samples");
 }
 
 inline quantized_model quantize_on_samples(const model& source, graph prepared, const recipe& given,
@@ -19389,16 +22661,26 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   };
   std::size_t inferences = 0;
   const auto counter = [&](std::string_view name) { return [&, name] { stage(name)(inferences++, 0); }; };
-  const checked_values values(prepared);
+  const checked_values values(prepared, given);
   const bool checks = given.effort != effort::fast || given.min_sqnr || options.metric;
   const recipe wanted = checks ? values.with_visible_values(given) : given;
   statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
-  const standard floors = options.metric ? standard{.limit = options.max_loss} : values.floors(wanted.min_sqnr);
+  const auto floor = wanted.is_weight_only() ? wanted.min_sqnr.value_or(default_block_sqnr) : wanted.min_sqnr;
+  const standard floors = options.metric ? standard{.limit = options.max_loss} : values.floors(floor);
   repairer::ambition goals;
-  if (!options.metric && !wanted.min_sqnr) goals = [&](const measurement& first) { return values.goals(first); };
+  if (!options.metric && !floor) goals = [&](const measurement& first) { return values.goals(first); };
   const drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
-  const timed_recipe timed =
+  std::optional<checker> check;
+  if (checks || wanted.has_budget())
+    check.emplace(normalize(source).model(), floors, options.metric, engine, samples, counter("checking"));
+  timed_recipe timed =
       options.time_layers ? tune(drafts, wanted, engine, samples.get(0), counter("timing")) : timed_recipe{wanted};
+  if (check && wanted.has_budget()) {
+    const block_losses measure = [&](const graph& input, const plan& chosen) {
+      return measure_block_losses(input, chosen, *check, threads, stage("weighing"));
+    };
+    timed.chosen = budget(drafts, wanted, measure, threads).spend();
+  }
 
   drafter::step round;
   if (wanted.effort == effort::max) {
@@ -19406,126 +22688,76 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
       options.rounding(input, chosen, engine, samples, threads, stage("rounding"));
     };
   }
-  quantized_model result;
-  if (checks) {
-    checker check(normalize(source).model(), floors, options.metric, engine, samples, counter("checking"));
-    result = repairer(drafts, check, timed.chosen, floors).run(goals, round);
-  } else {
-    result = drafts.make(timed.chosen);
-  }
+  quantized_model result =
+      check && checks ? repairer(drafts, *check, timed.chosen, floors).run(goals, round) : drafts.make(timed.chosen);
   timed.explain(result.report);
   return result;
 }
 
 }  // namespace detail
 
-/// Dynamic or weight-only quantization without samples. It decides and rewrites the graph, which is quick; the weights
-/// are encoded as the result is saved.
-inline quantized_model quantize(model source, const recipe& wanted) {
+ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted) {
   if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
   detail::check_needs_no_samples(wanted);
   return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
+    if (wanted.has_budget()) {
+      const detail::drafter drafts(std::move(prepared), wanted, {}, 1);
+      return drafts.make(detail::budget(drafts, wanted, {}, 1).spend());
+    }
     detail::plan chosen = detail::make_plan(prepared, wanted, nullptr, 1);
     return detail::carry_out(std::move(prepared), std::move(chosen));
   });
 }
 
-/// Static quantization, with statistics from `calibrate` or ranges of one's own. It reads the weights to choose their
-/// scales, on `threads` threads or on every core, and they are encoded as the result is saved. Nothing is checked.
-inline quantized_model quantize(model source, const recipe& wanted, const statistics& gathered,
-                                std::size_t threads = 0) {
+ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted, const statistics& gathered,
+                                           std::size_t threads, const progress_callback& progress) {
   if (!wanted.is_static()) detail::fail(wanted.kind(), " quantization takes no statistics");
   detail::check_needs_no_samples(wanted);
   if (!gathered.model.empty() && gathered.model != detail::fingerprint(source)) {
     detail::fail("the statistics are of another model than ", source.origin,
                  ", or of other weights; calibrate it again");
   }
-  return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
-    return detail::drafter(std::move(prepared), wanted, gathered, detail::thread_count(threads)).make(wanted);
+  return detail::cancellable(progress, {0, 0}, [&](const progress_callback&) {
+    return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
+      return detail::drafter(std::move(prepared), wanted, gathered, detail::thread_count(threads)).make(wanted);
+    });
   });
 }
 
-/// Dynamic or static quantization on samples: it calibrates, checks the result against the float model, and gives the
-/// layers at fault more precision. Throws if the recipe's floor cannot be met.
-inline quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
-                                const sample_set& samples, const quantize_options& options = {}) {
-  if (wanted.is_weight_only()) detail::fail("weight-only quantization takes no samples");
+ONNXQ_ENTRY_POINT quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
+                                           const sample_set& samples, const quantize_options& options) {
+  if (wanted.is_weight_only() && options.time_layers) detail::fail("weight-only quantization times no layers");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
   if (wanted.effort == effort::max && options.rounding == nullptr)
     detail::fail("effort::max needs a rounding method; pass onnxq::gptq, from <onnxq/gptq.hpp>");
   if (options.metric && (wanted.min_sqnr || !(options.max_loss >= 0)))
     detail::fail("a metric needs a max_loss of 0 or more, and takes the place of min_sqnr");
-  return detail::on_model(source, wanted, [&](detail::graph prepared) {
-    return detail::quantize_on_samples(source, std::move(prepared), wanted, engine, samples, options);
+  quantize_options watched = options;
+  return detail::cancellable(options.progress, {"calibrating", 0, samples.count}, [&](const auto& progress) {
+    watched.progress = progress;
+    return detail::on_model(source, wanted, [&](detail::graph prepared) {
+      return detail::quantize_on_samples(source, std::move(prepared), wanted, engine, samples, watched);
+    });
   });
 }
 
-/// The same for samples in memory.
-inline quantized_model quantize(const model& source, const recipe& wanted, const runner& engine,
-                                std::span<const sample> samples, const quantize_options& options = {}) {
-  return quantize(source, wanted, engine, sample_set::of(samples), options);
-}
-
-/// Runs the model on `samples` and gathers statistics of its activations. A recipe that cannot apply is refused first.
-inline statistics calibrate(const model& source, const recipe& wanted, const runner& engine, const sample_set& samples,
-                            const calibrate_options& options = {}) {
+ONNXQ_ENTRY_POINT statistics calibrate(const model& source, const recipe& wanted, const runner& engine,
+                                       const sample_set& samples, const calibrate_options& options) {
   if (!wanted.is_static()) detail::fail(wanted.kind(), " quantization needs no calibration");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
-  statistics result = detail::on_model(source, wanted, [&](const detail::graph& prepared) {
-    return detail::gather(prepared, wanted, engine, samples, options.for_any_recipe, options.progress);
+  statistics result = detail::cancellable(options.progress, {0, samples.count}, [&](const progress_callback& progress) {
+    return detail::on_model(source, wanted, [&](const detail::graph& prepared) {
+      return detail::gather(prepared, wanted, engine, samples, options.for_any_recipe, progress);
+    });
   });
+  source.check_unchanged();
   result.model = detail::fingerprint(source);
   return result;
 }
 
-/// The same for samples in memory.
-inline statistics calibrate(const model& source, const recipe& wanted, const runner& engine,
-                            std::span<const sample> samples, const calibrate_options& options = {}) {
-  return calibrate(source, wanted, engine, sample_set::of(samples), options);
-}
-
 }  // namespace onnxq
-// ---- onnxq/refine/compare.hpp
-// Compares a quantized model, of any tool, with its float source.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstddef>
-#include <map>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/refine/compare_layers.hpp
-// Watching both models at their matched tensors, and what follows from it for each layer.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <map>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/refine/compare_match.hpp
-// Which tensors of a quantized model stand for which of the float one.
-//
-// Tensors that only conversions set apart are one site. A site that has a name of the float model is that tensor.
-// For the others, node names and neighbours give candidates, since the graph alone does not tell how many of the steps
-// after a node were folded into it. The values then decide among them.
-
-#include <algorithm>
-#include <cstddef>
-#include <string_view>
-#include <unordered_map>
-#include <vector>
-
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/refine/compare_codes.hpp
 // Reading any tool's quantized graph: which tensors are codes, what decodes them, and which nodes are integer.
 
@@ -19539,151 +22771,6 @@ inline statistics calibrate(const model& source, const recipe& wanted, const run
 #include <string_view>
 #include <vector>
 
-// ---- onnxq/refine/comparison.hpp
-// What `compare` finds, as plain data.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <map>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq {
-
-struct compared_model {
-  /// What the page calls it. Callers may set it, for example to a file name.
-  std::string name;
-  /// Its size as one file.
-  std::size_t bytes = 0;
-  /// The median time of a run; 0 if none was timed.
-  double seconds = 0;
-};
-
-struct output_error {
-  std::string name;
-  /// Why there are no figures, such as that the shapes differ. Empty if there are.
-  std::string mismatch = {};
-  /// These three are of float outputs, over all samples.
-  difference error = {};
-  double largest_error = 0;
-  double cosine = 1;
-  /// In their place for other types: the share of the elements that are equal.
-  std::optional<double> agreement = {};
-};
-
-/// Counts in bins of one width.
-struct value_histogram {
-  double low = 0;
-  double width = 0;
-  std::vector<std::uint64_t> counts = {};
-  /// The share of the values more than half a step outside the layer's clip range.
-  double clipped = 0;
-};
-
-/// A tensor of the float model, beside its counterpart.
-struct layer_error {
-  /// The tensor, its node and that node's operator, in the float model. Where steps were folded into a node, it is
-  /// that node. A graph input has the last two empty.
-  std::string tensor, node, op_type;
-  /// The tensor that was read in the quantized model.
-  std::string counterpart;
-  /// What remains after a gain for each channel if `rescaled`, and otherwise `plain_error`.
-  difference error = {};
-  difference plain_error = {};
-  /// The counterpart's channels carry other factors, as after equalization.
-  bool rescaled = false;
-  /// The counterpart is held as codes.
-  bool encoded = false;
-  /// Only an even selection of its values was compared, to stay within the memory allowed.
-  bool thinned = false;
-  /// The error of the worst among the nearest layers that it is computed from.
-  difference incoming = {};
-  /// What the codes can hold, if they are integers with one scale.
-  std::optional<value_range> clip = {};
-  /// The distance between two of those codes.
-  float step = 0;
-  /// For the worst layers: the float model's values, in the units of the counterpart and of `clip`.
-  value_histogram values = {};
-
-  /// The noise that arises here, as a share of the signal.
-  [[nodiscard]] double added_noise() const {
-    return error.share() > incoming.share() ? error.share() - incoming.share() : 0;
-  }
-};
-
-/// The constants of a node of the float model and of the steps that fold into it, and of what became of them.
-struct layer_bytes {
-  std::string node, op_type;
-  std::size_t float_bytes = 0;
-  std::size_t quantized_bytes = 0;
-};
-
-enum class node_kind : std::uint8_t {
-  integer,     ///< Computes on codes, or moves them.
-  conversion,  ///< Between codes and floats.
-  floating,
-  shapes,  ///< Computes on shapes.
-};
-
-inline constexpr std::array node_kinds{node_kind::integer, node_kind::conversion, node_kind::floating,
-                                       node_kind::shapes};
-
-constexpr std::string_view name_of(node_kind kind) {
-  if (kind == node_kind::integer) return "integer";
-  if (kind == node_kind::conversion) return "conversion";
-  return kind == node_kind::floating ? "float" : "shapes";
-}
-
-struct executed_node {
-  std::string name, op_type;
-  node_kind kind;
-};
-
-struct comparison {
-  compared_model float_model{"float model"};
-  compared_model quantized_model{"quantized model"};
-  std::size_t samples = 0;
-  std::size_t timed_runs = 0;
-  std::vector<output_error> outputs;
-  /// In the order of the float graph, with subgraphs after the graph that holds them.
-  std::vector<layer_error> layers;
-  /// The indices of the layers that add the most noise, worst first.
-  std::vector<std::size_t> worst;
-  /// In the same order. An entry with no operator, if there is one, comes last and has all other constants.
-  std::vector<layer_bytes> bytes;
-  /// The nodes that the runtime executes for the quantized model, subgraphs included; empty if it cannot tell.
-  std::vector<executed_node> executed;
-  /// What a reader of the figures should know.
-  std::vector<std::string> notes;
-
-  /// How many times as fast the quantized model is; 0 if nothing was timed.
-  [[nodiscard]] double speedup() const {
-    return quantized_model.seconds > 0 ? float_model.seconds / quantized_model.seconds : 0;
-  }
-
-  [[nodiscard]] std::size_t count(node_kind kind) const {
-    return static_cast<std::size_t>(std::ranges::count(executed, kind, &executed_node::kind));
-  }
-
-  /// The operators executed of a kind with their counts, commonest first.
-  [[nodiscard]] std::vector<std::pair<std::string, std::size_t>> operators(node_kind kind) const {
-    std::map<std::string, std::size_t> counts;
-    for (const executed_node& node : executed) {
-      if (node.kind == kind) ++counts[node.op_type];
-    }
-    std::vector<std::pair<std::string, std::size_t>> sorted(counts.begin(), counts.end());
-    std::ranges::stable_sort(sorted, [](const auto& a, const auto& b) { return a.second > b.second; });
-    return sorted;
-  }
-};
-
-}  // namespace onnxq
 
 namespace onnxq::detail {
 
@@ -19829,6 +22916,21 @@ inline std::vector<executed_node> classify_nodes(const graph& indexed) {
 }
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/compare_match.hpp
+// Which tensors of a quantized model stand for which of the float one.
+//
+// Tensors that only conversions set apart are one site. A site that has a name of the float model is that tensor.
+// For the others, node names and neighbours give candidates, since the graph alone does not tell how many of the steps
+// after a node were folded into it. The values then decide among them.
+
+#include <algorithm>
+#include <cstddef>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -20087,6 +23189,8 @@ class matching {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/refine/compare_sums.hpp
 // The sums that a comparison streams, for an output and for a layer.
 
@@ -20291,28 +23395,27 @@ class layer_sums {
   }
 
   void add_channels(const kept_tensor& expected, std::span<const float> actual, std::size_t inner) {
-    // The place is kept as a channel and an offset in it, to spare two divisions for each value.
+    // The kept values are cut into stretches in which a value's place in a row of `width` tells its channel: all of
+    // them if the channels are the last axis, and else each run of one channel.
     const std::size_t count = channels_.size();
-    const std::size_t offset_step = expected.step % inner;
-    const std::size_t index_step = expected.step / inner % count;
-    std::size_t offset = expected.first % inner;
-    std::size_t index = expected.first / inner % count;
-    for (std::size_t at = 0; at < actual.size(); ++at) {
-      channel& sums = channels_[index];
-      offset += offset_step;
-      index += index_step + (offset >= inner ? 1 : 0);
-      offset -= offset >= inner ? inner : 0;
-      index -= index >= count ? count : 0;
-      const double e = expected.values[at];
-      const double a = actual[at];
-      if (!std::isfinite(e)) continue;
-      const double weight = a > inside_.min && a < inside_.max && a != 0 ? 1 : 0;
-      sums.ee += e * e;
-      sums.ea += e * a;
-      sums.aa += a * a;
-      sums.inside_ea += weight * e * a;
-      sums.inside_aa += weight * a * a;
-      sums.inside += weight;
+    std::vector<double> sums;
+    for (std::size_t at = 0, length = 0; at < actual.size(); at += length) {
+      const std::size_t place = expected.first + (at * expected.step);
+      length =
+          inner == 1 ? actual.size() : std::min(divide_up(inner - (place % inner), expected.step), actual.size() - at);
+      const std::size_t width = std::min(inner == 1 ? count : 8, length);
+      sums.assign(6 * width, 0);
+      dispatch([&](auto kernels) {
+        kernels.measure_pairs(&expected.values[at], &actual[at], length, width, inside_, sums.data());
+      });
+      const std::size_t step = inner == 1 ? expected.step % count : 0;
+      for (std::size_t column = 0, index = place / inner % count; column < width; ++column) {
+        const auto sum = [&](std::size_t row) { return sums[(row * width) + column]; };
+        channel& to = channels_[index];
+        to = {to.ee + sum(0),        to.ea + sum(1),        to.aa + sum(2),
+              to.inside_ea + sum(3), to.inside_aa + sum(4), to.inside + sum(5)};
+        index = index + step < count ? index + step : index + step - count;
+      }
     }
   }
 
@@ -20326,6 +23429,23 @@ class layer_sums {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/compare_layers.hpp
+// Watching both models at their matched tensors, and what follows from it for each layer.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -20610,20 +23730,23 @@ class layer_comparison {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/compare.hpp
+// Compares a quantized model, of any tool, with its float source.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq {
-
-struct compare_options {
-  /// How often each model is timed, on samples spread over the set.
-  std::size_t timed_runs = 20;
-  /// How many layers are named as the worst, and get a histogram.
-  std::size_t worst = 6;
-  /// The most bytes of the float model's activations that are kept. Tensors above an equal share of it are thinned.
-  std::size_t memory = std::size_t{256} << 20U;
-  /// Receives the steps done and the steps in all.
-  progress_callback progress = {};
-};
-
 namespace detail {
 
 /// The inputs that have no default.
@@ -20715,25 +23838,27 @@ inline std::size_t saved_size(const model& source) { return lay_out(source.skele
 /// The passes over the samples. No more than two sessions are open at a time.
 class comparer {
  public:
+  static constexpr std::size_t passes = 3;
+
   comparer(const model& original, const model& quantized, const runner& engine, const sample_set& samples,
            const compare_options& options)
-      : models_{&original, &quantized}, engine_(engine), samples_(samples), options_(options) {}
+      : models_{original, quantized}, engine_(engine), samples_(samples), options_(options) {}
 
   comparison run() && {
-    result_.float_model.bytes = saved_size(*models_[0]);
-    result_.quantized_model.bytes = saved_size(*models_[1]);
+    result_.float_model.bytes = saved_size(models_[0]);
+    result_.quantized_model.bytes = saved_size(models_[1]);
+    std::ranges::for_each(models_, fix_seeds);
     result_.samples = samples_.count;
     result_.timed_runs = options_.timed_runs;
     compare_outputs();
     read_executed_nodes();
     compare_layers();
+    for (const model& each : models_) each.check_unchanged();
     if (options_.progress) options_.progress(passes * samples_.count, passes * samples_.count);
     return std::move(result_);
   }
 
  private:
-  static constexpr std::size_t passes = 3;
-
   template <class Work>
   [[nodiscard]] auto on_side(std::size_t side, const Work& work) const {
     return with_context([&] { return side == 0 ? "the float model" : "the quantized model"; }, work);
@@ -20751,11 +23876,11 @@ class comparer {
   /// Errors and times of the models as they are. The run that is compared also warms up for those that are timed.
   void compare_outputs() {
     const auto open = [&](std::size_t side) {
-      return on_side(side, [&] { return engine_.open(*models_.at(side), {}); });
+      return on_side(side, [&] { return engine_.open(models_.at(side), {}); });
     };
     const std::array sessions{open(0), open(1)};
     const observer ignore = [](std::size_t, std::span<const float>, const shape&) {};
-    std::vector<output_sums> outputs = outputs_of(*models_[0], *models_[1]);
+    std::vector<output_sums> outputs = outputs_of(models_[0], models_[1]);
     std::array<std::vector<double>, 2> seconds;
     for_each_sample(0, [&](std::size_t index, const sample& inputs) {
       const auto run = [&](std::size_t side) {
@@ -20776,7 +23901,7 @@ class comparer {
 
   void read_executed_nodes() {
     try {
-      if (auto executed = engine_.optimized(*models_[1])) {
+      if (auto executed = engine_.optimized(models_[1])) {
         result_.executed = classify_nodes(sort_nodes(graph(std::move(*executed))));
       } else {
         result_.notes.emplace_back("The runtime does not tell which nodes it executes.");
@@ -20787,13 +23912,13 @@ class comparer {
   }
 
   void compare_layers() {
-    const graph original = on_side(0, [&] { return normalize(*models_[0]); });
-    const graph quantized = on_side(1, [&] { return normalize(*models_[1]); });
+    const graph original = on_side(0, [&] { return normalize(models_[0]); });
+    const graph quantized = on_side(1, [&] { return normalize(models_[1]); });
     const matching matched(original, quantized);
     layer_comparison layers(original, quantized, matched, options_.memory);
     const auto watching = on_side(0, [&] { return layers.open_original(engine_); });
     auto other = on_side(1, [&] { return layers.open_quantized(engine_); });
-    std::vector<output_sums> outputs = outputs_of(*models_[0], *models_[1]);
+    std::vector<output_sums> outputs = outputs_of(models_[0], models_[1]);
     for_each_sample(1, [&](std::size_t, const sample& inputs) {
       const auto [expected, actual] = layers.measure(*watching, *other, inputs);
       for (output_sums& each : outputs) each.add(expected, actual);
@@ -20822,7 +23947,7 @@ class comparer {
     }
   }
 
-  std::array<const model*, 2> models_;
+  std::array<model, 2> models_;
   const runner& engine_;
   const sample_set& samples_;
   const compare_options& options_;
@@ -20831,22 +23956,31 @@ class comparer {
 
 }  // namespace detail
 
-/// Runs both models on `samples`, which are read three times over. Throws if their inputs differ.
-inline comparison compare(const model& float_model, const model& quantized, const runner& engine,
-                          const sample_set& samples, const compare_options& options = {}) {
+ONNXQ_ENTRY_POINT comparison compare(const model& float_model, const model& quantized, const runner& engine,
+                                     const sample_set& samples, const compare_options& options) {
   if (samples.count == 0) detail::fail("a comparison needs at least one sample");
   detail::check_same_inputs(float_model, quantized);
-  return detail::comparer(float_model, quantized, engine, samples, options).run();
-}
-
-/// The same for samples in memory.
-inline comparison compare(const model& float_model, const model& quantized, const runner& engine,
-                          std::span<const sample> samples, const compare_options& options = {}) {
-  return compare(float_model, quantized, engine, sample_set::of(samples), options);
+  compare_options watched = options;
+  return detail::cancellable(options.progress, {0, detail::comparer::passes * samples.count},
+                             [&](const auto& progress) {
+                               watched.progress = progress;
+                               return detail::comparer(float_model, quantized, engine, samples, watched).run();
+                             });
 }
 
 }  // namespace onnxq
-#ifdef ONNXQ_WITH_ONNXRUNTIME
+#endif
+// ---- onnxq/onnxq.hpp
+// onnxq quantizes ONNX models. This header is the whole library; it needs onnx, protobuf and Highway.
+//
+//     onnxq::quantize(onnxq::load("bert.onnx"), onnxq::dynamic_recipe()).save("bert.int8.onnx");
+//
+// To compile it once, define ONNXQ_COMPILE_ONCE in all source files, and ONNXQ_IMPLEMENTATION in one of them too.
+
+
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+#endif
+#if defined(ONNXQ_WITH_ONNXRUNTIME)
 // ---- onnxq/onnxruntime.hpp
 // The calibration runner that uses ONNX Runtime. Programs that include it link onnxruntime.
 
@@ -20939,6 +24073,18 @@ inline model with_taps(const model& source, std::span<const probe> probes) {
     tap.add_output(names.fresh(probes[index].tensor, "tap"));
     set_attribute(tap, "probe", index);
   }
+  // It also sorts the nodes by a list of those that are ready, in quadratic time if the taps wait there to the end. So
+  // in the main graph, which may be in any order, they follow only the nodes that nothing reads.
+  const auto is_last = [&](const proto::NodeProto* node) {
+    return std::ranges::all_of(node->output(), [&](const std::string& name) {
+      const value_id id = indexed.find(0, name);
+      return id == none ||
+             std::ranges::all_of(indexed.values()[id].uses, [](const graph::use& use) { return use.node == none; });
+    });
+  };
+  auto& nodes = *indexed.scopes().front().proto->mutable_node();
+  const auto taps = nodes.pointer_begin() + source.skeleton.graph().node_size();
+  std::rotate(std::stable_partition(nodes.pointer_begin(), taps, is_last), taps, nodes.pointer_end());
   model tapped = std::move(indexed).release();
   import_domain(tapped.skeleton, tap_domain);
   return tapped;
@@ -20976,16 +24122,19 @@ class ort_session final : public runner::session {
     options.SetIntraOpNumThreads(static_cast<int>(threads));
     // Sessions take turns, so the threads of one must not spin on while another runs.
     options.AddConfigEntry("session.force_spinning_stop", "1");
+    // Planning one block for all tensors takes quadratic time. Sessions that may be timed keep the usual settings.
+    if (!probes.empty()) options.DisableMemPattern();
     if (!optimized.empty()) {
       options.SetOptimizedModelFilePath(optimized.c_str());
       options.AddConfigEntry("session.optimized_model_external_initializers_file_name", "weights");
     }
     choose_provider(options, provider);
-    // The runtime takes a model above 2 GiB only from files. It needs them no longer once it has loaded them.
-    const temporary_folder folder;
-    const std::filesystem::path file = (optimized.empty() ? folder.path() : optimized.parent_path()) / "model.onnx";
+    // The runtime takes a model above 2 GiB only from files. It maps them, so it must not get the user's, which could
+    // shrink. It needs their names no longer once it has loaded them.
+    const std::filesystem::path file = (optimized.empty() ? folder_.path() : optimized.parent_path()) / "model.onnx";
     with_taps(source, probes).save(file, {.external_data = true, .threads = threads});
     session_ = Ort::Session(environment_, file.c_str(), options);
+    folder_.remove();
     outputs_ = session_.GetOutputNames();
   }
 
@@ -21011,6 +24160,9 @@ class ort_session final : public runner::session {
 
   static std::string one_line(std::string text) {
     std::ranges::replace(text, '\n', ' ');
+    // The file that it names is our temporary copy.
+    if (const std::size_t end = text.find(" failed:"); text.starts_with("Load model from ") && end != std::string::npos)
+      text.erase(0, end + 8);
     return printable(text);
   }
 
@@ -21029,6 +24181,8 @@ class ort_session final : public runner::session {
     return outputs;
   }
 
+  /// It outlives the session, because Windows does not delete a mapped file.
+  temporary_folder folder_;
   Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL, "onnxq"};
   tap_operator tap_;
   Ort::CustomOpDomain domain_{tap_domain};
@@ -21081,46 +24235,8 @@ class ort_runner final : public runner {
 };
 
 }  // namespace onnxq
-#endif  // ONNXQ_WITH_ONNXRUNTIME
-#ifdef ONNXQ_WITH_SAMPLES
-// ---- onnxq/samples.hpp
-// Reads samples from NumPy files, ONNX test data and images. Opt-in: it needs miniz, libpng and TurboJPEG 3.
-
-#include <algorithm>
-#include <cstddef>
-#include <filesystem>
-#include <limits>
-#include <memory>
-#include <string>
-#include <utility>
-
-// ---- onnxq/samples/array_samples.hpp
-// The samples of many array files as one sequence, with one group of files open at a time.
-
-#include <algorithm>
-#include <cstddef>
-#include <filesystem>
-#include <iterator>
-#include <memory>
-#include <mutex>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/samples/array_group.hpp
-// Matches the arrays of a file, or of a few files side by side, with a model's inputs.
-
-#include <algorithm>
-#include <charconv>
-#include <cstddef>
-#include <filesystem>
-#include <functional>
-#include <memory>
-#include <string>
-#include <utility>
-#include <vector>
-
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
 // ---- onnxq/samples/convert.hpp
 // Changes an array's element type. Floats may round; integers must survive exactly.
 
@@ -21244,20 +24360,8 @@ inline array converted(array from, element_type type) {
 }
 
 }  // namespace onnxq::detail
-// ---- onnxq/samples/listing.hpp
-// Finds the files that hold samples.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
-#include <set>
-#include <string>
-#include <string_view>
-#include <system_error>
-#include <utility>
-#include <vector>
-
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
 // ---- onnxq/samples/inputs.hpp
 // What a model asks of a sample.
 
@@ -21351,6 +24455,112 @@ inline std::string lower_case(std::string text) {
 }
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
+// ---- onnxq/samples/decoder_inputs.hpp
+// The inputs of a decoder that follow from its token ids on its first step: empty caches, masks and positions.
+//
+// ONNX does not say what an input is for, and a mask has the type and shape of positions. So they are told by the words
+// that exporters use for them, and only in a model that has a cache.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+enum class decoder_role : std::uint8_t { other, tokens, cache, cache_switch, mask, positions };
+
+inline decoder_role role_in_decoder(const declared_input& input) {
+  const auto says = [name = lower_case(input.name)](std::string_view word) {
+    return name.find(word) != std::string::npos;
+  };
+  const std::size_t rank = input.dims.size();
+  const bool is_index = input.type == element_type::int64 || input.type == element_type::int32;
+  if (!input.required || !input.has_rank) return decoder_role::other;
+  if (says("mask")) return rank == 1 || rank == 2 ? decoder_role::mask : decoder_role::other;
+  if (is_index && says("pos")) return rank > 0 ? decoder_role::positions : decoder_role::other;
+  if (!says("past") && !says("cache"))
+    return is_index && (rank == 1 || rank == 2) ? decoder_role::tokens : decoder_role::other;
+  if (input.type == element_type::boolean && rank <= 1) return decoder_role::cache_switch;
+  // Its length is open, and so may its batch be, which comes first.
+  const auto open = std::ranges::count(input.dims, open_dim);
+  const bool can_be_empty = open == 2 || (open == 1 && input.dims.front() != open_dim);
+  return is_quantizable(input.type) && rank >= 3 && can_be_empty ? decoder_role::cache : decoder_role::other;
+}
+
+/// The inputs that need no array, if `is_given` tells which have one. None unless the model has caches and all of
+/// them are missing, since a full cache moves the positions.
+template <class IsGiven>
+std::vector<const declared_input*> derived_inputs(const declared_inputs& inputs, const IsGiven& is_given) {
+  std::vector<const declared_input*> derived;
+  bool has_cache = false;
+  bool has_tokens = false;
+  for (const declared_input& input : inputs) {
+    const decoder_role role = role_in_decoder(input);
+    if (role == decoder_role::cache && is_given(input)) return {};
+    has_cache = has_cache || role == decoder_role::cache;
+    has_tokens = has_tokens || role == decoder_role::tokens;
+    if (role > decoder_role::tokens && !is_given(input)) derived.push_back(&input);
+  }
+  return has_cache && has_tokens ? derived : std::vector<const declared_input*>();
+}
+
+/// The size that the sample gives an axis of this name, as an encoder's states do for their mask; otherwise `usual`.
+inline std::int64_t size_of_axis(const std::string& name, const declared_inputs& inputs, const sample& given,
+                                 std::int64_t usual) {
+  for (const declared_input& input : inputs) {
+    const auto axis = std::ranges::find(input.axis_names, name);
+    const auto values = given.find(input.name);
+    if (!name.empty() && axis != input.axis_names.end() && values != given.end() &&
+        role_in_decoder(input) != decoder_role::cache)
+      return values->second.dims.at(static_cast<std::size_t>(axis - input.axis_names.begin()));
+  }
+  return usual;
+}
+
+/// `given` has every required input that `derived_inputs` does not list.
+inline array derived_array(const declared_input& input, const declared_inputs& inputs, const sample& given) {
+  const shape& tokens = given.at(std::ranges::find(inputs, decoder_role::tokens, role_in_decoder)->name).dims;
+  const decoder_role role = role_in_decoder(input);
+  shape dims = input.dims;
+  bool is_length = role != decoder_role::cache_switch;
+  for (std::size_t axis = dims.size(); axis-- > 0;) {
+    const bool is_open = dims[axis] == open_dim;
+    if (is_open && !is_length) dims[axis] = role != decoder_role::cache_switch && tokens.size() > 1 ? tokens[0] : 1;
+    if (is_open && is_length)
+      dims[axis] = role == decoder_role::cache ? 0 : size_of_axis(input.axis_names[axis], inputs, given, tokens.back());
+    is_length = is_length && !is_open && role == decoder_role::cache;
+  }
+  if (element_count(dims) > std::max<std::size_t>(4 * element_count(tokens), std::size_t{1} << 24U))
+    fail(input.text(), ", is too large to derive from token ids; give it an array");
+  shape values(element_count(dims), role == decoder_role::mask ? 1 : 0);
+  for (std::size_t at = 0; role == decoder_role::positions && at < values.size(); ++at)
+    values[at] = static_cast<std::int64_t>(at) % dims.back();
+  return converted(array::of(element_type::int64, dims, values), input.type);
+}
+
+}  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
+// ---- onnxq/samples/listing.hpp
+// Finds the files that hold samples.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <set>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -21362,11 +24572,11 @@ inline constexpr std::string_view decimal_digits = "0123456789";
 inline constexpr std::string_view tensor_file_prefix = "input_";
 
 inline file_kind kind_of(const std::filesystem::path& path) {
-  const std::string extension = lower_case(path.extension().string());
+  const std::string extension = lower_case(utf8_of(path.extension()));
   if (extension == ".npz") return file_kind::npz;
   if (extension == ".npy") return file_kind::npy;
   if (extension == ".jpg" || extension == ".jpeg" || extension == ".png") return file_kind::image;
-  const std::string stem = path.stem().string();
+  const std::string stem = utf8_of(path.stem());
   const bool numbered = stem.starts_with(tensor_file_prefix) && stem != tensor_file_prefix &&
                         stem.find_first_not_of(decimal_digits, tensor_file_prefix.size()) == std::string::npos;
   return extension == ".pb" && numbered ? file_kind::tensor : file_kind::other;
@@ -21428,7 +24638,7 @@ struct sample_files {
     std::vector<std::pair<std::string, std::string>> files;
     std::vector<std::pair<std::string, std::string>> folders;
     for (std::filesystem::directory_iterator entry(folder, problem), end; entry != end; entry.increment(problem)) {
-      const std::string name = entry->path().filename().string();
+      const std::string name = utf8_of(entry->path().filename());
       std::error_code ignored;  // a broken link counts as a file, and is an error only if it is to be read
       if (!name.starts_with('.'))
         (entry->is_directory(ignored) ? folders : files).emplace_back(natural_key(name), name);
@@ -21436,49 +24646,15 @@ struct sample_files {
     if (problem) fail("cannot list ", path_text(folder), ": ", problem.message());
     std::ranges::sort(files);
     std::ranges::sort(folders);
-    for (const auto& file : files) add_file(folder / file.second);
-    for (const auto& inner : folders) add_folder(folder / inner.second, above);
+    for (const auto& file : files) add_file(folder / utf8_path(file.second));
+    for (const auto& inner : folders) add_folder(folder / utf8_path(inner.second), above);
     above.erase(real);
   }
 };
 
 }  // namespace onnxq::detail
-// ---- onnxq/samples/npz.hpp
-// NumPy's .npz format: a zip archive of .npy files, which are streamed.
-
-#ifndef MINIZ_NO_ZLIB_COMPATIBLE_NAMES
-#define MINIZ_NO_ZLIB_COMPATIBLE_NAMES  // or miniz takes names such as crc32 from zlib
 #endif
-#include <miniz.h>
-
-#include <algorithm>
-#include <cstddef>
-#include <filesystem>
-#include <memory>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/samples/npy.hpp
-// NumPy's .npy format:
-//
-//     "\x93NUMPY", major and minor version, the header's length (2 bytes in version 1, then 4), header, values
-//
-// The header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
-
-#include <algorithm>
-#include <array>
-#include <charconv>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
-#include <memory>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-
+#if defined(ONNXQ_WITH_SAMPLES)
 // ---- onnxq/samples/stored_array.hpp
 // An array in a file, read a few rows of its first axis at a time.
 
@@ -21583,6 +24759,27 @@ class stored_array {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
+// ---- onnxq/samples/npy.hpp
+// NumPy's .npy format:
+//
+//     "\x93NUMPY", major and minor version, the header's length (2 bytes in version 1, then 4), header, values
+//
+// The header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
 
 namespace onnxq::detail {
 
@@ -21633,7 +24830,7 @@ class npy_header {
       rest_.remove_prefix(static_cast<std::size_t>(end - rest_.data()));
       accept("L");  // Python 2's long integers
     });
-    if (std::ssize(dims) > max_rank) fail("its rank is above the limit of ", max_rank);
+    check_rank(std::ssize(dims));
     return dims;
   }
 
@@ -21692,12 +24889,13 @@ class npy_header {
 inline stored_array open_npy(byte_reader read, std::size_t size) {
   std::size_t start = 0;
   const auto next = [&](std::size_t count) {
-    if (count > size - start) fail("it is truncated: it ends after ", size, " bytes, within its .npy header");
+    if (count > size - start)
+      fail("it is truncated: it ends after ", size, " bytes, within its .npy header", get_it_again);
     std::string text(count, '\0');
     read(std::exchange(start, start + count), std::as_writable_bytes(std::span(text)));
     return text;
   };
-  if (next(6) != "\x93NUMPY") fail("it is not in .npy format");
+  if (next(6) != "\x93NUMPY") fail("it is not in .npy format; write it with numpy.save");
   const unsigned version = static_cast<unsigned char>(next(2)[0]);
   if (version < 1 || version > 3) fail("its .npy version is ", version, ", and only 1 to 3 are known");
   std::uint32_t length = 0;
@@ -21708,7 +24906,8 @@ inline stored_array open_npy(byte_reader read, std::size_t size) {
   const std::size_t needed = byte_size(format.type, element_count(format.dims));
   if (needed != size - start) {
     fail(needed > size - start ? "it is truncated" : "more than one array is in it", ": it holds ", size - start,
-         " bytes of values, but ", name_of(format.type), to_string(format.dims), " needs ", needed);
+         " bytes of values, but ", name_of(format.type), to_string(format.dims), " needs ", needed,
+         needed > size - start ? get_it_again : "; save them with numpy.savez");
   }
   return {std::move(format),
           [read = std::move(read), start](std::size_t offset, std::span<std::byte> out) { read(start + offset, out); }};
@@ -21716,10 +24915,30 @@ inline stored_array open_npy(byte_reader read, std::size_t size) {
 
 inline stored_array open_npy(const std::filesystem::path& path) {
   const auto file = std::make_shared<const input_file>(path);
+  refuse_lfs_pointer(head_of(*file, file->size()));
   return open_npy([file](std::size_t offset, std::span<std::byte> out) { file->read(offset, out); }, file->size());
 }
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
+// ---- onnxq/samples/npz.hpp
+// NumPy's .npz format: a zip archive of .npy files, which are streamed.
+
+#ifndef MINIZ_NO_ZLIB_COMPATIBLE_NAMES
+#define MINIZ_NO_ZLIB_COMPATIBLE_NAMES  // or miniz takes names such as crc32 from zlib
+#endif
+#include <miniz.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -21730,7 +24949,9 @@ class zip_archive {
  public:
   explicit zip_archive(const std::filesystem::path& path) {
     const input_file checked(path);  // says why a file cannot be opened, and refuses a pipe
-    if (mz_zip_reader_init_file(&zip_, path.c_str(), 0) == MZ_FALSE) refuse("it is truncated, or not a zip archive");
+    refuse_lfs_pointer(head_of(checked, checked.size()));
+    if (mz_zip_reader_init_file(&zip_, utf8_of(path).c_str(), 0) == MZ_FALSE)
+      refuse("it is truncated, or not a zip archive");
   }
   zip_archive(const zip_archive&) = delete;
   zip_archive& operator=(const zip_archive&) = delete;
@@ -21739,7 +24960,7 @@ class zip_archive {
   mz_zip_archive* get() { return &zip_; }
 
   [[noreturn]] void refuse(std::string_view what) {
-    fail(what, " (", mz_zip_get_error_string(mz_zip_get_last_error(&zip_)), ")");
+    fail(what, " (", mz_zip_get_error_string(mz_zip_get_last_error(&zip_)), ")", get_it_again);
   }
 
   /// The names of the entries, by index.
@@ -21767,7 +24988,7 @@ class zip_entry {
     const std::size_t held = std::min(facts.m_comp_size, mz_zip_get_archive_size(archive_->get()));
     if (facts.m_is_supported == MZ_FALSE) fail("it is encrypted, or neither stored nor deflated");
     if (size_ / (facts.m_method == 0 ? 1 : max_deflate_ratio) > held) {
-      fail("it declares ", size_, " bytes, which its ", held, " bytes in the archive cannot hold");
+      fail("it declares ", size_, " bytes, which its ", held, " bytes in the archive cannot hold", get_it_again);
     }
   }
 
@@ -21786,7 +25007,7 @@ class zip_entry {
       std::byte beyond{};
       const bool ended = mz_zip_reader_extract_iter_read(stream_.get(), &beyond, 1) == 0;
       if (mz_zip_reader_extract_iter_free(stream_.release()) == MZ_FALSE || !ended) {
-        fail("it is corrupt: its checksum or its size is wrong");
+        fail("it is corrupt: its checksum or its size is wrong", get_it_again);
       }
     }
   }
@@ -21795,7 +25016,7 @@ class zip_entry {
   void next(std::span<std::byte> out) {
     if (!out.empty() && mz_zip_reader_extract_iter_read(stream_.get(), out.data(), out.size()) != out.size()) {
       stream_.reset();
-      fail("it is corrupt: its data ends early or does not inflate");
+      fail("it is corrupt: its data ends early or does not inflate", get_it_again);
     }
     position_ += out.size();
   }
@@ -21814,6 +25035,8 @@ inline stored_array open_npy(std::shared_ptr<zip_archive> archive, std::size_t i
 }
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
 // ---- onnxq/samples/stacking.hpp
 // Decides, from shapes alone, how many samples a set of arrays holds and what shape each has.
 
@@ -21945,15 +25168,8 @@ inline std::size_t settle_cuts(std::span<array_cut> cuts, bool cut_open_batch) {
 }
 
 }  // namespace onnxq::detail
-// ---- onnxq/samples/tensor_file.hpp
-// A serialized TensorProto, as in ONNX's test_data_set_N/input_N.pb.
-
-#include <cstddef>
-#include <filesystem>
-#include <span>
-#include <string>
-#include <utility>
-
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
 // ---- onnxq/samples/whole_file.hpp
 // Reads a file that holds at most one sample.
 
@@ -21967,24 +25183,36 @@ namespace onnxq::detail {
 
 inline std::string read_whole(const std::filesystem::path& path) {
   const input_file file(path);
-  if (file.size() == 0) fail("it is empty");
+  if (file.size() == 0) fail("it is empty", get_it_again);
   if (file.size() >= max_sample_bytes) fail("it has ", file.size(), " bytes, and the limit is 2 GiB");
+  refuse_lfs_pointer(head_of(file, file.size()));
   std::string bytes(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(bytes)));
   return bytes;
 }
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
+// ---- onnxq/samples/tensor_file.hpp
+// A serialized TensorProto, as in ONNX's test_data_set_N/input_N.pb.
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <utility>
+
 
 namespace onnxq::detail {
 
 /// The tensor's name, which may be empty, and its values.
 inline std::pair<std::string, stored_array> open_tensor_file(const std::filesystem::path& path) {
   proto::TensorProto tensor;
-  if (!tensor.ParseFromString(read_whole(path))) fail("it is truncated, or not an ONNX tensor");
+  if (!tensor.ParseFromString(read_whole(path))) fail("it is truncated, or not an ONNX tensor", get_it_again);
   if (bits_of(type_of(tensor)) == 0) fail("it is not an ONNX tensor of numbers");
   if (tensor.data_location() == proto::TensorProto::EXTERNAL) fail("its values are in another file");
-  if (tensor.dims_size() > max_rank) fail("its rank is above the limit of ", max_rank);
+  check_rank(tensor.dims_size());
   std::string bytes = tensor.has_raw_data() ? std::move(*tensor.mutable_raw_data()) : typed_bytes(tensor);
   if (bytes.size() != byte_size_of(tensor)) {
     fail("it holds ", bytes.size(), " bytes, but ", name_of(type_of(tensor)), to_string(dims_of(tensor)), " needs ",
@@ -21997,11 +25225,29 @@ inline std::pair<std::string, stored_array> open_tensor_file(const std::filesyst
 }
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
+// ---- onnxq/samples/array_group.hpp
+// Matches the arrays of a file, or of a few files side by side, with a model's inputs.
+
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <ranges>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
 /// The most samples in a stack of empty arrays, which the size of its file does not bound.
 inline constexpr std::size_t max_empty_samples = 65536;
+/// The most token ids without a batch axis that count as one text. Attention's memory grows with their square.
+inline constexpr std::size_t max_flat_tokens = 1024;
 
 /// An array that is not opened unless an input wants it.
 struct offered_array {
@@ -22034,7 +25280,7 @@ inline offered_array offer_tensor(const std::filesystem::path& path, std::string
   auto opened = with_label(label, [&] { return open_tensor_file(path); });
   if (find_input(inputs, opened.first) == nullptr) {
     const auto required = required_inputs(inputs);
-    const std::string digits = path.stem().string().substr(tensor_file_prefix.size());
+    const std::string digits = utf8_of(path.stem()).substr(tensor_file_prefix.size());
     std::size_t number = required.size();
     std::from_chars(digits.data(), digits.data() + digits.size(), number);
     if (number >= required.size()) {
@@ -22053,34 +25299,42 @@ inline std::vector<offered_array> offer_arrays(const path_list& files, const dec
     if (kind_of(file) == file_kind::tensor) {
       offered.push_back(offer_tensor(file, std::move(label), inputs));
     } else {
-      offered.push_back({file.stem().string(), std::move(label), [file] { return open_npy(file); }});
+      offered.push_back({utf8_of(file.stem()), std::move(label), [file] { return open_npy(file); }});
     }
   }
   return offered;
 }
 
-/// The array for `input`; null if there is none and the input can do without.
+/// The array for `input`; null if there is none and the input can do without. `derived` inputs need none.
 inline const offered_array* choose_array(const std::vector<offered_array>& offered, const declared_input& input,
-                                         const declared_inputs& inputs) {
+                                         const declared_inputs& inputs, std::size_t derived) {
   const auto named = std::ranges::count(offered, input.name, &offered_array::name);
   if (named > 1) fail(input.text(), ", has ", named, " arrays");
   if (named == 1) return &*std::ranges::find(offered, input.name, &offered_array::name);
   if (!input.required) return nullptr;
-  if (offered.size() == 1 && required_inputs(inputs).size() == 1 && find_input(inputs, offered[0].name) == nullptr) {
+  if (offered.size() == 1 && required_inputs(inputs).size() == derived + 1 &&
+      find_input(inputs, offered[0].name) == nullptr) {
     return offered.data();
   }
+  constexpr std::size_t most = 8;
   std::string names;
-  for (const auto& each : offered) names += join(names.empty() ? "" : ", ", in_quotes(each.name));
-  fail(input.text(), ", has no array of its name; found ", names.empty() ? "no arrays" : names);
+  for (const auto& each : offered | std::views::take(most))
+    names += join(names.empty() ? "" : ", ", in_quotes(each.name));
+  fail(input.text(), ", has no array of its name; found ", names.empty() ? "no arrays" : names,
+       offered.size() > most ? " and more" : "");
 }
 
 /// The samples in one .npz, or in .npy or .pb files that belong together. `inputs` must outlive it.
 class array_group {
  public:
-  array_group(const path_list& files, const declared_inputs& inputs) {
+  array_group(const path_list& files, const declared_inputs& inputs) : inputs_(inputs) {
     const std::vector<offered_array> offered = offer_arrays(files, inputs);
+    derived_ = derived_inputs(inputs, [&](const declared_input& input) {
+      return std::ranges::count(offered, input.name, &offered_array::name) > 0;
+    });
     for (const auto& input : inputs) {
-      const offered_array* chosen = choose_array(offered, input, inputs);
+      if (std::ranges::count(derived_, &input) > 0) continue;
+      const offered_array* chosen = choose_array(offered, input, inputs, derived_.size());
       if (chosen == nullptr) continue;
       const stored_array& values =
           feeds_.emplace_back(feed{chosen->label, with_label(chosen->label, chosen->open)}).values;
@@ -22109,6 +25363,7 @@ class array_group {
       result[cut.input->name] = with_context([&] { return "input " + in_quotes(cut.input->name); },
                                              [&] { return converted(std::move(stored), cut.input->type); });
     }
+    for (const declared_input* input : derived_) result[input->name] = derived_array(*input, inputs_, result);
     return result;
   }
 
@@ -22121,6 +25376,8 @@ class array_group {
   void check(const array_cut& cut, element_type stored) const {
     if (!can_convert(stored, cut.input->type)) fail(cut.input->text(), ", cannot be made from ", name_of(stored));
     const std::size_t elements = element_count(cut.dims);
+    if (!derived_.empty() && cut.found.size() == 1 && cut.dims.size() == 2 && elements > max_flat_tokens)
+      fail(cut.text(), ", which may be one text or many; save it as [samples, tokens], such as [32, 512]");
     if (cut.stacked && count_ > 1 && elements * bits_of(stored) % 8 != 0) {
       fail(cut.text(), ", whose samples do not start on whole bytes");
     }
@@ -22129,12 +25386,30 @@ class array_group {
     }
   }
 
+  const declared_inputs& inputs_;
+  std::vector<const declared_input*> derived_;
   std::vector<feed> feeds_;
   std::vector<array_cut> cuts_;
   std::size_t count_ = 0;
 };
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
+// ---- onnxq/samples/array_samples.hpp
+// The samples of many array files as one sequence, with one group of files open at a time.
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <iterator>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -22142,7 +25417,7 @@ namespace onnxq::detail {
 inline std::vector<path_list> group_files(const path_list& files, const declared_inputs& inputs) {
   const auto asks_for_group = [&](const std::filesystem::path& file) {
     const file_kind kind = kind_of(file);
-    return kind == file_kind::tensor || (kind == file_kind::npy && find_input(inputs, file.stem().string()) != nullptr);
+    return kind == file_kind::tensor || (kind == file_kind::npy && find_input(inputs, utf8_of(file.stem())) != nullptr);
   };
   std::vector<path_list> groups;
   for (auto first = files.begin(); first != files.end();) {
@@ -22164,6 +25439,7 @@ class array_samples {
   array_samples(const path_list& files, declared_inputs inputs, std::size_t wanted)
       : inputs_(std::move(inputs)), groups_(group_files(files, inputs_)) {
     for (std::size_t group = 0; group < groups_.size() && count() < wanted; ++group) {
+      check_unchanged(group);
       starts_.push_back(count() + in_group(group, [&] { return array_group(groups_[group], inputs_).count(); }));
     }
     groups_.resize(starts_.size() - 1);
@@ -22187,12 +25463,18 @@ class array_samples {
         open_ = std::move(opened);
         open_index_ = group;
       }
-      return open_->get(index - starts_[group]);
+      sample values = open_->get(index - starts_[group]);
+      check_unchanged(group);
+      return values;
     };
     return with_context([&] { return "cannot read " + name(index); }, read);
   }
 
  private:
+  void check_unchanged(std::size_t group) const {
+    for (const auto& file : groups_[group]) seen_.check(file);
+  }
+
   template <class Work>
   [[nodiscard]] std::size_t in_group(std::size_t group, const Work& work) const {
     return with_context([&] { return "cannot read " + group_name(group); }, work);
@@ -22213,30 +25495,15 @@ class array_samples {
   std::vector<path_list> groups_;
   /// The index of each group's first sample, and then the total.
   std::vector<std::size_t> starts_{0};
+  seen_files seen_;
   std::mutex mutex_;
   std::unique_ptr<array_group> open_;
   std::size_t open_index_ = 0;
 };
 
 }  // namespace onnxq::detail
-// ---- onnxq/samples/image_samples.hpp
-// Image files as a sequence of samples.
-
-#include <cstddef>
-#include <filesystem>
-#include <string>
-#include <utility>
-
-// ---- onnxq/samples/image_input.hpp
-// What a model's input and the image options ask of each image.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <utility>
-#include <vector>
-
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
 // ---- onnxq/samples/options.hpp
 // How files become samples.
 
@@ -22274,17 +25541,8 @@ struct sample_options {
 };
 
 }  // namespace onnxq
-// ---- onnxq/samples/resize.hpp
-// Antialiased bilinear resizing, with Pillow's arithmetic: one pass for each axis, in fixed point, rounded to 8 bits.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <numeric>
-#include <utility>
-#include <vector>
-
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
 // ---- onnxq/samples/image.hpp
 // A decoded image.
 
@@ -22357,6 +25615,20 @@ inline std::size_t integer_at(std::string_view bytes, std::size_t at, std::size_
 }
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
+// ---- onnxq/samples/resize.hpp
+// Antialiased bilinear resizing, with Pillow's arithmetic: one pass for each axis, in fixed point, rounded to 8 bits.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -22400,6 +25672,18 @@ inline std::vector<filter_taps> triangle_filter(std::size_t length, axis_scaling
   return filter;
 }
 
+/// Filters `Count` neighbouring values, whose taps lie `step` apart. A fixed count keeps the sums in registers.
+template <std::size_t Count>
+void apply_taps(const filter_taps& taps, const std::uint8_t* source, std::size_t step, std::uint8_t* out) {
+  std::array<std::uint32_t, Count> sums;
+  sums.fill(1U << (filter_bits - 1));
+  for (std::size_t tap = 0; tap < taps.weights.size(); ++tap) {
+    for (std::size_t at = 0; at < Count; ++at) sums[at] += taps.weights[tap] * source[(tap * step) + at];
+  }
+  for (std::size_t at = 0; at < Count; ++at)
+    out[at] = static_cast<std::uint8_t>(std::min(sums[at] >> filter_bits, 255U));
+}
+
 inline image resize_axis(image from, bool vertical, axis_scaling axis) {
   const std::size_t length = vertical ? from.height : from.width;
   if (axis.scaled == length && axis.kept == length) return from;
@@ -22412,12 +25696,11 @@ inline image resize_axis(image from, bool vertical, axis_scaling axis) {
   for (std::size_t line = 0; line < outer; ++line) {
     for (const filter_taps& taps : filter) {
       const std::uint8_t* source = &from.values[((line * length) + taps.first) * inner];
-      for (std::size_t at = 0; at < inner; ++at) {
-        std::uint32_t sum = 1U << (filter_bits - 1);
-        for (std::size_t tap = 0; tap < taps.weights.size(); ++tap)
-          sum += taps.weights[tap] * source[(tap * inner) + at];
-        *out++ = static_cast<std::uint8_t>(std::min(sum >> filter_bits, 255U));
-      }
+      std::size_t at = 0;
+      for (; at + 16 <= inner; at += 16) apply_taps<16>(taps, source + at, inner, out + at);
+      for (; at + 3 <= inner; at += 3) apply_taps<3>(taps, source + at, inner, out + at);
+      for (; at < inner; ++at) apply_taps<1>(taps, source + at, inner, out + at);
+      out += inner;
     }
   }
   return result;
@@ -22433,6 +25716,18 @@ inline image resized(image picture, axis_scaling rows, axis_scaling columns) {
 }
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
+// ---- onnxq/samples/image_input.hpp
+// What a model's input and the image options ask of each image.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -22459,7 +25754,8 @@ class image_format {
       batch_ = static_cast<std::size_t>(std::max<std::int64_t>(dims[0], 1));
       dims.erase(dims.begin());
     }
-    planar_ = options_.layout == image_layout::automatic ? is_planar(dims) : options_.layout == image_layout::nchw;
+    planar_ = options_.layout == image_layout::automatic ? is_planar(dims, input.axis_names)
+                                                         : options_.layout == image_layout::nchw;
     if (!planar_) std::ranges::rotate(dims, dims.end() - 1);
     if (!is_channels(dims[0]) && dims[0] != open_dim) fail("it has ", dims[0], " channels, and images give 1 or 3");
     // In [?, H, W] the open axis is a batch of grey images.
@@ -22489,13 +25785,18 @@ class image_format {
  private:
   static bool is_channels(std::int64_t dim) { return dim == 1 || dim == 3; }
 
-  static bool is_planar(const shape& dims) {
+  static bool is_planar(const shape& dims, const std::vector<std::string>& axis_names) {
     const std::int64_t first = dims.front();
     const std::int64_t last = dims.back();
     if (is_channels(first) != is_channels(last)) return is_channels(first);
     if ((first == open_dim) != (last == open_dim)) return first == open_dim;
     if (first != open_dim && !is_channels(first)) fail("it has no axis of 1 or 3 channels");
-    fail("its shape does not tell where the channels are; give the layout, nchw or nhwc");
+    const auto names_channels = [&](std::size_t from_end) {
+      const std::string name = axis_names.empty() ? "" : lower_case(axis_names[axis_names.size() - from_end]);
+      return name == "c" || name.find("channel") != std::string::npos;
+    };
+    if (names_channels(3) != names_channels(1)) return names_channels(3);
+    fail("its shape does not tell where the channels are; give the layout, --layout nchw or nhwc");
   }
 
   void set_size(const shape& declared) {
@@ -22599,6 +25900,8 @@ class image_format {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
 // ---- onnxq/samples/jpeg.hpp
 // Decodes JPEG to upright RGB.
 
@@ -22692,6 +25995,8 @@ inline image decode_jpeg(std::string_view bytes) {
 }
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
 // ---- onnxq/samples/png.hpp
 // Decodes PNG to RGB.
 
@@ -22706,14 +26011,14 @@ inline image decode_jpeg(std::string_view bytes) {
 
 namespace onnxq::detail {
 
-/// Models are trained on the stored values, and libpng would correct them for the gamma that these chunks declare.
-/// After the signature of 8 bytes, a chunk is a length, a type, its data and a checksum.
-inline std::string without_gamma(std::string_view png) {
+/// Models are trained on the stored values, which libpng would correct for a declared gamma. It would also inflate
+/// gigabytes of text. After the signature of 8 bytes, a chunk is a length, a type, its data and a checksum, and the
+/// type of an optional one begins in lower case.
+inline std::string without_optional_chunks(std::string_view png) {
   std::string kept(png.substr(0, 8));
   for (std::size_t at = kept.size(); at + 8 <= png.size();) {
     const std::string_view chunk = png.substr(at, 12 + integer_at(png, at, 4));
-    const std::string_view type = chunk.substr(4, 4);
-    if (type != "gAMA" && type != "iCCP" && type != "cICP") kept += chunk;
+    if (chunk[4] < 'a') kept += chunk;
     at += chunk.size();
   }
   return kept;
@@ -22721,7 +26026,7 @@ inline std::string without_gamma(std::string_view png) {
 
 /// Alpha is dropped, not blended, and 16 bits are scaled to 8.
 inline image decode_png(std::string_view file) {
-  const std::string bytes = without_gamma(file);
+  const std::string bytes = without_optional_chunks(file);
   png_image decoder{};
   decoder.version = PNG_IMAGE_VERSION;
   const std::unique_ptr<png_image, decltype(&png_image_free)> release(&decoder, png_image_free);
@@ -22742,6 +26047,16 @@ inline image decode_png(std::string_view file) {
 }
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
+// ---- onnxq/samples/image_samples.hpp
+// Image files as a sequence of samples.
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <utility>
+
 
 namespace onnxq::detail {
 
@@ -22788,6 +26103,7 @@ class image_samples {
     const auto decode = [](const std::string& bytes) {
       return bytes.starts_with("\x89PNG") ? decode_png(bytes) : decode_jpeg(bytes);
     };
+    seen_.check(path);
     return with_context([&] { return join("cannot read ", path_text(path), " for ", input_.text()); },
                         [&] { return format_.to_array(decode(read_whole(path))); });
   }
@@ -22795,9 +26111,24 @@ class image_samples {
   path_list files_;
   declared_input input_;
   image_format format_;
+  seen_files seen_;
 };
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
+// ---- onnxq/samples.hpp
+// Reads samples from NumPy files, ONNX test data and images. Opt-in: it needs miniz, libpng and TurboJPEG 3.
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <limits>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq {
 namespace detail {
@@ -22829,6 +26160,14 @@ inline void check_one_kind(const sample_files& files, const std::filesystem::pat
 }
 
 }  // namespace detail
+
+/// Every file that `read_samples` may read for `path`.
+inline std::vector<std::filesystem::path> sample_paths(const std::filesystem::path& path) {
+  detail::sample_files files(path);
+  for (const auto* kind : {&files.tensors, &files.images})
+    files.arrays.insert(files.arrays.end(), kind->begin(), kind->end());
+  return files.arrays;
+}
 
 /// The samples in a file, or in a folder and its subfolders, with the input names, types and shapes of `for_model`.
 /// Array headers and options are checked now. Values are read by `get`, which throws if they are damaged.
@@ -22865,35 +26204,8 @@ inline sample_set read_samples(const model& for_model, const std::filesystem::pa
 }
 
 }  // namespace onnxq
-#endif  // ONNXQ_WITH_SAMPLES
-#ifdef ONNXQ_WITH_GPTQ
-// ---- onnxq/gptq.hpp
-// Error-compensating rounding of weights (GPTQ). Opt-in: it needs Eigen.
-
-#include <algorithm>
-#include <cstddef>
-#include <functional>
-#include <optional>
-#include <random>
-#include <span>
-#include <string>
-#include <utility>
-#include <vector>
-
-// ---- onnxq/refine/gptq_codes.hpp
-// Chooses the codes of one planned weight by error compensation, and puts the values that they stand for in its place.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <memory>
-#include <optional>
-#include <span>
-#include <utility>
-#include <vector>
-
+#endif
+#if defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/refine/compensation.hpp
 // Rounds the weights of a linear map one input at a time, and lets the inputs still to come make up for each error
 // (GPTQ). It knows nothing of graphs or of quant types. Opt-in: it needs Eigen.
@@ -22971,11 +26283,12 @@ class compensation {
   /// scales may change along that axis.
   using quantizer = std::function<void(std::size_t input, std::span<float> values)>;
 
-  /// Nothing if the inputs were all zero, or not finite. It works in the memory of `gram`.
-  static std::optional<compensation> of(gram_matrix gram, std::size_t threads) {
+  /// Nothing if the inputs were all zero, or not finite. It works in the memory of `gram`. `doubt` says how much
+  /// of an input's power, and of the median power, is taken to be unlike anything in the samples.
+  static std::optional<compensation> of(gram_matrix gram, std::size_t threads, double doubt = 0) {
     const auto vectors = static_cast<double>(gram.vectors());
     compensation result(std::move(gram).finish(threads));
-    return result.factor(vectors) ? std::optional(std::move(result)) : std::nullopt;
+    return result.factor(vectors, doubt) ? std::optional(std::move(result)) : std::nullopt;
   }
 
   /// Rounds the weights of some outputs, the strongest inputs first. Outputs do not affect each other, so callers may
@@ -23009,7 +26322,7 @@ class compensation {
   [[nodiscard]] std::size_t input_at(Eigen::Index at) const { return order_[static_cast<std::size_t>(at)]; }
 
   /// Turns the Gram matrix in the upper triangle into the factor in the lower.
-  bool factor(double vectors) {
+  bool factor(double vectors, double doubt) {
     const auto sum = [&](std::size_t a, std::size_t b) {
       return lower_(static_cast<Eigen::Index>(std::min(a, b)), static_cast<Eigen::Index>(std::max(a, b)));
     };
@@ -23023,9 +26336,9 @@ class compensation {
 
     // The damping, as a share of the mean power. The fewer the vectors for each input, the more of their correlation
     // is chance, and following that would raise the error on other data.
-    const double damping = 0.01 + (0.05 * width / vectors);
+    const double damping = 0.01 + (0.05 * width / vectors) + (doubt * powers[order_[order_.size() / 2]] / mean);
     for (Eigen::Index column = 0; column < lower_.cols(); ++column) {
-      lower_(column, column) = static_cast<float>((powers[input_at(column)] / mean) + damping);
+      lower_(column, column) = static_cast<float>(((1 + doubt) * powers[input_at(column)] / mean) + damping);
       for (Eigen::Index row = column + 1; row < lower_.rows(); ++row)
         lower_(row, column) = static_cast<float>(sum(input_at(row), input_at(column)) / mean);
     }
@@ -23042,16 +26355,8 @@ class compensation {
 };
 
 }  // namespace onnxq::detail
-// ---- onnxq/refine/gptq_layers.hpp
-// Which weights of a plan error-compensating rounding applies to, and what they are multiplied by.
-
-#include <algorithm>
-#include <cstddef>
-#include <numeric>
-#include <optional>
-#include <utility>
-#include <vector>
-
+#endif
+#if defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/refine/patches.hpp
 // The vectors that a Conv, Gemm or MatMul multiplies by its weight, as they lie in its other input.
 
@@ -23178,6 +26483,18 @@ class patches {
 };
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/refine/gptq_layers.hpp
+// Which weights of a plan error-compensating rounding applies to, and what they are multiplied by.
+
+#include <algorithm>
+#include <cstddef>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -23191,7 +26508,7 @@ struct layer_input {
 
 /// A planned weight as a matrix, whose inputs are the entries of a patch.
 struct layer_weight {
-  /// Into `plan::weights`.
+  /// Into `plan::weights`, or in a weight-only plan into `plan::block_weights`.
   std::size_t index;
   bool outputs_first;
   /// It is a Conv's, and is stored with its last two axes swapped.
@@ -23259,6 +26576,16 @@ inline std::optional<gptq_layer> layer_of(const graph& input, const plan& chosen
   return gptq_layer{{source}, {std::move(weight)}};
 }
 
+/// The same for a product in blocks.
+inline std::optional<gptq_layer> layer_of_blocks(const graph& input, const planned_node& planned, std::size_t index,
+                                                 const planned_blocks& weight, std::size_t widest) {
+  const block_form& form = planned.how.blocks;
+  if (form.is_lookup || weight.crosses_rows() || weight.inputs() > widest) return std::nullopt;
+  const layer_input source{input.nodes()[planned.node].input(0),
+                           {.channels = weight.inputs(), .sums_last = form.input_perm.empty()}};
+  return gptq_layer{{source}, {{index, true}}};
+}
+
 /// Adds another use of a layer's one weight. False if that sees the weight differently.
 inline bool merge_use(gptq_layer& layer, const gptq_layer& use) {
   layer_weight& first = layer.weights.front();
@@ -23270,26 +26597,34 @@ inline bool merge_use(gptq_layer& layer, const gptq_layer& use) {
   return true;
 }
 
-/// The layers with at most `widest` inputs and integer codes of at most a byte.
+/// Integer codes of at most a byte. Blocks of 8 bits have too little noise for the time that it would take.
+inline bool gains_from_compensation(const plan& chosen, std::size_t index) {
+  if (!chosen.block_weights.empty()) return bits_of(chosen.block_weights[index].rule.format.type) < 8;
+  const scheme& format = chosen.weights[index].format;
+  return format.integer_codes() && format.code_size() == 1;
+}
+
+/// The layers with at most `widest` inputs.
 inline std::vector<gptq_layer> gptq_layers(const graph& input, const plan& chosen, std::size_t widest) {
-  std::vector<gptq_layer> by_weight(chosen.weights.size());
-  std::vector<bool> refused(chosen.weights.size());
-  for (const planned_node& planned : chosen.nodes) {
-    for (std::size_t at = 0; at < planned.uses.size(); ++at) {
-      const std::size_t index = planned.uses[at].weight;
-      auto use = layer_of(input, chosen, planned, at, widest);
-      if (use && by_weight[index].weights.empty()) {
-        by_weight[index] = std::move(*use);
-      } else if (!use || !merge_use(by_weight[index], *use)) {
-        refused[index] = true;
-      }
+  std::vector<gptq_layer> by_weight(std::max(chosen.weights.size(), chosen.block_weights.size()));
+  std::vector<bool> refused(by_weight.size());
+  const auto add = [&](std::size_t index, std::optional<gptq_layer> use) {
+    if (use && by_weight[index].weights.empty()) {
+      by_weight[index] = std::move(*use);
+    } else if (!use || !merge_use(by_weight[index], *use)) {
+      refused[index] = true;
     }
+  };
+  for (const planned_node& planned : chosen.nodes) {
+    for (std::size_t at = 0; at < planned.uses.size(); ++at)
+      add(planned.uses[at].weight, layer_of(input, chosen, planned, at, widest));
+    if (const auto& use = planned.blocks)
+      add(use->weight, layer_of_blocks(input, planned, use->weight, chosen.block_weights[use->weight], widest));
   }
   std::vector<gptq_layer> layers;
   for (std::size_t index = 0; index < by_weight.size(); ++index) {
-    const scheme& format = chosen.weights[index].format;
     gptq_layer& layer = by_weight[index];
-    if (refused[index] || layer.weights.empty() || !format.integer_codes() || format.code_size() > 1) continue;
+    if (refused[index] || layer.weights.empty() || !gains_from_compensation(chosen, index)) continue;
     const auto same = std::ranges::find(layers, layer.inputs, &gptq_layer::inputs);
     if (same == layers.end()) {
       layers.push_back(std::move(layer));
@@ -23301,6 +26636,22 @@ inline std::vector<gptq_layer> gptq_layers(const graph& input, const plan& chose
 }
 
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/refine/gptq_codes.hpp
+// Chooses the codes of one planned weight by error compensation.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq::detail {
 
@@ -23410,13 +26761,46 @@ class compensated_weight {
   std::vector<std::uint8_t> steps_;
 };
 
+/// The parts of a weight in blocks, with the scales and zero points of its search and compensated codes.
+inline std::vector<source_ptr> compensated_blocks(const planned_blocks& weight, const compensation& solver,
+                                                  std::size_t threads) {
+  std::vector<std::vector<std::byte>> parts;
+  std::vector<byte_sink> sinks;
+  for (const tensor& part : weight.parts()) sinks.push_back(memory_sink(parts.emplace_back(part.bytes()).data()));
+  block_job(weight, "").revise(weight_job::sinks_of(sinks), threads, [&](const block_strip& strip) {
+    solver.round(
+        strip.stride,
+        [&](std::size_t input, std::span<float> values) { std::ranges::copy(strip.values_of(input), values.begin()); },
+        [&](std::size_t input, std::span<float> values) { strip.round(input, values.data()); });
+  });
+  std::vector<source_ptr> result;
+  result.reserve(parts.size());
+  for (std::vector<std::byte>& part : parts) result.push_back(in_memory(std::move(part)));
+  return result;
+}
+
 }  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/gptq.hpp
+// Error-compensating rounding of weights (GPTQ). Opt-in: it needs Eigen.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <random>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
 
 namespace onnxq {
 namespace detail {
 
 /// The most inputs that one output may sum over.
-inline constexpr std::size_t gptq_widest = 8192;
+inline constexpr std::size_t gptq_widest = 16384;
 /// The bytes of the Gram matrices that are gathered in one pass over the samples.
 inline constexpr std::size_t gptq_budget = std::size_t{512} << 20U;
 
@@ -23448,10 +26832,13 @@ class layer_grams {
     taken_[input] += taking;
   }
 
-  [[nodiscard]] std::vector<std::optional<compensation>> factor() && {
+  [[nodiscard]] std::vector<std::optional<compensation>> factor(double doubt) && {
     std::vector<std::optional<compensation>> groups;
     groups.reserve(grams_.size());
-    for (gram_matrix& gram : grams_) groups.push_back(compensation::of(std::move(gram), 1));
+    for (gram_matrix& gram : grams_) {
+      heartbeat::count(gram_matrix::bytes(layer_->width()));
+      groups.push_back(compensation::of(std::move(gram), 1, doubt));
+    }
     return groups;
   }
 
@@ -23488,27 +26875,41 @@ inline std::vector<layer_grams> gather_grams(const graph& prepared, std::span<co
   return grams;
 }
 
-/// Runs of layers whose Gram matrices fit `budget`. A layer that alone does not is left out.
+/// Runs of layers whose Gram matrices fit `budget`. A wider layer is a run of its own.
 inline std::vector<std::vector<gptq_layer>> gptq_batches(std::vector<gptq_layer> layers, std::size_t budget) {
   std::vector<std::vector<gptq_layer>> batches;
   std::size_t room = 0;
   for (gptq_layer& layer : layers) {
     const std::size_t bytes = layer_grams::bytes(layer);
-    if (bytes > budget) continue;
+    if (bytes > gram_matrix::bytes(gptq_widest)) continue;
     if (bytes > room) {
       batches.emplace_back();
       room = budget;
     }
-    room -= bytes;
+    room -= std::min(bytes, room);
     batches.back().push_back(std::move(layer));
   }
   return batches;
+}
+
+inline void round_weight(plan& chosen, const layer_weight& layout, std::size_t width,
+                         std::span<const std::optional<compensation>> groups, std::size_t threads) {
+  if (chosen.block_weights.empty()) {
+    planned_weight& weight = chosen.weights[layout.index];
+    on_weight("", weight.name, [&] { weight.params = params_of(weight, threads); });
+    weight.values = compensated_weight(weight, layout, width).round(groups, threads);
+  } else if (const auto& solver = groups.front()) {
+    planned_blocks& weight = chosen.block_weights[layout.index];
+    weight.encoded = compensated_blocks(weight, *solver, threads);
+  }
 }
 
 inline void gptq_within(std::size_t budget, const graph& prepared, plan& chosen, const runner& engine,
                         const sample_set& samples, std::size_t threads, const progress_callback& progress) {
   if (samples.count == 0) fail("error-compensating rounding needs at least one sample");
   const auto batches = gptq_batches(gptq_layers(prepared, chosen, gptq_widest), budget);
+  // How the inputs of a language model correlate depends much on the kind of text.
+  const double doubt = chosen.block_weights.empty() ? 0 : 0.25;
   std::size_t done = 0;
   std::size_t total = 0;
   for (const auto& batch : batches) total += samples.count + batch.size();
@@ -23519,14 +26920,12 @@ inline void gptq_within(std::size_t budget, const graph& prepared, plan& chosen,
     std::vector<layer_grams> grams = gather_grams(prepared, batch, engine, samples, threads, step);
     std::vector<std::vector<std::optional<compensation>>> solvers(batch.size());
     parallel_for(batch.size(), threads,
-                 [&](std::size_t at, std::size_t) { solvers[at] = std::move(grams[at]).factor(); });
+                 [&](std::size_t at, std::size_t) { solvers[at] = std::move(grams[at]).factor(doubt); });
     for (std::size_t at = 0; at < batch.size(); ++at) {
       const auto groups = std::move(solvers[at]);
       const bool seen = std::ranges::any_of(groups, [](const auto& each) { return each.has_value(); });
       for (const layer_weight& layout : seen ? batch[at].weights : std::vector<layer_weight>()) {
-        planned_weight& weight = chosen.weights[layout.index];
-        on_weight("", weight.name, [&] { weight.params = params_of(weight, threads); });
-        weight.values = compensated_weight(weight, layout, batch[at].width()).round(groups, threads);
+        round_weight(chosen, layout, batch[at].width(), groups, threads);
       }
       step();
     }
@@ -23540,29 +26939,16 @@ inline void gptq_within(std::size_t budget, const graph& prepared, plan& chosen,
 /// does not depend on `threads`, where 0 means every core. `progress` counts runs of the model and layers.
 ///
 /// These keep nearest rounding: stacks of matrices; weights that are also looked up, or read in two layouts; codes of
-/// 16 bits or float8; sums of more than 8,192 terms; and layers that no sample reaches with finite values.
+/// 16 bits or float8; blocks of 8 bits, or that cross rows; sums of more than 16,384 terms; and layers that no sample
+/// reaches with finite values.
 inline void gptq(const detail::graph& prepared, detail::plan& chosen, const runner& engine, const sample_set& samples,
                  std::size_t threads, const progress_callback& progress) {
   detail::gptq_within(detail::gptq_budget, prepared, chosen, engine, samples, detail::thread_count(threads), progress);
 }
 
 }  // namespace onnxq
-#endif  // ONNXQ_WITH_GPTQ
-#ifdef ONNXQ_WITH_JSON
-// ---- onnxq/json/recipe_file.hpp
-// Recipes as JSON files. Needs nlohmann_json.
-
-#include <algorithm>
-#include <concepts>
-#include <cstdint>
-#include <filesystem>
-#include <limits>
-#include <optional>
-#include <set>
-#include <string>
-#include <string_view>
-#include <vector>
-
+#endif
+#if defined(ONNXQ_WITH_JSON)
 // ---- onnxq/json/json_file.hpp
 // Reading JSON files and their fields, with errors that name the cause. Needs nlohmann_json.
 
@@ -23578,6 +26964,7 @@ inline void gptq(const detail::graph& prepared, detail::plan& chosen, const runn
 #include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 
@@ -23602,11 +26989,17 @@ inline void put_text(ordered_json& object, const std::string& key, const std::st
   object[key + "_hex"] = hex;
 }
 
+/// As `not a number, but "1.5"`.
+inline std::string not_a(std::string_view kind, const json& found) {
+  if (found.is_structured()) return join("not ", kind, found.is_array() ? ", but a list" : ", but an object");
+  return join("not ", kind, ", but ", excerpt(found.dump()));
+}
+
 inline const json& field(const json& object, const std::string& key, bool (json::*is_kind)() const noexcept,
                          std::string_view kind) {
   const auto found = object.find(key);
   if (found == object.end()) fail("\"", key, "\" is missing");
-  if (!((*found).*is_kind)()) fail("\"", key, "\" is not ", kind);
+  if (!((*found).*is_kind)()) fail("\"", key, "\" is ", not_a(kind, *found));
   return *found;
 }
 
@@ -23620,11 +27013,17 @@ inline float single(const json& object, const std::string& key) {
   return static_cast<float>(value) + 0.0F;
 }
 
+/// True for 3 and 3.0, up to a size that leaves room to merge.
+inline bool is_whole(const json& value) {
+  if (!value.is_number()) return false;
+  const auto real = value.get<double>();
+  return real == std::trunc(real) && std::abs(real) <= 0x1p56;
+}
+
 inline std::uint64_t whole(const json& object, const std::string& key) {
-  constexpr std::uint64_t most = std::uint64_t{1} << 56U;  // leaves room to merge
-  const auto value = field(object, key, &json::is_number_unsigned, "a count").get<std::uint64_t>();
-  if (value > most) fail("\"", key, "\" is too large");
-  return value;
+  const json& value = field(object, key, &json::is_number, "a count");
+  if (!is_whole(value) || value < 0) fail("\"", key, "\" is ", not_a("a count", value));
+  return value.get<std::uint64_t>();
 }
 
 inline bool flag(const json& object, const std::string& key) {
@@ -23652,7 +27051,8 @@ inline void check_version(const json& root, std::uint64_t newest) {
     fail("it has format version ", found, ", which needs a newer onnxq; this one reads up to ", newest);
 }
 
-/// JSON as Python writes it, with its bare NaN and Infinity turned into strings. Bounds the nesting.
+/// JSON as Python writes it, with its bare NaN and Infinity turned into strings. Keeps comments, and bounds the
+/// nesting.
 inline std::string made_strict(std::string_view source) {
   constexpr int deepest = 100;
   std::string strict;
@@ -23663,6 +27063,8 @@ inline std::string made_strict(std::string_view source) {
       while (length < source.size() && source[length] != '"') length += source[length] == '\\' ? 2 : 1;
       length = std::min(length + 1, source.size());
     }
+    if (source.starts_with("//")) length = std::min(source.find_first_of("\r\n"), source.size());
+    if (source.starts_with("/*")) length = std::min(source.find("*/", 2), source.size() - 2) + 2;
     if (source[0] == '[' || source[0] == '{') ++depth;
     if (source[0] == ']' || source[0] == '}') depth = std::max(depth - 1, 0);
     if (depth > deepest) fail("it is nested more than ", deepest, " levels deep");
@@ -23678,6 +27080,15 @@ inline std::string made_strict(std::string_view source) {
   return strict;
 }
 
+[[noreturn]] inline void fail_to_parse(std::string_view source, std::size_t at) {
+  const std::string_view before = source.substr(0, at);
+  const std::string place = join("line ", std::ranges::count(before, '\n') + 1, " is not valid JSON");
+  const bool closes = source[at] == '}' || source[at] == ']';
+  if (closes && before.substr(0, before.find_last_not_of(" \t\r\n") + 1).ends_with(','))
+    fail(place, "; remove the comma before its ", source.substr(at, 1));
+  fail(place, ", near '", onnxq::text::readable(source.substr(at - std::min<std::size_t>(at, 16), 24)), "'");
+}
+
 inline json parse(std::string_view source, bool check_keys) {
   const std::string strict = made_strict(source);
   std::vector<std::set<std::string>> keys;  // of each open object
@@ -23686,43 +27097,45 @@ inline json parse(std::string_view source, bool check_keys) {
     if (event == json::parse_event_t::object_end) keys.pop_back();
     if (event == json::parse_event_t::key && !keys.back().insert(parsed).second)
       fail("the key ", in_quotes(parsed.get<std::string>()), " appears twice");
-    return true;
+    // To keep a value would cost a search of its list.
+    return event == json::parse_event_t::object_start || event == json::parse_event_t::array_start ||
+           event == json::parse_event_t::key;
   };
   try {
-    return check_keys ? json::parse(strict, refuse_repeats) : json::parse(strict);
+    if (check_keys) std::ignore = json::parse(strict, refuse_repeats, true, /*ignore_comments=*/true);
+    return json::parse(strict, nullptr, true, /*ignore_comments=*/true);
   } catch (const json::parse_error& problem) {
-    if (problem.byte > strict.size()) fail("it is cut short");
-    const auto before = std::string_view(strict).substr(0, problem.byte - 1);
-    fail("line ", std::ranges::count(before, '\n') + 1, " is not valid JSON");
+    if (problem.byte > strict.size()) fail("it is cut short", get_it_again);
+    fail_to_parse(strict, problem.byte - 1);
   } catch (const json::out_of_range&) {
     fail("it holds a number that is too large");
   }
 }
 
-/// The text of a file, or only its start if that shows it to be no JSON object, as when it is a model of many GB.
-inline std::string read_text(const std::filesystem::path& path) {
-  const input_file file(path);
-  std::string text(std::min<std::size_t>(file.size(), 4096), '\0');
+/// `foreign` is the message for a file that is no JSON object; its start shows that, even if it is a model of many GB.
+/// `check_keys` refuses a repeated key, for files that people edit; it parses twice.
+inline json read_root(const input_file& file, std::size_t max_mebibytes, std::string_view foreign,
+                      bool check_keys = false) {
+  constexpr std::string_view blank = "\xEF\xBB\xBF \t\r\n";  // with the byte order mark
+  const std::string head = head_of(file, file.size());
+  refuse_lfs_pointer(head);
+  if (head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF")) fail("it is UTF-16; save it as UTF-8");
+  const std::string start = head.substr(std::min(head.find_first_not_of(blank), head.size()), 8);
+  if (!start.empty() && start[0] != '{' && start[0] != '/')
+    fail(foreign, ": it starts with '", onnxq::text::readable(start), "'");
+  if (file.size() > max_mebibytes << 20U)
+    fail("it has ", file.size(), " bytes, above the limit of ", max_mebibytes, " MiB");
+  std::string text(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));
-  const std::size_t start = text.find_first_not_of("\xEF\xBB\xBF \t\r\n");
-  if (start != std::string::npos && text[start] != '{') return text;
-  text.resize(file.size());
-  file.read(0, std::as_writable_bytes(std::span(text)));
-  return text;
-}
-
-/// `foreign` is the message for text that is no JSON object. `check_keys` refuses a repeated key, for files that
-/// people edit; it is slow on long lists.
-inline json parse_object(std::string_view source, std::string_view foreign, bool check_keys = false) {
-  if (source.starts_with("\xFF\xFE") || source.starts_with("\xFE\xFF")) fail("it is UTF-16; save it as UTF-8");
-  if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);
-  const std::size_t start = source.find_first_not_of(" \t\r\n");
-  if (start == std::string_view::npos) fail("it is empty");
-  if (source[start] != '{') fail(foreign);
-  return parse(source, check_keys);
+  if (text.find_first_not_of(blank) == std::string::npos) fail("it is empty");
+  json root = parse(text, check_keys);
+  if (!root.is_object()) fail(foreign);
+  return root;
 }
 
 }  // namespace onnxq::detail::json_file
+#endif
+#if defined(ONNXQ_WITH_JSON)
 // ---- onnxq/json/named_scheme.hpp
 // The library's policies, and a recipe's other choices, by name. This compiles the kernels of every type that a
 // model may use, so it is opt-in.
@@ -23731,6 +27144,7 @@ inline json parse_object(std::string_view source, std::string_view foreign, bool
 #include <cmath>
 #include <cstddef>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -23783,12 +27197,10 @@ inline constexpr name_list<element_type, 7> type_names{{{"int8", int8::type},
 /// Throws, with the names that there are, if `name` is none of them.
 template <class T, std::size_t Count>
 T value_named(const name_list<T, Count>& names, std::string_view name) {
-  std::string all;
   for (const auto& [each, value] : names) {
     if (each == name) return value;
-    all += detail::join(all.empty() ? "" : ", ", each);
   }
-  detail::fail(detail::in_quotes(name), " is not one of ", all);
+  detail::fail_to_choose(name, "", std::views::keys(names));
 }
 
 template <class T, std::size_t Count>
@@ -23833,6 +27245,22 @@ inline scheme make_scheme(const scheme_description& wanted) {
 }
 
 }  // namespace onnxq
+#endif
+#if defined(ONNXQ_WITH_JSON)
+// ---- onnxq/json/recipe_file.hpp
+// Recipes as JSON files. Needs nlohmann_json.
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
 
 namespace onnxq {
 namespace detail::recipe_file {
@@ -23840,6 +27268,7 @@ namespace detail::recipe_file {
 using namespace json_file;
 
 inline constexpr std::uint64_t format_version = 1;
+inline constexpr std::size_t max_mebibytes = 64;
 
 // The keys of each object, for reading and writing alike. A third argument makes a key required.
 
@@ -23868,6 +27297,8 @@ void fields(auto& field, recipe& value) {
   if (value.is_weight_only()) {
     field("blocks", value.blocks);
     field("float16_scales", value.float16_scales);
+    field("max_size", value.max_size);
+    field("bits_per_weight", value.bits_per_weight);
     field("effort", value.effort);
   } else {
     activation_mode_fields(field, value);
@@ -23975,7 +27406,7 @@ void read(const json& given, T& value);
 
 template <class T>
 void read_object(const json& given, T& value) {
-  if (!given.is_object()) fail("it is not an object");
+  if (!given.is_object()) fail("it is ", not_a("an object", given));
   if constexpr (std::same_as<T, recipe>) {  // the mode decides which keys there are
     if (given.contains("mode"))
       with_context([] { return std::string("\"mode\""); }, [&] { read(given["mode"], value.format); });
@@ -23984,10 +27415,7 @@ void read_object(const json& given, T& value) {
   auto list = [&](const char* key, auto&, bool = false) { keys.insert(key); };
   fields(list, value);
   for (const auto& item : given.items()) {
-    if (keys.contains(item.key())) continue;
-    std::string all;
-    for (const std::string& key : keys) all += join(all.empty() ? "" : ", ", key);
-    fail(in_quotes(item.key()), " is not one of the keys ", all);
+    if (!keys.contains(item.key())) fail_to_choose(item.key(), "the keys ", keys);
   }
   auto field = [&](const char* key, auto& member, bool required = false) {
     if (required && !given.contains(key)) fail('"' + std::string(key), "\" is missing");
@@ -24010,8 +27438,8 @@ inline scheme read_scheme(const json& given) {
 
 template <class T>
 void read(const json& given, T& value) {
-  const auto expect = [](bool holds, std::string_view kind) {
-    if (!holds) fail("it is not ", kind);
+  const auto expect = [&](bool holds, std::string_view kind) {
+    if (!holds) fail("it is ", not_a(kind, given));
   };
   if constexpr (std::is_enum_v<T>) {
     expect(given.is_string(), "text");
@@ -24025,7 +27453,8 @@ void read(const json& given, T& value) {
     read(given, value.emplace());
   } else if constexpr (list_value<T>) {
     expect(given.is_array(), "a list");
-    for (const json& item : given) read(item, value.emplace_back());
+    for (const json& item : given)
+      with_context([&] { return join("item ", value.size()); }, [&] { read(item, value.emplace_back()); });
   } else if constexpr (std::is_aggregate_v<T>) {
     read_object(given, value);
   } else {
@@ -24049,6 +27478,7 @@ void read(const json& given, T& value) {
 
 /// Writes every choice of the recipe, so that later changes of the defaults do not change it.
 inline void save_recipe(const recipe& chosen, const std::filesystem::path& path) {
+  if (!chosen.rules.empty()) detail::fail("an operator of your own cannot be saved in a recipe file");
   nlohmann::ordered_json root{{"version", detail::recipe_file::format_version}};
   root.update(detail::recipe_file::write(chosen));
   try {
@@ -24060,21 +27490,24 @@ inline void save_recipe(const recipe& chosen, const std::filesystem::path& path)
 
 /// Keys that are left out keep their defaults. An unknown key is an error.
 inline recipe load_recipe(const std::filesystem::path& path) {
-  const std::string text = detail::json_file::read_text(path);
+  namespace format = detail::recipe_file;
+  const detail::input_file file(path);
   return detail::with_context([&] { return "cannot read the recipe " + detail::path_text(path); },
                               [&] {
-                                nlohmann::json root =
-                                    detail::json_file::parse_object(text, "it is no JSON object", true);
-                                detail::json_file::check_version(root, detail::recipe_file::format_version);
+                                auto root =
+                                    format::read_root(file, format::max_mebibytes, "it is no JSON object", true);
+                                format::check_version(root, format::format_version);
                                 root.erase("version");
                                 recipe result;
-                                detail::recipe_file::read(root, result);
+                                format::read(root, result);
                                 validate(result);
                                 return result;
                               });
 }
 
 }  // namespace onnxq
+#endif
+#if defined(ONNXQ_WITH_JSON)
 // ---- onnxq/json/statistics_file.hpp
 // Statistics as JSON files: onnxq's own, and ONNX Runtime's calibration.json. Needs nlohmann_json.
 
@@ -24100,6 +27533,9 @@ using namespace json_file;
 
 inline constexpr std::string_view format_name = "onnxq-statistics";
 inline constexpr std::uint64_t format_version = 1;
+inline constexpr std::size_t max_mebibytes = 1024;
+/// Each takes 32 KiB, however short it is in the file.
+inline constexpr std::ptrdiff_t max_histograms = 100'000;
 inline constexpr std::string_view foreign = "it holds neither onnxq's statistics nor ONNX Runtime's";
 
 /// The counts from the bin of the least value to that of the greatest, with -n for n empty bins.
@@ -24162,8 +27598,8 @@ inline histogram read_bins(const json& entry, value_range extremes, std::uint64_
   const int last = bins.bin_of(extremes.max);
   int bin = first;
   for (const json& item : counts) {
-    require(item.is_number_integer() && bin <= last);
-    if (item.is_number_unsigned()) {
+    require(is_whole(item) && bin <= last);
+    if (item >= 0) {
       require(item.get<std::uint64_t>() <= count);
       count -= bins[bin++] = item.get<std::uint64_t>();
     } else {
@@ -24241,9 +27677,10 @@ void add_tensor(statistics& result, const std::string& name, const json& entry, 
 inline statistics read_own(const json& root) {
   check_version(root, format_version);
   statistics result{.model = text(root, "model"), .samples = whole(root, "samples"), .tensors = {}};
-  for (const json& entry : field(root, "tensors", &json::is_array, "a list")) {
-    add_tensor(result, text(entry, "name"), entry, read_entry);
-  }
+  const json& entries = field(root, "tensors", &json::is_array, "a list");
+  if (std::ranges::count_if(entries, [](const json& entry) { return entry.contains("bins"); }) > max_histograms)
+    fail("it has more histograms than the limit of ", max_histograms);
+  for (const json& entry : entries) add_tensor(result, text(entry, "name"), entry, read_entry);
   return result;
 }
 
@@ -24258,7 +27695,7 @@ inline void read_end(const json& end, bool upper, tensor_record& record) {
     // The other way round, it is what reducing an empty tensor gives.
     record.infinity = record.infinity || upper == (end == "Infinity");
   } else if (!end.is_number()) {
-    fail("an end of its range is not a number");
+    fail("an end of its range is ", not_a("a number", end));
   } else if (std::abs(end.get<double>()) > std::numeric_limits<float>::max()) {
     record.infinity = true;
   } else if (upper) {
@@ -24321,17 +27758,16 @@ inline void save_statistics(const statistics& stats, const std::filesystem::path
 
 /// Reads a file of `save_statistics`, or ONNX Runtime's calibration.json, which yields given ranges and no model.
 inline statistics load_statistics(const std::filesystem::path& path) {
-  const std::string text = detail::json_file::read_text(path);
+  namespace format = detail::statistics_file;
+  const detail::input_file file(path);
   return detail::with_context(
       [&] { return "cannot read statistics from " + detail::path_text(path); },
-      [&] {
-        return detail::statistics_file::read(detail::json_file::parse_object(text, detail::statistics_file::foreign));
-      });
+      [&] { return format::read(format::read_root(file, format::max_mebibytes, format::foreign)); });
 }
 
 }  // namespace onnxq
-#endif  // ONNXQ_WITH_JSON
-#ifdef ONNXQ_WITH_TENSORRT_TABLES
+#endif
+#if defined(ONNXQ_WITH_TENSORRT_TABLES)
 // ---- onnxq/json/tensorrt_tables.hpp
 // The int8 calibration tables that ONNX Runtime's TensorRT provider reads. Needs flatbuffers.
 
@@ -24425,18 +27861,469 @@ inline std::vector<std::string> save_tensorrt_tables(const statistics& stats, co
 
   std::error_code problem;
   if (!folder.empty()) std::filesystem::create_directories(folder, problem);
-  if (problem) detail::fail("cannot create ", detail::path_text(folder), ": ", problem.message());
-  detail::output_file table(folder / "calibration.flatbuffers", buffer.size());
-  detail::output_file cache(folder / "calibration.cache", text.size());
-  table.write(0, std::as_bytes(std::span(buffer.data(), buffer.size())));
-  cache.write(0, std::as_bytes(std::span(text)));
-  table.finish(table.replaces());
-  cache.finish(cache.replaces());
-  table.commit();
-  cache.commit();
+  if (problem) detail::fail_to("create", folder, problem);
+  detail::output_set outputs;
+  outputs.add(folder / "calibration.flatbuffers", std::as_bytes(std::span(buffer.data(), buffer.size())));
+  outputs.add(folder / "calibration.cache", std::as_bytes(std::span(text)));
+  outputs.commit();
   return not_in_text;
 }
 
 }  // namespace onnxq
-#endif  // ONNXQ_WITH_TENSORRT_TABLES
+#endif
+#if defined(ONNXQ_WITH_HTML)
+// ---- onnxq/refine/compare_plots.hpp
+// The plots of a comparison's page, as inline SVG that the page's style sheet colours.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+
+namespace onnxq::detail::page {
+
+/// Any bytes as the text of an element or of a quoted attribute.
+inline std::string escape(std::string_view name) {
+  std::string result;
+  for (const char letter : text::readable(name)) {
+    const bool is_markup = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
+    result += is_markup ? join("&#", static_cast<int>(letter), ";") : std::string(1, letter);
+  }
+  return result;
+}
+
+inline std::string kind_of(const layer_error& layer) { return layer.op_type.empty() ? "input" : escape(layer.op_type); }
+
+/// Maps values from `low` to `high` onto places from `start` to `end`, and others onto the nearer end.
+struct axis {
+  double low, high, start, end;
+
+  [[nodiscard]] double operator()(double value) const {
+    return start + ((end - start) * (high > low ? std::clamp((value - low) / (high - low), 0.0, 1.0) : 0.5));
+  }
+
+  /// Calls `visit` for no more than about `count` round values, which are at least `least` apart.
+  template <class Visit>
+  void for_each_tick(int count, double least, const Visit& visit) const {
+    const double rough = std::max((high - low) / count, least);
+    if (!std::isnormal(rough)) return;
+    const double power = std::pow(10, std::floor(std::log10(rough)));
+    double step = 10 * power;
+    for (const double factor : {5, 2, 1}) step = factor * power >= rough ? factor * power : step;
+    const double first = std::ceil(low / step);
+    for (int at = 0; at <= count && (first + at) * step <= high; ++at) visit((first + at) * step);
+  }
+};
+
+/// Text arguments are markup, so names must be escaped.
+class drawing {
+ public:
+  drawing(int width, int height, std::string_view title)
+      : svg_(join(R"(<svg role="img" viewBox="0 0 )", width, " ", height, R"(" aria-label=")", title, "\">")) {}
+
+  void line(std::string_view style, double x1, double y1, double x2, double y2) {
+    element("line", style, join(number("x1", x1), number("y1", y1), number("x2", x2), number("y2", y2)), "");
+  }
+
+  /// Between two corners.
+  void box(std::string_view style, double x1, double y1, double x2, double y2, const std::string& tip = {}) {
+    element("rect", style,
+            join(number("x", std::min(x1, x2)), number("y", std::min(y1, y2)), number("width", std::abs(x2 - x1)),
+                 number("height", std::abs(y2 - y1))),
+            title(tip));
+  }
+
+  void dot(std::string_view style, double x, double y, double radius, const std::string& tip) {
+    element("circle", style, join(number("cx", x), number("cy", y), number("r", radius)), title(tip));
+  }
+
+  void label(std::string_view style, double x, double y, std::string_view words) {
+    element("text", style, number("x", x) + number("y", y), words);
+  }
+
+  void polyline(std::string_view style, const std::string& points) {
+    element("polyline", style, join(" points=\"", points, "\""), "");
+  }
+
+  [[nodiscard]] std::string finish() const { return svg_ + "</svg>\n"; }
+
+ private:
+  static std::string number(std::string_view name, double value) {
+    return join(" ", name, "=\"", text::fixed(value, 2), "\"");
+  }
+  static std::string title(const std::string& tip) { return tip.empty() ? "" : join("<title>", tip, "</title>"); }
+
+  void element(std::string_view tag, std::string_view style, const std::string& attributes, std::string_view content) {
+    svg_ += join("<", tag, " class=\"", style, "\"", attributes, ">", content, "</", tag, ">");
+  }
+
+  std::string svg_;
+};
+
+/// SQNR against the layers' numbers. Errors as small as float rounding are drawn at the top edge.
+inline std::string error_plot(const comparison& found) {
+  constexpr double ceiling = 70;
+  double low = ceiling;
+  double high = -20;
+  for (const layer_error& layer : found.layers) {
+    low = std::min(low, std::max(layer.error.sqnr(), -20.0));
+    high = std::max(high, std::min(layer.error.sqnr(), ceiling - 1));
+  }
+  const auto count = static_cast<double>(found.layers.size());
+  const axis x{0.5, count + 0.5, 64, 990};
+  const axis y{std::min(std::floor(low / 10) * 10, 0.0), std::max(std::floor(high / 10) * 10 + 10, 10.0), 284, 34};
+  drawing plot(1000, 326, "SQNR along the graph");
+  y.for_each_tick(9, 10, [&](double value) {
+    plot.line("grid", x.start, y(value), x.end, y(value));
+    plot.label("right", x.start - 8, y(value) + 4,
+               join(value == ceiling ? "&#8805; " : "", text::fixed(value + 0.0, 0), " dB"));
+  });
+  x.for_each_tick(12, 1, [&](double value) { plot.label("middle", x(value), 302, text::fixed(value, 0)); });
+  plot.label("middle", (x.start + x.end) / 2, 322, "layer");
+
+  const auto x_of = [&](std::size_t at) { return x(static_cast<double>(at + 1)); };
+  const auto y_of = [&](std::size_t at) { return y(found.layers[at].error.sqnr()); };
+  const auto tip = [&](std::size_t at) {
+    const layer_error& layer = found.layers[at];
+    return join(at + 1, ". ", kind_of(layer), " ", escape(layer.tensor), ": ", text::decibels(layer.error.sqnr()));
+  };
+  std::string points;
+  for (std::size_t at = 0; at < found.layers.size(); ++at)
+    points += join(text::fixed(x_of(at), 1), ",", text::fixed(y_of(at), 1), " ");
+  plot.polyline(count > 600 ? "trace faint" : "trace", points);
+  const double radius = std::clamp(40 / std::sqrt(count), 1.4, 5.0);
+  for (std::size_t at = 0; at < found.layers.size(); ++at)
+    plot.dot(found.layers[at].encoded ? "integer" : "float", x_of(at), y_of(at), radius, tip(at));
+
+  // The flags of the worst layers stand in a row above the plot, moved apart where they would overlap.
+  std::vector<std::size_t> flagged = found.worst;
+  std::ranges::sort(flagged);
+  double place = 0;
+  for (std::size_t at = 0; at < flagged.size(); ++at) {
+    const std::size_t layer = flagged[at];
+    place = std::min(std::max(x_of(layer), place + 22), x.end - (22 * static_cast<double>(flagged.size() - 1 - at)));
+    plot.line("pointer", place, 20, x_of(layer), y.end);
+    plot.line("pointer", x_of(layer), y.end, x_of(layer), y_of(layer));
+    plot.dot("ring", x_of(layer), y_of(layer), radius + 2.5, tip(layer));
+    plot.dot("flag", place, 11, 9.5, tip(layer));
+    plot.label("middle rank", place, 15, join(std::ranges::find(found.worst, layer) - found.worst.begin() + 1));
+  }
+  return plot.finish();
+}
+
+/// Counts are on a logarithmic scale, on which the few values that decide a range can be seen.
+inline std::string histogram_plot(const layer_error& layer) {
+  const value_histogram& bins = layer.values;
+  if (bins.counts.empty()) return {};
+  const auto edge = [&](std::size_t at) { return bins.low + (bins.width * static_cast<double>(at)); };
+  const double low = std::min<double>(bins.low, layer.clip ? layer.clip->min : bins.low);
+  const double high = std::max<double>(edge(bins.counts.size()), layer.clip ? layer.clip->max : bins.low);
+  const axis x{low, high, 14, 306};
+  const axis y{-0.4, std::log10(static_cast<double>(std::ranges::max(bins.counts))) + 0.1, 118, 6};
+  drawing plot(320, 138, "Histogram of the float values");
+  if (layer.clip) plot.box("range", x(layer.clip->min), y.start, x(layer.clip->max), 2);
+  for (std::size_t at = 0; at < bins.counts.size(); ++at) {
+    if (bins.counts[at] == 0) continue;
+    const bool outside = layer.clip && (edge(at + 1) <= layer.clip->min || edge(at) > layer.clip->max);
+    plot.box(outside ? "bar bad" : "bar float", x(edge(at)), y.start, std::max(x(edge(at + 1)) + 0.3, x(edge(at)) + 1),
+             y(std::log10(static_cast<double>(bins.counts[at]))));
+  }
+  if (layer.clip) {
+    for (const double end : {layer.clip->min, layer.clip->max}) plot.line("end", x(end), y.start, x(end), 2);
+  }
+  plot.line("grid", x.start, y.start, x.end, y.start);
+  x.for_each_tick(6, 0, [&](double value) {
+    plot.line("grid", x(value), y.start, x(value), y.start + 4);
+    plot.label("middle", x(value), 134, text::brief(value));
+  });
+  return plot.finish();
+}
+
+/// The layers whose constants are at least a thousandth of the largest's, in the order of the graph.
+inline std::string bytes_plot(std::vector<layer_bytes> rows) {
+  const auto larger = [](const layer_bytes& row) { return std::max(row.float_bytes, row.quantized_bytes); };
+  const std::size_t most = larger(std::ranges::max(rows, {}, larger));
+  std::erase_if(rows, [&](const layer_bytes& row) { return larger(row) < most / 1000; });
+  const axis x{0, static_cast<double>(rows.size()), 64, 990};
+  const axis y{0, static_cast<double>(most), 170, 10};
+  drawing plot(1000, 196, "Bytes by layer");
+  y.for_each_tick(5, 1, [&](double value) {
+    plot.line("grid", x.start, y(value), x.end, y(value));
+    plot.label("right", x.start - 8, y(value) + 4, text::size(static_cast<std::size_t>(value)));
+  });
+  const bool crowded = rows.size() > 200;  // one bar is then drawn over the other
+  const double gap = crowded ? 0 : 0.08;
+  for (double at = 0; const layer_bytes& row : rows) {
+    const std::string tip = join(escape(row.op_type), " ", escape(row.node), ": ", text::size(row.float_bytes), " to ",
+                                 text::size(row.quantized_bytes));
+    plot.box("bar float", x(at + gap), y.start, x(at + (crowded ? 1 : 0.5)), y(static_cast<double>(row.float_bytes)),
+             tip);
+    plot.box("bar integer", x(at + (crowded ? 0 : 0.5)), y.start, x(at + 1 - gap),
+             y(static_cast<double>(row.quantized_bytes)), tip);
+    ++at;
+  }
+  plot.label("middle", (x.start + x.end) / 2, 190,
+             join("the ", rows.size(), " larger layers, in the order of the graph"));
+  return plot.finish();
+}
+
+}  // namespace onnxq::detail::page
+#endif
+#if defined(ONNXQ_WITH_HTML)
+// ---- onnxq/refine/compare_page.hpp
+// A comparison as one HTML page that needs no network and no scripts. It is opt-in: onnxq.hpp does not include it.
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+
+namespace onnxq {
+namespace detail::page {
+
+inline constexpr std::string_view head = R"(<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
+:root{color-scheme:light dark;--page:#f4f5f7;--card:#fff;--ink:#1b2330;--dim:#5f6b7c;--rule:#e1e5eb;--float:#97a3b4;
+--integer:#2563d9;--conversion:#e09b1a;--shapes:#d3d9e2;--bad:#cf3a36}
+@media(prefers-color-scheme:dark){:root{--page:#12161c;--card:#1b212a;--ink:#e5e9f0;--dim:#9aa6b6;--rule:#2e3744;
+--float:#76839a;--integer:#62a0ff;--shapes:#3d4858;--bad:#f2706b}}
+*{box-sizing:border-box}body{margin:0;background:var(--page);color:var(--ink);font:15px/1.45 system-ui,sans-serif}
+main{max-width:1100px;margin:auto;padding:28px 20px}h1{font-size:25px;margin:0;overflow-wrap:anywhere}
+h2{font-size:17px;margin:0 0 4px}p{margin:2px 0 12px;color:var(--dim);font-size:14px;overflow-wrap:anywhere}
+section,.card{background:var(--card);border:1px solid var(--rule);border-radius:10px;padding:16px 20px;min-width:0}
+section{margin-top:14px;overflow-x:auto}.note{border-left:4px solid var(--conversion);overflow-wrap:anywhere}
+.cards,.worst{display:grid;gap:14px;grid-template-columns:repeat(auto-fit,minmax(200px,1fr));margin-top:16px}
+.card b{display:block;font-size:28px}.card p,.worst p{margin:0;font-size:13px}.worse{color:var(--bad)}
+.worst{grid-template-columns:repeat(auto-fill,minmax(270px,1fr));gap:22px}figure{margin:0;min-width:0}
+figcaption{display:flex;gap:8px;align-items:center}figcaption span{margin-left:auto;white-space:nowrap;font-size:14px}
+figcaption em{flex:none;width:20px;border-radius:50%;background:var(--bad);color:#fff;font:bold 12px/20px sans-serif;
+text-align:center}code{font:12.5px ui-monospace,monospace;overflow-wrap:anywhere;unicode-bidi:isolate}
+figure code,figcaption b{display:block;white-space:nowrap;overflow:hidden;text-overflow:ellipsis}
+figure code{margin:4px 0 6px}table{border-collapse:collapse;width:100%;font-size:14px;font-variant-numeric:tabular-nums}
+th{color:var(--dim);font-weight:400;font-size:13px}td,th{text-align:left;padding:5px 14px 5px 0}
+td{border-top:1px solid var(--rule)}.r{text-align:right;white-space:nowrap}.w{width:32%}.n{white-space:nowrap}
+summary{cursor:pointer;color:var(--integer);font-size:14px;margin-top:10px}
+i{display:inline-block;width:10px;height:10px;border-radius:3px;margin:0 5px 0 2px}
+.stack{display:flex;gap:2px;margin:4px 0 12px}.stack i{height:16px;margin:0}
+.w i{display:block;height:6px;margin:2px 0;min-width:1px}
+.float{fill:var(--float);background:var(--float)}.integer{fill:var(--integer);background:var(--integer)}
+.conversion{background:var(--conversion)}.shapes{background:var(--shapes)}.bad{fill:var(--bad);background:var(--bad)}
+svg{display:block;width:100%}section>svg{min-width:640px}text{fill:var(--dim);font-size:12px}
+.middle{text-anchor:middle}.right{text-anchor:end}.grid{stroke:var(--rule)}.bar{shape-rendering:crispEdges}
+.trace{fill:none;stroke:var(--float);stroke-opacity:.55;stroke-linejoin:round}.faint{stroke-opacity:.18}
+.pointer{stroke:var(--bad);stroke-opacity:.45;stroke-dasharray:2 3}.ring{fill:none;stroke:var(--bad);stroke-width:1.5}
+.flag{fill:var(--bad)}.rank{fill:#fff;font-weight:700;pointer-events:none}
+.range{fill:var(--integer);fill-opacity:.09}.end{stroke:var(--integer);stroke-width:1.5}
+</style>
+)";
+
+/// All text arguments below are markup, so names go through `escape` or `code`.
+inline std::string code(std::string_view name) { return join("<code>", escape(name), "</code>"); }
+inline std::string key(std::string_view style, std::string_view words) {
+  return join("<i class=\"", style, "\"></i>", words);
+}
+
+inline std::string section(std::string_view title, std::string_view about, std::string_view body) {
+  return join("<section><h2>", title, "</h2><p>", about, "</p>\n", body, "</section>\n");
+}
+
+inline std::string folded(std::string_view title, std::string_view body) {
+  return join("<details><summary>", title, "</summary>", body, "</details>");
+}
+
+class table {
+ public:
+  /// `styles` has a letter for each column: l for text, n for unbroken text, r for numbers, w for bars.
+  table(std::string_view styles, std::initializer_list<std::string> titles) : styles_(styles) { add("th", titles); }
+
+  void row(std::initializer_list<std::string> cells) { add("td", cells); }
+  [[nodiscard]] std::string finish() const { return join("<table>", rows_, "</table>\n"); }
+
+ private:
+  void add(std::string_view tag, std::initializer_list<std::string> cells) {
+    rows_ += "<tr>";
+    for (std::size_t at = 0; const std::string& cell : cells)
+      rows_ += join("<", tag, " class=\"", styles_.substr(at++, 1), "\">", cell, "</", tag, ">");
+    rows_ += "</tr>\n";
+  }
+
+  std::string_view styles_;
+  std::string rows_;
+};
+
+inline std::string cards(const comparison& found) {
+  std::string all;
+  const auto card = [&](std::string_view title, const std::string& figure, const std::string& detail, bool worse) {
+    all += join("<div class=\"card\"><p>", title, "</p><b", worse ? " class=\"worse\">" : ">", figure, "</b><p>",
+                detail, "</p></div>");
+  };
+  const compared_model& before = found.float_model;
+  const compared_model& after = found.quantized_model;
+  card("Size", text::size(after.bytes), join(text::share(after.bytes, before.bytes), " of ", text::size(before.bytes)),
+       after.bytes > before.bytes);
+  if (found.speedup() > 0) {
+    card("Speed", text::fixed(found.speedup(), 2) + "&#215;",
+         join(text::duration(after.seconds), "; float takes ", text::duration(before.seconds)), found.speedup() < 1);
+  }
+  // A mismatch is the worst, then the lowest SQNR, then the lowest agreement.
+  const auto worst = std::ranges::min_element(found.outputs, {}, [](const output_error& each) {
+    return std::tuple(each.mismatch.empty(), each.error.sqnr(), each.agreement.value_or(1));
+  });
+  if (worst != found.outputs.end()) {
+    const std::string figure =
+        worst->agreement ? text::fixed(100 * *worst->agreement, 2) + "% equal" : text::decibels(worst->error.sqnr());
+    card(found.outputs.size() > 1 ? "Worst output" : "Output", worst->mismatch.empty() ? figure : "not compared",
+         code(worst->name), !worst->mismatch.empty());
+  }
+  if (!found.executed.empty()) {
+    card("Integer nodes", join(found.count(node_kind::integer)),
+         join(found.count(node_kind::floating), " float, ", found.count(node_kind::conversion), " conversions"), false);
+  }
+  return join("<div class=\"cards\">", all, "</div>\n");
+}
+
+inline std::string outputs(const comparison& found) {
+  const bool integers = std::ranges::any_of(found.outputs, [](const auto& each) { return each.agreement.has_value(); });
+  table rows("lrrrr", {"Output", "SQNR", "Largest error", "Cosine", integers ? "Equal elements" : ""});
+  for (const output_error& each : found.outputs) {
+    if (!each.mismatch.empty()) {
+      rows.row({join(code(each.name), " <span class=\"worse\">", escape(each.mismatch), "</span>"), "", "", "", ""});
+    } else if (each.agreement) {
+      rows.row({code(each.name), "", "", "", text::fixed(100 * *each.agreement, 2) + "%"});
+    } else {
+      rows.row({code(each.name), text::decibels(each.error.sqnr()), text::brief(each.largest_error),
+                text::fixed(each.cosine, 6), ""});
+    }
+  }
+  return section("Outputs",
+                 "SQNR is the power of the float values over that of the error. Each 6 dB more halves the error.",
+                 rows.finish());
+}
+
+inline std::string clip_text(const layer_error& layer) {
+  return layer.clip ? join(text::brief(layer.clip->min), " to ", text::brief(layer.clip->max)) : "";
+}
+
+inline std::string layers(const comparison& found) {
+  if (found.layers.empty())
+    return section("Error along the graph", "No tensors of the two models could be matched.", "");
+  table rows("rnllrrrn", {"", "Operator", "Node", "Tensor", "SQNR in", "SQNR out", "Clip range", ""});
+  for (std::size_t number = 1; const layer_error& layer : found.layers) {
+    rows.row({join(number++), key(layer.encoded ? "integer" : "float", kind_of(layer)), code(layer.node),
+              code(layer.tensor), text::decibels(layer.incoming.sqnr()), text::decibels(layer.error.sqnr()),
+              clip_text(layer), layer.rescaled ? "rescaled" : ""});
+  }
+  const auto rescaled = std::ranges::count(found.layers, true, &layer_error::rescaled);
+  return section(
+      "Error along the graph",
+      join(
+          "Tensors held as ", key("integer", "codes"), " and as ", key("float", "floats"), ". Higher is better.",
+          rescaled == 0 ? "" : join(" For ", rescaled, " rescaled layers, it is what a gain for each channel leaves.")),
+      error_plot(found) + folded(join("All ", found.layers.size(), " layers"), rows.finish()));
+}
+
+inline std::string worst_layers(const comparison& found) {
+  if (found.worst.empty()) return {};
+  std::string figures;
+  for (std::size_t rank = 1; const std::size_t at : found.worst) {
+    const layer_error& layer = found.layers[at];
+    std::string range = layer.encoded ? "no single clip range" : "held as floats";
+    if (layer.clip)
+      range = join("range ", clip_text(layer), ", ", text::brief(100 * layer.values.clipped), "% clipped");
+    figures += join("<figure><figcaption><em>", rank++, "</em><b>", kind_of(layer), "</b><span>",
+                    text::decibels(layer.incoming.sqnr()), " &#8594; ", text::decibels(layer.error.sqnr()),
+                    "</span></figcaption><code title=\"", escape(layer.tensor), "\">",
+                    escape(layer.node.empty() ? layer.tensor : layer.node), "</code>", histogram_plot(layer),
+                    "<p>Layer ", at + 1, layer.rescaled ? ", rescaled: " : ": ", range, "</p></figure>\n");
+  }
+  return section("Layers that add the most noise",
+                 join("The ", key("float", "float model&#39;s values"), ", counted on a logarithmic scale, the ",
+                      key("integer", "range of the codes"), ", and ", key("bad", "what it clips"), "."),
+                 join("<div class=\"worst\">", figures, "</div>"));
+}
+
+inline std::string bytes(const comparison& found) {
+  if (found.bytes.empty()) return {};
+  constexpr std::size_t listed = 8;
+  const auto larger = [](const layer_bytes& row) { return std::max(row.float_bytes, row.quantized_bytes); };
+  std::vector<layer_bytes> sorted = found.bytes;
+  std::ranges::stable_sort(sorted, std::greater{}, larger);
+  const auto bar = [&](std::string_view style, std::size_t size) {
+    return join("<i class=\"", style, "\" style=\"width:", text::share(size, larger(sorted.front())), "\"></i>");
+  };
+  const auto list = [&](std::span<const layer_bytes> part) {
+    table rows("nlwrr", {"Operator", "Node", "", "Float", "Quantized"});
+    for (const layer_bytes& row : part) {
+      rows.row({escape(row.op_type), row.op_type.empty() ? "other constants" : code(row.node),
+                bar("float", row.float_bytes) + bar("integer", row.quantized_bytes), text::size(row.float_bytes),
+                text::size(row.quantized_bytes)});
+    }
+    return rows.finish();
+  };
+  std::string body = list(std::span(sorted).first(std::min(listed, sorted.size())));
+  if (sorted.size() > listed)
+    body = join(bytes_plot(found.bytes), body,
+                folded(join(sorted.size() - listed, " smaller layers"), list(std::span(sorted).subspan(listed))));
+  return section("Bytes by layer",
+                 join("The constants of the ", key("float", "float model"), " beside those of the ",
+                      key("integer", "quantized one"), "."),
+                 body);
+}
+
+inline std::string executed(const comparison& found) {
+  if (found.executed.empty()) return {};
+  std::string stack;
+  table kinds("nrl", {"Kind", "Nodes", "Operators"});
+  for (const node_kind kind : node_kinds) {
+    if (found.count(kind) == 0) continue;
+    std::string operators;
+    for (const auto& [op_type, count] : found.operators(kind))
+      operators += join(operators.empty() ? "" : ", ", count, "&nbsp;", escape(op_type));
+    kinds.row({key(name_of(kind), name_of(kind)), join(found.count(kind)), operators});
+    stack += join("<i class=\"", name_of(kind), "\" style=\"flex:", found.count(kind), "\"></i>");
+  }
+  table nodes("nnl", {"Kind", "Operator", "Node"});
+  for (const executed_node& node : found.executed)
+    nodes.row({key(name_of(node.kind), name_of(node.kind)), escape(node.op_type), code(node.name)});
+  return section("What the runtime executes",
+                 "The quantized model after the runtime&#39;s own rewrites, on the machine that made this page.",
+                 join("<div class=\"stack\">", stack, "</div>", kinds.finish(),
+                      folded(join("All ", found.executed.size(), " nodes"), nodes.finish())));
+}
+
+}  // namespace detail::page
+
+inline std::string to_html(const comparison& found) {
+  namespace page = detail::page;
+  using detail::join;
+  const std::string name = page::escape(detail::utf8_of(detail::utf8_path(found.quantized_model.name).filename()));
+  std::string notes;
+  for (const std::string& note : found.notes)
+    notes += join("<section class=\"note\">", page::escape(note), "</section>\n");
+  return join(page::head, "<title>", name, " - onnxq compare</title></head>\n<body><main><h1>", name, "</h1><p>",
+              page::code(found.quantized_model.name), " against ", page::code(found.float_model.name),
+              "<br>Samples: ", found.samples, ". Timed runs: ", found.timed_runs, ". Made by onnxq ", version,
+              ".</p>\n", page::cards(found), notes, page::outputs(found), page::layers(found),
+              page::worst_layers(found), page::bytes(found), page::executed(found), "</main></body></html>\n");
+}
+
+/// On any failure, a file of that name is left as it was.
+inline void save_html(const comparison& found, const std::filesystem::path& path) {
+  detail::write_whole_file(path, to_html(found));
+}
+
+}  // namespace onnxq
+#endif
 #endif  // ONNXQ_SINGLE_HEADER

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <numbers>
 #include <optional>
 #include <span>
 #include <vector>
@@ -126,7 +127,8 @@ class block_stream {
       const auto powers = matrix_.powers.subspan(first, std::min(block_, matrix_.inputs - first));
       const float greatest = std::ranges::max(powers);
       for (std::size_t at = 0; at < powers.size(); ++at)
-        importance_[first + at] = std::ldexp(1.0F, std::ilogb(std::max(powers[at] / greatest, 0x1p-6F) * 1.414F));
+        importance_[first + at] =
+            std::ldexp(1.0F, std::ilogb(std::max(powers[at] / greatest, 0x1p-6F) * std::numbers::sqrt2_v<float>));
     }
   }
 

@@ -96,7 +96,7 @@ inline void check_weight_only(const recipe& wanted) {
   if (differs(wanted.activations, recipe().activations) || wanted.activation_products || wanted.integer_conv)
     fail("weight-only quantization leaves activations and Conv nodes in float");
   if (wanted.max_size && wanted.bits_per_weight) fail("give either a size or the bits for a weight, not both");
-  if (const double bits = wanted.bits_per_weight.value_or(1); !(bits > 0 && bits <= 32))
+  if (const double bits = wanted.bits_per_weight.value_or(1); std::isnan(bits) || bits <= 0 || bits > 32)
     fail("the bits for a weight must be above 0 and at most 32");
 }
 

@@ -19,7 +19,9 @@ namespace onnxq::detail {
 enum class decoder_role : std::uint8_t { other, tokens, cache, cache_switch, mask, positions };
 
 inline decoder_role role_in_decoder(const declared_input& input) {
-  const auto says = [name = lower_case(input.name)](std::string_view word) { return name.find(word) != std::string::npos; };
+  const auto says = [name = lower_case(input.name)](std::string_view word) {
+    return name.find(word) != std::string::npos;
+  };
   const std::size_t rank = input.dims.size();
   const bool is_index = input.type == element_type::int64 || input.type == element_type::int32;
   if (!input.required || !input.has_rank) return decoder_role::other;

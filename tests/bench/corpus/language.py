@@ -11,11 +11,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import onnxruntime
+from onnxruntime import InferenceSession
 
 from .store import OUTPUT, ROOT, STORE, Array, Sample, creating
 
@@ -35,14 +35,14 @@ OURS = (
 )
 
 
-def open_session(path: Path, threads: int) -> Any:
+def open_session(path: Path, threads: int) -> InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(path, options)
+    return InferenceSession(path, options)
 
 
-def step(session: Any, ids: Array, past: list[Array] | None = None) -> Sample:
+def step(session: InferenceSession, ids: Array, past: list[Array] | None = None) -> Sample:
     caches = session.get_inputs()[3:]
     past = past or [np.zeros((1, each.shape[1], 0, each.shape[3]), np.float32) for each in caches]
     positions = np.arange(past[0].shape[2] + len(ids))[None]
@@ -63,7 +63,7 @@ def perplexity(path: Path) -> float:
     return float(np.exp(np.mean(losses)))
 
 
-def decoding_times(session: Any) -> Iterator[float]:
+def decoding_times(session: InferenceSession) -> Iterator[float]:
     ids = np.load(FOLDER / "test.npy")[0]
     past = session.run(None, step(session, ids[:PROMPT]))[1:]
     for at in range(PROMPT, PROMPT + DECODED):
@@ -79,10 +79,10 @@ def tokens_a_second(paths: list[Path]) -> list[float]:
     return [float(1 / each) for each in np.median(times, axis=(0, 2))]
 
 
-class RememberingSession(onnxruntime.InferenceSession):  # type: ignore[misc]
+class RememberingSession(InferenceSession):  # type: ignore[misc]
     """The peer's GPTQ runs each sample again for each layer. This gives it the same values from one run."""
 
-    def __init__(self, *args: Any, **options: Any) -> None:
+    def __init__(self, *args: object, **options: object) -> None:
         super().__init__(*args, **options)
         self.seen: dict[int, Sample] = {}
 
@@ -127,7 +127,7 @@ class Row:
 
 def our_model(onnxq: Path, options: str) -> Row:
     path, start = FOLDER / f"onnxq {options}.onnx", time.perf_counter()
-    words = [word for option in options.split() for word in [option, *([CALIBRATION] if option == "--data" else [])]]
+    words = [f"--data={CALIBRATION}" if word == "--data" else word for word in options.split()]
     subprocess.run([onnxq, "weights", MODEL, "-o", path, "--quiet", *words], check=True)
     return Row(path, time.perf_counter() - start)
 
