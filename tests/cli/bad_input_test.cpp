@@ -195,6 +195,37 @@ TEST_CASE_FIXTURE(hostile_fixture, "a graph without an end is refused") {
   refuses_model(function_chain(40, twice + " y = NEXT<a = b () => (z) {" + twice + "}>(x)", "<a>"), "limit of 256 MiB");
 }
 
+TEST_CASE_FIXTURE(hostile_fixture, "nodes that would crash ONNX's shape inference are copied") {
+  // A weight on the left makes the planner ask for a rank.
+  auto model = test::make_model(R"(<ir_version: 10, opset_import: ["": 23, "ai.onnx.ml": 5, "other": 1]>
+    g (float[1, 4, 16, 4] x, float[1, 4, 4] t, int64[1099511627776] long, int64[2, -9] open, float[32, 16] w) => ()
+    <int64 zero = {0}, int64[0] none = {}> {
+      a = AffineGrid(t, long)
+      b = Attention<q_num_heads = 1, kv_num_heads = 0>(t, t, t)
+      c = ConstantOfShape(long)
+      d = DepthToSpace<blocksize = 4294967296>(x)
+      e = Expand(x, long)
+      unknown = other.Thing()
+      f = EyeLike(unknown)
+      g = GatherND(x, open)
+      h = ai.onnx.ml.LabelEncoder(unknown)
+      i, mean = LayerNormalization<axis = 9223372036854775807>(x, x)
+      j = OneHot(long, none, t)
+      k = RegexFullMatch(unknown)
+      l = Reshape(x, long)
+      m = Resize(x, "", "", long)
+      n = Scan<num_scan_inputs = 4294967296, body = b (u) => (v) { v = Relu(u) }>(x)
+      o = SplitToSequence(x, zero)
+      p = ai.onnx.ml.TreeEnsemble(unknown)
+      y = MatMul(w, x)
+      q = Split(x)
+    })");
+  model.mutable_graph()->mutable_node()->rbegin()->clear_output();
+  put(model);
+  REQUIRE(run("dynamic in.onnx -o out.onnx --threads 1", caps) == 0);
+  CHECK(test::count(load(folder / "out.onnx").to_proto(), "MatMulInteger") == 1);
+}
+
 TEST_CASE_FIXTURE(hostile_fixture, "a weight that a model makes of endless copies stays as it is") {
   const std::string copies = " = Concat<axis = 1>(" + repeated("N, ", 999) + "N)\n";
   const auto joining = [&](char name) {

@@ -254,7 +254,7 @@ inline graph raise_to_oldest_opset(graph input) {
   model edited = std::move(input).release();
   try {
     if (!edited.skeleton.functions().empty()) fail("it has functions that cannot be inlined");
-    proto::shape_inference::InferShapes(edited.skeleton);  // the old broadcasting converts only with known shapes
+    infer_shapes(edited.skeleton);  // the old broadcasting converts only with known shapes
     edited.skeleton = proto::version_conversion::ConvertVersion(edited.skeleton, oldest_opset);
   } catch (const std::exception& cause) {
     fail("cannot convert it from opset ", from, " to ", oldest_opset, ": ", message_of(cause));

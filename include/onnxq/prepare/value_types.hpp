@@ -2,7 +2,6 @@
 #pragma once
 
 #include <onnx/defs/schema.h>
-#include <onnx/shape_inference/implementation.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "onnxq/model/graph.hpp"
+#include "onnxq/prepare/infer_shapes.hpp"
 
 namespace onnxq::detail {
 
@@ -55,9 +55,8 @@ class value_types {
   const std::vector<facts>& known() const {
     if (std::exchange(inferred_, true)) return facts_;
     model annotated = graph_.model();
-    annotated.skeleton.clear_functions();  // inference crashes on a call with an input of unknown type
     try {
-      proto::shape_inference::InferShapes(annotated.skeleton);
+      infer_shapes(annotated.skeleton);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): what it found until then still holds
     }
     read_types(graph(std::move(annotated)));  // the same nodes, so the same ids
