@@ -18,3 +18,4 @@ dependencies:
   - vcpkg=2023.04.15
   - zip=3
   - make=4
+  - git=2
