@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Builds and runs the outside projects in this folder, away from the checkout and two at a time. `./dev consumers` calls it.
-# Usage: run.sh ENVIRONMENT SECOND_ENVIRONMENT [NAME...]
+# Builds and runs the outside projects in this folder, away from the checkout and two at a time.
+# Usage, from `./dev consumers`: run.sh ENVIRONMENT SECOND_ENVIRONMENT [NAME...]
 set -euo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 environment=$1 second=$2

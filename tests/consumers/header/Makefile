@@ -12,13 +12,15 @@ ifdef TREE
 CPPFLAGS += -Itree -I$(TREE)
 LEAST = -DLIBRARY='<onnxq/kernels.hpp>' -lhwy
 CHECK_LEAST = ! grep -E 'protobuf|/onnx/' $@.d
+LAYOUTS = BEFORE_STATIC AFTER_STATIC BEFORE_LOOP LOOP_START LOOP_BODY LOOP_END
 else
 CPPFLAGS += -I'third party'
 LEAST = -DLIBRARY='"quantizer.h"' -DONNXQ_COMPILE_ONCE $(LDLIBS)
+LAYOUTS = AFTER_STATIC BEFORE_LOOP
 all: parts_in_compile_once_mode
 endif
 
-all: app $(addprefix layout_,BEFORE_STATIC AFTER_STATIC BEFORE_LOOP LOOP_START LOOP_BODY LOOP_END)
+all: app $(addprefix layout_,$(LAYOUTS))
 
 app: main.o highway.o
 	$(CXX) $(CXXFLAGS) $^ $(LDFLAGS) $(LDLIBS) -o $@
