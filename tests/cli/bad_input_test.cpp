@@ -8,7 +8,7 @@ using namespace std::string_literals;
 namespace {
 
 /// 20 s of CPU and 512 MiB. AddressSanitizer reserves terabytes, so there it watches the memory itself.
-#if defined(__SANITIZE_ADDRESS__)
+#ifdef __SANITIZE_ADDRESS__
 constexpr const char* caps = "ulimit -t 20 && ASAN_OPTIONS=hard_rss_limit_mb=1024 ";
 #else
 constexpr const char* caps = "ulimit -t 20 && ulimit -d 524288 && ";

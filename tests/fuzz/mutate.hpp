@@ -146,7 +146,7 @@ class mutator {
   void assign(const place& at, const std::vector<place>& alike) {
     using reflection = google::protobuf::Reflection;
     const reflection& access = *at.owner->GetReflection();
-    const auto put = [&]<class T>(T value, void (reflection::*set)(message*, const field*, T) const) {
+    const auto put = [&]<class T>(const T& value, void (reflection::*set)(message*, const field*, T) const) {
       if (!at.slot->is_repeated()) return (access.*set)(at.owner, at.slot, value);
       const auto list = access.GetMutableRepeatedFieldRef<T>(at.owner, at.slot);
       at.index < 0 ? list.Add(value) : list.Set(at.index, value);
