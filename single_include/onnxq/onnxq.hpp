@@ -13244,11 +13244,115 @@ inline std::optional<scalar_step> scalar_step_before(const graph& input, const c
 }  // namespace onnxq::detail
 #endif
 #if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/prepare/infer_shapes.hpp
+// ONNX's shape inference, kept from the nodes that would crash it or make it take all memory. Their outputs stay
+// unknown.
+
+#include <onnx/defs/schema.h>
+#include <onnx/shape_inference/implementation.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+
+namespace onnxq::detail {
+
+class guarded_schemas final : public proto::ISchemaRegistry {
+ public:
+  [[nodiscard]] const proto::OpSchema* GetSchema(const std::string& op_type, int opset,
+                                                 const std::string& domain) const override {
+    const proto::OpSchema* schema = proto::OpSchemaRegistry::Schema(op_type, opset, domain);
+    const guard is_safe = guard_for(op_type);
+    if (schema == nullptr || is_safe == nullptr || !schema->has_type_and_shape_inference_function()) return schema;
+    const auto [entry, is_new] = guarded_.try_emplace(schema, *schema);
+    if (is_new) {
+      entry->second.TypeAndShapeInferenceFunction(
+          [is_safe, infer = schema->GetTypeAndShapeInferenceFunction()](call& node) {
+            if (is_safe(node)) infer(node);
+          });
+    }
+    return &entry->second;
+  }
+
+ private:
+  using call = proto::InferenceContext;
+  using guard = bool (*)(const call&);
+
+  /// Far above any real rank, block size or number of heads.
+  static constexpr std::int64_t most = 1024;
+
+  static bool is_typed(const call& node) { return node.getNumInputs() > 0 && node.getInputType(0) != nullptr; }
+
+  /// 0 if it is not known.
+  static std::int64_t last_length(const call& node, std::size_t slot) {
+    if (!proto::hasInputShape(node, slot)) return 0;
+    const auto& dims = proto::getInputShape(node, slot).dim();
+    return dims.empty() ? 0 : dims.rbegin()->dim_value();
+  }
+
+  /// The length of that input becomes a rank.
+  template <std::size_t Slot>
+  static bool gives_rank(const call& node) {
+    return last_length(node, Slot) <= most;
+  }
+
+  static bool is_within(const call& node, const std::string& name, std::int64_t least) {
+    const auto* attribute = node.getAttribute(name);
+    return attribute == nullptr || (attribute->i() >= least && attribute->i() <= most);
+  }
+
+  /// False if input 1 is a constant with no value but 0.
+  static bool has_count(const call& node) {
+    const proto::TensorProto* count = node.getNumInputs() > 1 ? node.getInputData(1) : nullptr;
+    return count == nullptr || (count->raw_data() + typed_bytes(*count)).find_first_not_of('\0') != std::string::npos;
+  }
+
+  /// These are the faults that ONNX 1.22 showed when each operator was given absurd attributes, shapes and constants.
+  static guard guard_for(std::string_view op_type) {
+    static const std::map<std::string_view, guard> guards{
+        {"AffineGrid", gives_rank<1>},
+        {"Attention",
+         [](const call& node) { return is_within(node, "kv_num_heads", 1) && is_within(node, "q_num_heads", 1); }},
+        {"ConstantOfShape", gives_rank<0>},
+        {"DepthToSpace", [](const call& node) { return is_within(node, "blocksize", 1); }},
+        {"Expand", gives_rank<1>},
+        {"EyeLike", is_typed},
+        {"GatherND", [](const call& node) { return is_within(node, "batch_dims", 0) && last_length(node, 1) >= 0; }},
+        {"LabelEncoder", is_typed},
+        {"LayerNormalization", [](const call& node) { return is_within(node, "axis", -most); }},
+        {"OneHot", has_count},
+        {"RegexFullMatch", is_typed},
+        {"Reshape", gives_rank<1>},
+        {"Resize", gives_rank<3>},
+        {"Scan", [](const call& node) { return is_within(node, "num_scan_inputs", 0); }},
+        {"Split", [](const call& node) { return node.getNumOutputs() > 0; }},
+        {"SplitToSequence", has_count},
+        {"TreeEnsemble", is_typed},
+    };
+    const auto found = guards.find(op_type);
+    return found != guards.end() ? found->second : nullptr;
+  }
+
+  mutable std::map<const proto::OpSchema*, proto::OpSchema> guarded_;
+};
+
+/// Throws whatever ONNX throws. It drops the functions, since a call with an input of unknown type would crash it.
+inline void infer_shapes(proto::ModelProto& annotated) {
+  annotated.clear_functions();
+  const guarded_schemas schemas;
+  proto::shape_inference::InferShapes(annotated, &schemas);
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/prepare/value_types.hpp
 // Element types and shapes of a sorted graph's values.
 
 #include <onnx/defs/schema.h>
-#include <onnx/shape_inference/implementation.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -13300,9 +13404,8 @@ class value_types {
   const std::vector<facts>& known() const {
     if (std::exchange(inferred_, true)) return facts_;
     model annotated = graph_.model();
-    annotated.skeleton.clear_functions();  // inference crashes on a call with an input of unknown type
     try {
-      proto::shape_inference::InferShapes(annotated.skeleton);
+      infer_shapes(annotated.skeleton);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): what it found until then still holds
     }
     read_types(graph(std::move(annotated)));  // the same nodes, so the same ids
@@ -14674,7 +14777,7 @@ inline graph raise_to_oldest_opset(graph input) {
   model edited = std::move(input).release();
   try {
     if (!edited.skeleton.functions().empty()) fail("it has functions that cannot be inlined");
-    proto::shape_inference::InferShapes(edited.skeleton);  // the old broadcasting converts only with known shapes
+    infer_shapes(edited.skeleton);  // the old broadcasting converts only with known shapes
     edited.skeleton = proto::version_conversion::ConvertVersion(edited.skeleton, oldest_opset);
   } catch (const std::exception& cause) {
     fail("cannot convert it from opset ", from, " to ", oldest_opset, ": ", message_of(cause));
@@ -19408,7 +19511,8 @@ class static_planner {
       next = std::ranges::find(next, result.nodes.end(), each.node, &planned_node::node);
       for (std::size_t at = 0; next->calibrated && at < next->uses.size(); ++at) {
         weight_reader reader{&*next->calibrated};
-        if (at == 0 && each.form.weight) describe_use(reader, each, result, result.weights[next->uses[at].weight]);
+        if (at == 0 && each.form.weight)
+          describe_use(reader, each, each.form.weight->slot, result, result.weights[next->uses[at].weight]);
         readers[next->uses[at].weight].push_back(std::move(reader));
       }
     }
@@ -19501,10 +19605,10 @@ class static_planner {
     }
   }
 
-  void describe_use(weight_reader& reader, const placed_node& each, const plan& result,
+  void describe_use(weight_reader& reader, const placed_node& each, int slot, const plan& result,
                     const planned_weight& weight) const {
     const auto& node = graph_.nodes()[each.node];
-    const tensor& values = *known_.parameter(node.input(each.form.weight->slot));
+    const tensor& values = *known_.parameter(node.input(slot));
     if (!each.form.pair_order.empty()) reader.paired = transposed(values, each.form.pair_order);
     const std::size_t input = reader.node->inputs.front();
     if (recipe_.float_bias || recipe_.target.float_bias || !weight.format.integer_codes() || input == none) return;

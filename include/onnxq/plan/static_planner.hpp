@@ -64,7 +64,8 @@ class static_planner {
       next = std::ranges::find(next, result.nodes.end(), each.node, &planned_node::node);
       for (std::size_t at = 0; next->calibrated && at < next->uses.size(); ++at) {
         weight_reader reader{&*next->calibrated};
-        if (at == 0 && each.form.weight) describe_use(reader, each, result, result.weights[next->uses[at].weight]);
+        if (at == 0 && each.form.weight)
+          describe_use(reader, each, each.form.weight->slot, result, result.weights[next->uses[at].weight]);
         readers[next->uses[at].weight].push_back(std::move(reader));
       }
     }
@@ -157,10 +158,10 @@ class static_planner {
     }
   }
 
-  void describe_use(weight_reader& reader, const placed_node& each, const plan& result,
+  void describe_use(weight_reader& reader, const placed_node& each, int slot, const plan& result,
                     const planned_weight& weight) const {
     const auto& node = graph_.nodes()[each.node];
-    const tensor& values = *known_.parameter(node.input(each.form.weight->slot));
+    const tensor& values = *known_.parameter(node.input(slot));
     if (!each.form.pair_order.empty()) reader.paired = transposed(values, each.form.pair_order);
     const std::size_t input = reader.node->inputs.front();
     if (recipe_.float_bias || recipe_.target.float_bias || !weight.format.integer_codes() || input == none) return;
