@@ -9,7 +9,7 @@ namespace {
 
 /// 20 s of CPU and 512 MiB. AddressSanitizer reserves terabytes, so there it watches the memory itself.
 #ifdef __SANITIZE_ADDRESS__
-constexpr const char* caps = "ulimit -t 20 && ASAN_OPTIONS=hard_rss_limit_mb=1024 ";
+constexpr const char* caps = "ulimit -t 20 && ASAN_OPTIONS=hard_rss_limit_mb=1024:print_suppressions=0 ";
 #else
 constexpr const char* caps = "ulimit -t 20 && ulimit -d 524288 && ";
 #endif
