@@ -10,6 +10,7 @@
 #include <onnxq/samples.hpp>
 #include <string>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 namespace cli {
@@ -25,9 +26,9 @@ inline bool is_same_file(const std::filesystem::path& one, const std::filesystem
 
 /// Throws if writing one of `outputs` would replace a file of `models`, one of `others`, or one of the samples at
 /// `data`. Empty names are passed over.
-inline void check_outputs(const std::vector<std::filesystem::path>& outputs,
-                          const std::vector<const onnxq::model*>& models, std::vector<std::filesystem::path> others,
-                          const std::filesystem::path& data = {}) {
+inline void check_not_inputs(const std::vector<std::filesystem::path>& outputs,
+                             const std::vector<const onnxq::model*>& models, std::vector<std::filesystem::path> others,
+                             const std::filesystem::path& data = {}) {
   if (!data.empty()) std::ranges::move(onnxq::sample_paths(data), std::back_inserter(others));
   for (const std::filesystem::path& output : outputs) {
     if (output.empty()) continue;
@@ -39,6 +40,23 @@ inline void check_outputs(const std::vector<std::filesystem::path>& outputs,
       }
     }
   }
+}
+
+/// The same, and that the first of `outputs` can be written, so that a typing error costs no work.
+inline void check_outputs(const std::vector<std::filesystem::path>& outputs,
+                          const std::vector<const onnxq::model*>& models, std::vector<std::filesystem::path> others,
+                          const std::filesystem::path& data) {
+  check_not_inputs(outputs, models, std::move(others), data);
+  if (!outputs.front().empty()) onnxq::check_writable(outputs.front());
+}
+
+/// An unset shell variable gives an empty path, which would otherwise count as no option.
+inline void refuse_empty_paths(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    if (option->get_type_name() == "FILE" || option->get_type_name() == "PATH")
+      option->check([](const std::string& path) { return path.empty() ? "the path is empty" : ""; });
+  }
+  for (CLI::App* inner : app.get_subcommands({})) refuse_empty_paths(*inner);
 }
 
 inline void add_threads(CLI::App& command, std::size_t& threads) {

@@ -21,7 +21,9 @@ class data_options {
         command.add_option("--data", path, "Samples: a folder or a file of arrays or images")->type_name("PATH");
     CLI::App& group = *command.add_option_group("Samples")->needs(data);
     onnxq::image_options& images = reading_.images;
-    group.add_option("--samples", reading_.limit, "Use only the first N")->type_name("N")->check(CLI::PositiveNumber);
+    group.add_option("--samples", reading_.limit, "Use only the first N")
+        ->type_name("N")
+        ->check(CLI::Range(1, 1 << 30));
     group.add_option("--provider", provider_, "The execution provider of ONNX Runtime")->capture_default_str();
     group.add_option("--image-size", images.size, "Height and width, if the model leaves them open")
         ->expected(2)

@@ -194,7 +194,7 @@ class tables_command {
         throw CLI::ValidationError(cause.what());
       }
       const std::filesystem::path folder = folder_;
-      cli::check_outputs({folder / "calibration.flatbuffers", folder / "calibration.cache"}, {}, {input_});
+      cli::check_not_inputs({folder / "calibration.flatbuffers", folder / "calibration.cache"}, {}, {input_});
       const onnxq::statistics gathered = onnxq::load_statistics(input_);
       const cli::held_signals held;
       const auto left_out = save_tensorrt_tables(gathered, chosen, folder);
@@ -213,7 +213,7 @@ class inspect_command {
   explicit inspect_command(CLI::App& command) {
     command.add_option("MODEL", model_, "Any ONNX model")->required();
     command.add_option("--top", top_, "How many of the largest tensors to list")
-        ->check(CLI::NonNegativeNumber)
+        ->check(CLI::Range(0, 1 << 30))
         ->capture_default_str();
     command.add_flag("--json", json_, "Print every tensor, as JSON");
     command.callback([this] {
@@ -253,6 +253,7 @@ int main(int argc, char** argv) try {
   tables_command tables(*app.add_subcommand("tensorrt-tables", "Write ranges for ONNX Runtime's TensorRT provider"));
   cli::compare_command compare(app);
   inspect_command inspect(*app.add_subcommand("inspect", "Show where a model's bytes are"));
+  cli::refuse_empty_paths(app);
   try {
     app.parse(argc, app.ensure_utf8(argv));  // this runs the command
   } catch (const CLI::ParseError& cause) {
@@ -262,7 +263,8 @@ int main(int argc, char** argv) try {
     std::cerr << app.help();
     return wrong_usage;
   }
-  return std::cout.flush() ? 0 : failure;
+  if (!std::cout.flush()) throw onnxq::error("cannot write to the standard output");
+  return 0;
 } catch (const std::exception& cause) {
   std::cerr << "onnxq: " << cause.what() << '\n';
   return failure;

@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstddef>
 #include <onnxq/json/recipe_file.hpp>
 #include <optional>
@@ -55,7 +56,7 @@ class calibration_options {
 inline std::size_t bytes_of(const std::string& text) {
   double number = 0;
   std::string unit = std::string("1 ") + std::from_chars(text.data(), text.data() + text.size(), number).ptr;
-  if (!CLI::AsSizeValue(true)(unit).empty() || !(number > 0 && number * std::stod(unit) < 1e18))
+  if (!CLI::AsSizeValue(true)(unit).empty() || std::isnan(number) || number <= 0 || number * std::stod(unit) >= 1e18)
     throw CLI::ValidationError("--max-size takes a size such as 3.5GB or 900MiB, not '" + onnxq::printable(text) + "'");
   return static_cast<std::size_t>(number * std::stod(unit));
 }

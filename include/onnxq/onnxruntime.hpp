@@ -8,7 +8,6 @@
 #endif
 
 #include <algorithm>
-#include <cctype>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -22,6 +21,7 @@
 #include <vector>
 
 #include "onnxq/calibrate/runner.hpp"
+#include "onnxq/core/pattern.hpp"
 #include "onnxq/model/graph.hpp"
 #include "onnxq/model/load.hpp"
 #include "onnxq/model/names.hpp"
@@ -112,12 +112,11 @@ inline model with_taps(const model& source, std::span<const probe> probes) {
 }
 
 inline void choose_provider(Ort::SessionOptions& options, const std::string& name) {
-  const auto same_letter = [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); };
   std::string available;
   for (const std::string& full : Ort::GetAvailableProviders()) {
     const std::string brief = full.substr(0, full.find("ExecutionProvider"));
     available += join(available.empty() ? "" : ", ", brief);
-    if (!std::ranges::equal(name, brief, same_letter) && name != full) continue;
+    if (lower_case(name) != lower_case(brief) && name != full) continue;
     if (brief == "CUDA") {
       options.AppendExecutionProvider_CUDA(OrtCUDAProviderOptions{});
     } else if (brief == "Tensorrt") {

@@ -238,3 +238,19 @@ TEST_CASE_FIXTURE(command_fixture, "onnxq weights writes what the library writes
        {"--bits 3", "--max-size 3apples", "--max-size -1", "--effort max", "--format qdq --bits 2", "--target qnn"})
     CHECK(run("weights in.onnx -o out.onnx " + wrong) == 2);
 }
+
+TEST_CASE_FIXTURE(command_fixture, "an output that cannot be written is refused before any work") {
+  namespace fs = std::filesystem;
+  test::write_file(folder / "out.onnx", "old");
+  CHECK(run("dynamic in.onnx -o out.onnx --save-recipe absent/r.json") == 1);
+  CHECK(test::read_file(folder / "out.onnx") == "old");
+  fs::create_symlink("out.onnx", folder / "descriptor");
+  fs::create_symlink("descriptor", folder / "stream");
+  CHECK(run("dynamic in.onnx -o stream") == 1);
+  CHECK(fs::is_symlink(folder / "stream"));
+  CHECK(run("dynamic in.onnx -o out.onnx --data ''") == 2);
+
+  fs::permissions(folder / "out.onnx", fs::perms::owner_read);
+  REQUIRE(run("dynamic in.onnx -o out.onnx --external-data") == 0);
+  CHECK((fs::status(folder / "out.onnx.data").permissions() == fs::perms::owner_read));
+}

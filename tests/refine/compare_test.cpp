@@ -42,6 +42,19 @@ proto::ModelProto tripling(const std::string& scale = "") {
 
 }  // namespace
 
+TEST_CASE("NaN is no agreement, in the outputs or in the samples") {
+  auto model = make_model(
+      "g (float[8, 32] x, float[32, 32] w, float[1] wb) => (float[8, 32] y) { p = MatMul(x, w) y = Add(p, wb) }");
+  test::feeds inputs = test::random_feeds(model, 0);
+  inputs["x"].values[3] = std::nan("");
+  CHECK_FAILS(compare(load(model), load(model), ort_runner("cpu", 1), std::vector{test::as_sample(inputs)}),
+              "holds NaN");
+  test::edit_weight(model, "wb", [](std::size_t, float) { return std::nanf(""); });
+  CHECK(compared(model, model).outputs.at(0).mismatch == "the float model gives no finite value");
+  CHECK_FAILS(quantize(load(model), weight_only_recipe(), ort_runner("cpu", 1), test::random_samples(model)),
+              "only NaN for 'y'");
+}
+
 TEST_CASE("both models draw the same random numbers") {
   const auto model = make_model("g (float[8, 8] x) => (float[8, 8] y) { r = RandomNormalLike(x) y = Add(x, r) }");
   CHECK(std::isinf(compared(model, model).outputs.at(0).error.sqnr()));

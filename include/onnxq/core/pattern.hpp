@@ -40,12 +40,20 @@ constexpr bool matches(std::string_view pattern, std::string_view name) {
 
 namespace detail {
 
+constexpr char lower_case(char letter) {
+  return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+}
+
+inline std::string lower_case(std::string text) {
+  for (char& letter : text) letter = lower_case(letter);
+  return text;
+}
+
 /// The fewest slips of typing that keep `pattern` from matching some part of `name`, in either case. A slip is a letter
 /// too many, too few or wrong, or two letters swapped.
 inline std::size_t slips(std::string_view pattern, std::string_view name) {
   const auto same = [&](std::size_t row, std::size_t column) {
-    const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
-    return pattern[row] == '?' || lower(pattern[row]) == lower(name[column]);
+    return pattern[row] == '?' || lower_case(pattern[row]) == lower_case(name[column]);
   };
   // For three starts of the pattern in a row, the slips of a match that ends after each start of the name.
   std::vector<std::size_t> older(name.size() + 1);

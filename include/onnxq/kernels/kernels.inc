@@ -9,7 +9,6 @@ using i32_tag = hn::RebindToSigned<f32_tag>;
 using u32_tag = hn::RebindToUnsigned<f32_tag>;
 using f32_vec = hn::Vec<f32_tag>;
 using i32_vec = hn::Vec<i32_tag>;
-using u32_vec = hn::Vec<u32_tag>;
 inline constexpr std::size_t lanes = hn::MaxLanes(f32_tag{});
 
 inline f32_vec floats(float value) { return hn::Set(f32_tag{}, value); }

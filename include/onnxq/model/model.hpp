@@ -112,7 +112,7 @@ class model {
     detail::writer writer(options.progress);
     const auto open = [&](const std::filesystem::path& name, const detail::layout& content) {
       check_not_an_input(name);
-      auto& file = outputs.add(name, content.size());
+      auto& file = outputs.add(name, content.size(), path);
       writer.add(content, [&file](std::size_t offset, std::span<const std::byte> bytes) { file.write(offset, bytes); });
       return &file;
     };

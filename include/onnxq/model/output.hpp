@@ -12,19 +12,33 @@
 
 #include "onnxq/model/file.hpp"
 
-namespace onnxq::detail {
+namespace onnxq {
+
+/// Throws if no file can take the place of `path`. Saving checks this too; a long job can ask beforehand.
+inline void check_writable(const std::filesystem::path& path) {
+  std::error_code problem;
+  if (!is_directory(path.parent_path() / ".", problem)) detail::fail_to("write", path, problem);
+  // A link is replaced, not followed. One that leads to another may be the system's, as /dev/stdout is.
+  if (is_symlink(path, problem) && is_symlink(path.parent_path() / read_symlink(path), problem))
+    detail::fail("cannot write ", detail::path_text(path), ": it is a link to a link; name a file");
+  if (exists(path, problem) && !is_regular_file(path, problem))
+    detail::fail("cannot write ", detail::path_text(path), ": it is not a regular file");
+}
+
+namespace detail {
 
 /// A new file in the folder of `path`, which takes that name on `commit` and is otherwise removed. Where the system
 /// allows, it has no name at all until it is whole.
 class output_file : public open_file {
  public:
-  output_file(const std::filesystem::path& path, std::size_t size)
+  /// It gets the permissions of the file that it replaces, or else of `kin`.
+  output_file(const std::filesystem::path& path, std::size_t size, const std::filesystem::path& kin = {})
       : open_file(path), temporary_(path.parent_path() / (unique_name() + ".part")) {
+    check_writable(path);
     std::error_code absent;
-    const std::filesystem::file_status old = std::filesystem::status(path, absent);
-    replaces_ = exists(old);
-    if (replaces_ && !is_regular_file(old)) fail("cannot write ", path_text(path), ": it is not a regular file");
-    const os::permissions allowed = replaces_ ? os::permissions(old.permissions()) : std::nullopt;
+    replaces_ = exists(path, absent);
+    const std::filesystem::file_status old = std::filesystem::status(replaces_ ? path : kin, absent);
+    const os::permissions allowed = exists(old) ? os::permissions(old.permissions()) : std::nullopt;
     owns_name_ = !adopt(os::create_unnamed(path.parent_path(), allowed));
     if (owns_name_ && !adopt(os::create(temporary_, allowed))) fail_to("write", path);
     os::reserve(handle(), size);
@@ -70,7 +84,9 @@ class output_file : public open_file {
 /// Files that are all whole before any takes its name.
 class output_set {
  public:
-  output_file& add(const std::filesystem::path& path, std::size_t size) { return files_.emplace_back(path, size); }
+  output_file& add(const std::filesystem::path& path, std::size_t size, const std::filesystem::path& kin = {}) {
+    return files_.emplace_back(path, size, kin);
+  }
 
   output_file& add(const std::filesystem::path& path, std::span<const std::byte> content) {
     output_file& file = add(path, content.size());
@@ -105,8 +121,12 @@ class output_set {
     output_file& stand_in = add(model.name(), bridge);
     finish();
     stand_in.commit();
-    data.commit_as_second_name();
-    model.commit();
+    with_context(
+        [&] { return join(path_text(model.name()), " is the new model, but needs ", path_text(data.temporary())); },
+        [&] {
+          data.commit_as_second_name();
+          model.commit();
+        });
     std::error_code problem;
     std::filesystem::remove(data.temporary(), problem);
     if (problem) fail_to("remove", data.temporary(), problem);
@@ -122,4 +142,5 @@ inline void write_whole_file(const std::filesystem::path& path, std::string_view
   outputs.commit();
 }
 
-}  // namespace onnxq::detail
+}  // namespace detail
+}  // namespace onnxq

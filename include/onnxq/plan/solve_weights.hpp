@@ -107,7 +107,7 @@ class weight_solver {
       const double code = bias.values[at] == 0 ? 0 : std::nearbyint(double{bias.values[at]} / scales[at % count_]);
       if (!(std::abs(code) <= std::numeric_limits<std::int32_t>::max())) {
         fail("the bias that goes with ", in_quotes(weight_.name),
-             std::isfinite(bias.values[at]) ? " does not fit int32 at the scales given" : " is not finite");
+             std::isfinite(bias.values[at]) ? " does not fit int32 at the scales given" : " holds NaN or infinity");
       }
       codes[at] = static_cast<std::int32_t>(code);
     }

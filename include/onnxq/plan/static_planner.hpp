@@ -64,8 +64,8 @@ class static_planner {
       next = std::ranges::find(next, result.nodes.end(), each.node, &planned_node::node);
       for (std::size_t at = 0; next->calibrated && at < next->uses.size(); ++at) {
         weight_reader reader{&*next->calibrated};
-        if (at == 0 && each.form.weight)
-          describe_use(reader, each, each.form.weight->slot, result, result.weights[next->uses[at].weight]);
+        if (const auto& weight = each.form.weight; at == 0 && weight)
+          describe_use(reader, each, weight->slot, result, result.weights[next->uses[at].weight]);
         readers[next->uses[at].weight].push_back(std::move(reader));
       }
     }

@@ -29,6 +29,14 @@ inline std::size_t spread_index(std::size_t at, std::size_t count) {
   return at * step % count;
 }
 
+inline std::vector<float> floats_of(const array& values) {
+  return tensor{values.type, values.dims, in_memory(std::span(values.bytes))}.floats();
+}
+
+inline bool holds_a_number(const array& values) {
+  return std::ranges::any_of(floats_of(values), [](float value) { return !std::isnan(value); });
+}
+
 /// How the noise of a value is spread over its rows, such as the tokens of a sentence.
 struct row_noise {
   double rows = 0;
@@ -64,11 +72,6 @@ struct row_noise {
   /// The ratio of the rows that the noise is in: each counts by its noise, against the mean signal of `all`.
   [[nodiscard]] double sqnr(const difference& all) const {
     return difference{all.signal / rows, squares > 0 ? squares / all.noise : 0}.sqnr();
-  }
-
- private:
-  static std::vector<float> floats_of(const array& values) {
-    return tensor{values.type, values.dims, in_memory(std::span(values.bytes))}.floats();
   }
 };
 
@@ -107,9 +110,17 @@ class checker {
           std::function<void()> poll)
       : floors_(floors), own_(std::move(own)), engine_(engine), samples_(samples), poll_(std::move(poll)) {
     const auto run = open(reference);
+    std::map<std::string, bool> has_number;
     while (all_.size() < samples.count && (own_ || (all_.size() < most_samples && expected_.bytes() < most_bytes))) {
       all_.push_back(all_.size());
-      expected_.add(run(all_.back()));
+      sample values = run(all_.back());
+      for (const auto& [name, each] : values) {
+        if (!own_ && !each.bytes.empty() && !has_number[name]) has_number[name] = holds_a_number(each);
+      }
+      expected_.add(std::move(values));
+    }
+    for (const auto& [name, has] : has_number) {
+      if (!has) fail("the float model gives only NaN for ", in_quotes(name), "; look at its weights and the samples");
     }
   }
 

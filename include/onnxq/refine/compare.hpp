@@ -15,6 +15,7 @@
 #include "onnxq/prepare/prepare.hpp"
 #include "onnxq/refine/calls.hpp"
 #include "onnxq/refine/compare_layers.hpp"
+#include "onnxq/refine/gather.hpp"
 #include "onnxq/refine/seeds.hpp"
 #include "onnxq/refine/timing.hpp"
 
@@ -155,6 +156,7 @@ class comparer {
     std::vector<output_sums> outputs = outputs_of(models_[0], models_[1]);
     std::array<std::vector<double>, 2> seconds;
     for_each_sample(0, [&](std::size_t index, const sample& inputs) {
+      check_sample(inputs);
       const auto run = [&](std::size_t side) {
         return on_side(side, [&] { return sessions.at(side)->run(inputs, ignore); });
       };

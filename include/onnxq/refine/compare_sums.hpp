@@ -36,6 +36,8 @@ class output_sums {
 
   [[nodiscard]] output_error result() const {
     if (!found_.mismatch.empty()) return {found_.name, found_.mismatch};
+    if (!found_.agreement && elements_ > 0 && !any_finite_)
+      return {found_.name, "the float model gives no finite value"};
     output_error result = found_;
     const double norms = std::sqrt(result.error.signal) * std::sqrt(actual_power_);
     if (result.error.noise != 0)
@@ -77,8 +79,10 @@ class output_sums {
 
   void add_floats(std::span<const float> expected, std::span<const float> actual) {
     found_.error.add(expected, actual);
+    elements_ += expected.size();
     for (std::size_t at = 0; at < expected.size(); ++at) {
       if (!std::isfinite(expected[at])) continue;
+      any_finite_ = true;
       const double error = std::abs(double{actual[at]} - expected[at]);
       found_.largest_error =
           std::isnan(error) ? std::numeric_limits<double>::infinity() : std::max(found_.largest_error, error);
@@ -92,6 +96,7 @@ class output_sums {
   double actual_power_ = 0;
   std::size_t equal_ = 0;
   std::size_t elements_ = 0;
+  bool any_finite_ = false;
 };
 
 /// The values of a tensor at `first`, `first + step`, and so on.

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "onnxq/core/pattern.hpp"
 #include "onnxq/model/proto.hpp"
 
 namespace onnxq::detail {
@@ -82,13 +83,6 @@ inline declared_inputs inputs_of(const proto::GraphProto& graph) {
   }
   if (inputs.empty()) fail("the model has no input to feed");
   return inputs;
-}
-
-inline std::string lower_case(std::string text) {
-  for (char& letter : text) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return text;
 }
 
 }  // namespace onnxq::detail
