@@ -842,7 +842,6 @@ using i32_tag = hn::RebindToSigned<f32_tag>;
 using u32_tag = hn::RebindToUnsigned<f32_tag>;
 using f32_vec = hn::Vec<f32_tag>;
 using i32_vec = hn::Vec<i32_tag>;
-using u32_vec = hn::Vec<u32_tag>;
 inline constexpr std::size_t lanes = hn::MaxLanes(f32_tag{});
 
 inline f32_vec floats(float value) { return hn::Set(f32_tag{}, value); }
@@ -1737,7 +1736,6 @@ using i32_tag = hn::RebindToSigned<f32_tag>;
 using u32_tag = hn::RebindToUnsigned<f32_tag>;
 using f32_vec = hn::Vec<f32_tag>;
 using i32_vec = hn::Vec<i32_tag>;
-using u32_vec = hn::Vec<u32_tag>;
 inline constexpr std::size_t lanes = hn::MaxLanes(f32_tag{});
 
 inline f32_vec floats(float value) { return hn::Set(f32_tag{}, value); }
@@ -2632,7 +2630,6 @@ using i32_tag = hn::RebindToSigned<f32_tag>;
 using u32_tag = hn::RebindToUnsigned<f32_tag>;
 using f32_vec = hn::Vec<f32_tag>;
 using i32_vec = hn::Vec<i32_tag>;
-using u32_vec = hn::Vec<u32_tag>;
 inline constexpr std::size_t lanes = hn::MaxLanes(f32_tag{});
 
 inline f32_vec floats(float value) { return hn::Set(f32_tag{}, value); }
@@ -3527,7 +3524,6 @@ using i32_tag = hn::RebindToSigned<f32_tag>;
 using u32_tag = hn::RebindToUnsigned<f32_tag>;
 using f32_vec = hn::Vec<f32_tag>;
 using i32_vec = hn::Vec<i32_tag>;
-using u32_vec = hn::Vec<u32_tag>;
 inline constexpr std::size_t lanes = hn::MaxLanes(f32_tag{});
 
 inline f32_vec floats(float value) { return hn::Set(f32_tag{}, value); }
@@ -4430,7 +4426,6 @@ using i32_tag = hn::RebindToSigned<f32_tag>;
 using u32_tag = hn::RebindToUnsigned<f32_tag>;
 using f32_vec = hn::Vec<f32_tag>;
 using i32_vec = hn::Vec<i32_tag>;
-using u32_vec = hn::Vec<u32_tag>;
 inline constexpr std::size_t lanes = hn::MaxLanes(f32_tag{});
 
 inline f32_vec floats(float value) { return hn::Set(f32_tag{}, value); }
@@ -5332,7 +5327,6 @@ using i32_tag = hn::RebindToSigned<f32_tag>;
 using u32_tag = hn::RebindToUnsigned<f32_tag>;
 using f32_vec = hn::Vec<f32_tag>;
 using i32_vec = hn::Vec<i32_tag>;
-using u32_vec = hn::Vec<u32_tag>;
 inline constexpr std::size_t lanes = hn::MaxLanes(f32_tag{});
 
 inline f32_vec floats(float value) { return hn::Set(f32_tag{}, value); }
@@ -7796,19 +7790,33 @@ class temporary_folder {
 #include <utility>
 
 
-namespace onnxq::detail {
+namespace onnxq {
+
+/// Throws if no file can take the place of `path`. Saving checks this too; a long job can ask beforehand.
+inline void check_writable(const std::filesystem::path& path) {
+  std::error_code problem;
+  if (!is_directory(path.parent_path() / ".", problem)) detail::fail_to("write", path, problem);
+  // A link is replaced, not followed. One that leads to another may be the system's, as /dev/stdout is.
+  if (is_symlink(path, problem) && is_symlink(path.parent_path() / read_symlink(path), problem))
+    detail::fail("cannot write ", detail::path_text(path), ": it is a link to a link; name a file");
+  if (exists(path, problem) && !is_regular_file(path, problem))
+    detail::fail("cannot write ", detail::path_text(path), ": it is not a regular file");
+}
+
+namespace detail {
 
 /// A new file in the folder of `path`, which takes that name on `commit` and is otherwise removed. Where the system
 /// allows, it has no name at all until it is whole.
 class output_file : public open_file {
  public:
-  output_file(const std::filesystem::path& path, std::size_t size)
+  /// It gets the permissions of the file that it replaces, or else of `kin`.
+  output_file(const std::filesystem::path& path, std::size_t size, const std::filesystem::path& kin = {})
       : open_file(path), temporary_(path.parent_path() / (unique_name() + ".part")) {
+    check_writable(path);
     std::error_code absent;
-    const std::filesystem::file_status old = std::filesystem::status(path, absent);
-    replaces_ = exists(old);
-    if (replaces_ && !is_regular_file(old)) fail("cannot write ", path_text(path), ": it is not a regular file");
-    const os::permissions allowed = replaces_ ? os::permissions(old.permissions()) : std::nullopt;
+    replaces_ = exists(path, absent);
+    const std::filesystem::file_status old = std::filesystem::status(replaces_ ? path : kin, absent);
+    const os::permissions allowed = exists(old) ? os::permissions(old.permissions()) : std::nullopt;
     owns_name_ = !adopt(os::create_unnamed(path.parent_path(), allowed));
     if (owns_name_ && !adopt(os::create(temporary_, allowed))) fail_to("write", path);
     os::reserve(handle(), size);
@@ -7854,7 +7862,9 @@ class output_file : public open_file {
 /// Files that are all whole before any takes its name.
 class output_set {
  public:
-  output_file& add(const std::filesystem::path& path, std::size_t size) { return files_.emplace_back(path, size); }
+  output_file& add(const std::filesystem::path& path, std::size_t size, const std::filesystem::path& kin = {}) {
+    return files_.emplace_back(path, size, kin);
+  }
 
   output_file& add(const std::filesystem::path& path, std::span<const std::byte> content) {
     output_file& file = add(path, content.size());
@@ -7889,8 +7899,12 @@ class output_set {
     output_file& stand_in = add(model.name(), bridge);
     finish();
     stand_in.commit();
-    data.commit_as_second_name();
-    model.commit();
+    with_context(
+        [&] { return join(path_text(model.name()), " is the new model, but needs ", path_text(data.temporary())); },
+        [&] {
+          data.commit_as_second_name();
+          model.commit();
+        });
     std::error_code problem;
     std::filesystem::remove(data.temporary(), problem);
     if (problem) fail_to("remove", data.temporary(), problem);
@@ -7906,7 +7920,8 @@ inline void write_whole_file(const std::filesystem::path& path, std::string_view
   outputs.commit();
 }
 
-}  // namespace onnxq::detail
+}  // namespace detail
+}  // namespace onnxq
 // ---- onnxq/model/proto.hpp
 // Reading and writing the fields of ONNX's messages.
 
@@ -9055,7 +9070,7 @@ class model {
     detail::writer writer(options.progress);
     const auto open = [&](const std::filesystem::path& name, const detail::layout& content) {
       check_not_an_input(name);
-      auto& file = outputs.add(name, content.size());
+      auto& file = outputs.add(name, content.size(), path);
       writer.add(content, [&file](std::size_t offset, std::span<const std::byte> bytes) { file.write(offset, bytes); });
       return &file;
     };
@@ -16907,7 +16922,7 @@ inline void apply_safeguards(std::span<candidate> candidates, const graph& input
 
 }  // namespace onnxq::detail
 #endif
-#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ) || defined(ONNXQ_WITH_JSON)
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ) || defined(ONNXQ_WITH_JSON) || defined(ONNXQ_WITH_ONNXRUNTIME) || defined(ONNXQ_WITH_SAMPLES)
 // ---- onnxq/core/pattern.hpp
 // Name patterns, and the names that one may have been meant for.
 
@@ -16949,12 +16964,20 @@ constexpr bool matches(std::string_view pattern, std::string_view name) {
 
 namespace detail {
 
+constexpr char lower_case(char letter) {
+  return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+}
+
+inline std::string lower_case(std::string text) {
+  for (char& letter : text) letter = lower_case(letter);
+  return text;
+}
+
 /// The fewest slips of typing that keep `pattern` from matching some part of `name`, in either case. A slip is a letter
 /// too many, too few or wrong, or two letters swapped.
 inline std::size_t slips(std::string_view pattern, std::string_view name) {
   const auto same = [&](std::size_t row, std::size_t column) {
-    const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
-    return pattern[row] == '?' || lower(pattern[row]) == lower(name[column]);
+    return pattern[row] == '?' || lower_case(pattern[row]) == lower_case(name[column]);
   };
   // For three starts of the pattern in a row, the slips of a match that ends after each start of the name.
   std::vector<std::size_t> older(name.size() + 1);
@@ -19295,7 +19318,7 @@ class weight_solver {
       const double code = bias.values[at] == 0 ? 0 : std::nearbyint(double{bias.values[at]} / scales[at % count_]);
       if (!(std::abs(code) <= std::numeric_limits<std::int32_t>::max())) {
         fail("the bias that goes with ", in_quotes(weight_.name),
-             std::isfinite(bias.values[at]) ? " does not fit int32 at the scales given" : " is not finite");
+             std::isfinite(bias.values[at]) ? " does not fit int32 at the scales given" : " holds NaN or infinity");
       }
       codes[at] = static_cast<std::int32_t>(code);
     }
@@ -19511,8 +19534,8 @@ class static_planner {
       next = std::ranges::find(next, result.nodes.end(), each.node, &planned_node::node);
       for (std::size_t at = 0; next->calibrated && at < next->uses.size(); ++at) {
         weight_reader reader{&*next->calibrated};
-        if (at == 0 && each.form.weight)
-          describe_use(reader, each, each.form.weight->slot, result, result.weights[next->uses[at].weight]);
+        if (const auto& weight = each.form.weight; at == 0 && weight)
+          describe_use(reader, each, weight->slot, result, result.weights[next->uses[at].weight]);
         readers[next->uses[at].weight].push_back(std::move(reader));
       }
     }
@@ -21657,6 +21680,14 @@ inline std::size_t spread_index(std::size_t at, std::size_t count) {
   return at * step % count;
 }
 
+inline std::vector<float> floats_of(const array& values) {
+  return tensor{values.type, values.dims, in_memory(std::span(values.bytes))}.floats();
+}
+
+inline bool holds_a_number(const array& values) {
+  return std::ranges::any_of(floats_of(values), [](float value) { return !std::isnan(value); });
+}
+
 /// How the noise of a value is spread over its rows, such as the tokens of a sentence.
 struct row_noise {
   double rows = 0;
@@ -21692,11 +21723,6 @@ struct row_noise {
   /// The ratio of the rows that the noise is in: each counts by its noise, against the mean signal of `all`.
   [[nodiscard]] double sqnr(const difference& all) const {
     return difference{all.signal / rows, squares > 0 ? squares / all.noise : 0}.sqnr();
-  }
-
- private:
-  static std::vector<float> floats_of(const array& values) {
-    return tensor{values.type, values.dims, in_memory(std::span(values.bytes))}.floats();
   }
 };
 
@@ -21735,9 +21761,17 @@ class checker {
           std::function<void()> poll)
       : floors_(floors), own_(std::move(own)), engine_(engine), samples_(samples), poll_(std::move(poll)) {
     const auto run = open(reference);
+    std::map<std::string, bool> has_number;
     while (all_.size() < samples.count && (own_ || (all_.size() < most_samples && expected_.bytes() < most_bytes))) {
       all_.push_back(all_.size());
-      expected_.add(run(all_.back()));
+      sample values = run(all_.back());
+      for (const auto& [name, each] : values) {
+        if (!own_ && !each.bytes.empty() && !has_number[name]) has_number[name] = holds_a_number(each);
+      }
+      expected_.add(std::move(values));
+    }
+    for (const auto& [name, has] : has_number) {
+      if (!has) fail("the float model gives only NaN for ", in_quotes(name), "; look at its weights and the samples");
     }
   }
 
@@ -23330,6 +23364,8 @@ class output_sums {
 
   [[nodiscard]] output_error result() const {
     if (!found_.mismatch.empty()) return {found_.name, found_.mismatch};
+    if (!found_.agreement && elements_ > 0 && !any_finite_)
+      return {found_.name, "the float model gives no finite value"};
     output_error result = found_;
     const double norms = std::sqrt(result.error.signal) * std::sqrt(actual_power_);
     if (result.error.noise != 0)
@@ -23371,8 +23407,10 @@ class output_sums {
 
   void add_floats(std::span<const float> expected, std::span<const float> actual) {
     found_.error.add(expected, actual);
+    elements_ += expected.size();
     for (std::size_t at = 0; at < expected.size(); ++at) {
       if (!std::isfinite(expected[at])) continue;
+      any_finite_ = true;
       const double error = std::abs(double{actual[at]} - expected[at]);
       found_.largest_error =
           std::isnan(error) ? std::numeric_limits<double>::infinity() : std::max(found_.largest_error, error);
@@ -23386,6 +23424,7 @@ class output_sums {
   double actual_power_ = 0;
   std::size_t equal_ = 0;
   std::size_t elements_ = 0;
+  bool any_finite_ = false;
 };
 
 /// The values of a tensor at `first`, `first + step`, and so on.
@@ -23987,6 +24026,7 @@ class comparer {
     std::vector<output_sums> outputs = outputs_of(models_[0], models_[1]);
     std::array<std::vector<double>, 2> seconds;
     for_each_sample(0, [&](std::size_t index, const sample& inputs) {
+      check_sample(inputs);
       const auto run = [&](std::size_t side) {
         return on_side(side, [&] { return sessions.at(side)->run(inputs, ignore); });
       };
@@ -24095,7 +24135,6 @@ ONNXQ_ENTRY_POINT comparison compare(const model& float_model, const model& quan
 #endif
 
 #include <algorithm>
-#include <cctype>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -24195,12 +24234,11 @@ inline model with_taps(const model& source, std::span<const probe> probes) {
 }
 
 inline void choose_provider(Ort::SessionOptions& options, const std::string& name) {
-  const auto same_letter = [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); };
   std::string available;
   for (const std::string& full : Ort::GetAvailableProviders()) {
     const std::string brief = full.substr(0, full.find("ExecutionProvider"));
     available += join(available.empty() ? "" : ", ", brief);
-    if (!std::ranges::equal(name, brief, same_letter) && name != full) continue;
+    if (lower_case(name) != lower_case(brief) && name != full) continue;
     if (brief == "CUDA") {
       options.AppendExecutionProvider_CUDA(OrtCUDAProviderOptions{});
     } else if (brief == "Tensorrt") {
@@ -24549,13 +24587,6 @@ inline declared_inputs inputs_of(const proto::GraphProto& graph) {
   }
   if (inputs.empty()) fail("the model has no input to feed");
   return inputs;
-}
-
-inline std::string lower_case(std::string text) {
-  for (char& letter : text) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return text;
 }
 
 }  // namespace onnxq::detail
