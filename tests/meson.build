@@ -70,7 +70,10 @@ model_tests = executable(
   ],
   dependencies: [common, onnxq_dep, cli_deps],
 )
-test('models', model_tests, depends: command, suite: 'unit', timeout: 600)
+# In two parts, so that they take a core each.
+long_tests = '*/cli/*,*/safety_test.cpp,*/gptq_test.cpp,*/repair_test.cpp'
+test('models', model_tests, args: f'--source-file-exclude=@long_tests@', suite: 'unit', timeout: 600)
+test('long jobs', model_tests, args: f'--source-file=@long_tests@', depends: command, suite: 'unit', timeout: 600)
 
 # Only fuzz/fuzz.sh builds this. The suite above replays its findings.
 if meson.get_compiler('cpp').get_id() == 'clang'

@@ -15,7 +15,7 @@ ninja -C build tests/fuzzer
 work=$PWD/build/fuzz
 if [[ ! -d $work/seeds ]]; then # the models and files that the tests make
   mkdir -p "$work/new"
-  ONNXQ_SEEDS=$work/new meson test -C build models
+  ONNXQ_SEEDS=$work/new meson test -C build --suite unit
   cp tests/json/*.json tests/samples/files/* "$work/new"
   mv "$work/new" "$work/seeds"
 fi
