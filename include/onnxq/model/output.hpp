@@ -84,8 +84,8 @@ class output_file : public open_file {
 /// Files that are all whole before any takes its name.
 class output_set {
  public:
-  output_file& add(const std::filesystem::path& path, std::size_t size, const std::filesystem::path& kin = {}) {
-    return files_.emplace_back(path, size, kin);
+  output_file& add(const std::filesystem::path& name, std::size_t size, const std::filesystem::path& kin = {}) {
+    return files_.emplace_back(name, size, kin);
   }
 
   output_file& add(const std::filesystem::path& path, std::span<const std::byte> content) {
