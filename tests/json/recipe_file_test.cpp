@@ -90,14 +90,18 @@ TEST_CASE("a target sets the defaults that other keys change") {
 
 TEST_CASE("a weight-only recipe has keys of its own") {
   const recipe read = from_text(R"({"blocks": {"type": "nf4", "size": 64}, "version": 1, "mode": "weights",
-    "float16_scales": true, "effort": "fast", "nodes": [{"pattern": "head", "blocks": {"type": "int8"}}]})");
+    "float16_scales": true, "effort": "fast", "equalize": false, "smooth": false, "min_sqnr": 12,
+    "max_size": 35000000000, "nodes": [{"pattern": "head", "blocks": {"type": "int8"}}]})");
   const test::scratch_folder folder;
   save_recipe(read, folder / "saved.json");
   const recipe again = load_recipe(folder / "saved.json");
   CHECK((again.format == model_format::block_ops && again.float16_scales && again.effort == effort::fast));
+  CHECK((!again.equalize && !again.smooth && again.min_sqnr == 12 && again.max_size == 35'000'000'000U));
   CHECK((again.blocks == block_format{block_type::nf4, 64}));
   CHECK((again.node_overrides.at(0).blocks == block_format{block_type::int8, 32}));
-  CHECK_FAILS(from_text(R"({"version": 1, "mode": "weights", "smooth": true})"), "'smooth' is not one of the keys");
+  CHECK_FAILS(from_text(R"({"version": 1, "mode": "weights", "correct_bias": true})"),
+              "'correct_bias' is not one of the keys");
+  CHECK_FAILS(from_text(R"({"version": 1, "mode": "weights", "max_size": 2e19})"), "a number in range");
   CHECK_FAILS(from_text(R"({"version": 1, "mode": "qdq", "blocks": {}})"), "'blocks' is not one of the keys");
   CHECK_FAILS(from_text(R"({"version": 1, "mode": "weights", "blocks": {"size": -32}})"), "a number in range");
   CHECK_FAILS(from_text(R"({"version": 1, "mode": "weights-qdq", "blocks": {"type": "int2"}})"),

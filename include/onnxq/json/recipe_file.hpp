@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <limits>
@@ -26,25 +27,6 @@ inline constexpr std::size_t max_mebibytes = 64;
 
 // The keys of each object, for reading and writing alike. A third argument makes a key required.
 
-void activation_mode_fields(auto& field, recipe& value) {
-  field("activations", value.activations);
-  field("weights", value.weights);
-  field("granularity", value.weight_granularity);
-  field("activation_products", value.activation_products);
-  field("integer_conv", value.integer_conv);
-  field("effort", value.effort);
-  field("equalize", value.equalize);
-  field("smooth", value.smooth);
-  field("correct_bias", value.correct_bias);
-  field("min_sqnr", value.min_sqnr);
-  field("calibration", value.calibration);
-  field("keep_activations", value.keep_activations);
-  field("nnapi_sigmoid", value.nnapi_sigmoid);
-  field("dedicated_pairs", value.dedicated_pairs);
-  field("float_weights", value.float_weights);
-  field("float_bias", value.float_bias);
-}
-
 void fields(auto& field, recipe& value) {
   field("mode", value.format, true);
   field("target", value.target);
@@ -53,10 +35,24 @@ void fields(auto& field, recipe& value) {
     field("float16_scales", value.float16_scales);
     field("max_size", value.max_size);
     field("bits_per_weight", value.bits_per_weight);
-    field("effort", value.effort);
   } else {
-    activation_mode_fields(field, value);
+    field("activations", value.activations);
+    field("weights", value.weights);
+    field("granularity", value.weight_granularity);
+    field("activation_products", value.activation_products);
+    field("integer_conv", value.integer_conv);
+    field("correct_bias", value.correct_bias);
+    field("calibration", value.calibration);
+    field("keep_activations", value.keep_activations);
+    field("nnapi_sigmoid", value.nnapi_sigmoid);
+    field("dedicated_pairs", value.dedicated_pairs);
+    field("float_weights", value.float_weights);
+    field("float_bias", value.float_bias);
   }
+  field("effort", value.effort);
+  field("equalize", value.equalize);
+  field("smooth", value.smooth);
+  field("min_sqnr", value.min_sqnr);
   field("include", value.included);
   field("exclude", value.excluded);
   field("quantize", value.forced);
@@ -162,8 +158,7 @@ template <class T>
 void read_object(const json& given, T& value) {
   if (!given.is_object()) fail("it is ", not_a("an object", given));
   if constexpr (std::same_as<T, recipe>) {  // the mode decides which keys there are
-    if (given.contains("mode"))
-      with_context([] { return std::string("\"mode\""); }, [&] { read(given["mode"], value.format); });
+    if (given.contains("mode")) with_context([] { return "\"mode\""; }, [&] { read(given["mode"], value.format); });
   }
   std::set<std::string> keys;
   auto list = [&](const char* key, auto&, bool = false) { keys.insert(key); };
@@ -172,9 +167,8 @@ void read_object(const json& given, T& value) {
     if (!keys.contains(item.key())) fail_to_choose(item.key(), "the keys ", keys);
   }
   auto field = [&](const char* key, auto& member, bool required = false) {
-    if (required && !given.contains(key)) fail('"' + std::string(key), "\" is missing");
-    if (given.contains(key))
-      with_context([&] { return '"' + std::string(key) + '"'; }, [&] { read(given[key], member); });
+    if (required && !given.contains(key)) fail("\"", key, "\" is missing");
+    if (given.contains(key)) with_context([&] { return join("\"", key, "\""); }, [&] { read(given[key], member); });
     // The mode comes before the target, and the keys that change the target's defaults after it.
     if constexpr (std::same_as<T, recipe>) {
       if (std::string_view(key) == "target") value.aim_at(value.target);
@@ -217,9 +211,10 @@ void read(const json& given, T& value) {
     } else if constexpr (std::same_as<T, std::string>) {
       expect(given.is_string(), "text");
     } else {
-      // Every whole number of a recipe fits 32 bits.
-      using bounds = std::numeric_limits<std::conditional_t<std::floating_point<T>, T, std::int32_t>>;
-      expect(given.is_number() && std::abs(given.get<double>()) <= bounds::max() &&
+      // The greatest size_t would round up as a double, and so let in a number that it cannot hold.
+      constexpr double most =
+          std::same_as<T, std::size_t> ? 0x1p63 : static_cast<double>(std::numeric_limits<T>::max());
+      expect(given.is_number() && std::abs(given.get<double>()) <= most &&
                  (std::is_signed_v<T> || given.get<double>() >= 0),
              "a number in range");
       expect(std::floating_point<T> || given.get<double>() == std::trunc(given.get<double>()), "a whole number");
