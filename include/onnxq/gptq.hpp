@@ -51,7 +51,9 @@ class layer_grams {
     taken_[input] += taking;
   }
 
-  [[nodiscard]] std::vector<std::optional<compensation>> factor(double doubt) && {
+  [[nodiscard]] std::vector<std::optional<compensation>> factor() && {
+    // Blocks are for language models, and how their inputs correlate depends much on the kind of text.
+    const double doubt = layer_->in_blocks ? 0.25 : 0;
     std::vector<std::optional<compensation>> groups;
     groups.reserve(grams_.size());
     for (gram_matrix& gram : grams_) {
@@ -111,15 +113,18 @@ inline std::vector<std::vector<gptq_layer>> gptq_batches(std::vector<gptq_layer>
   return batches;
 }
 
-inline void round_weight(plan& chosen, const layer_weight& layout, std::size_t width,
-                         std::span<const std::optional<compensation>> groups, std::size_t threads) {
-  if (chosen.block_weights.empty()) {
-    planned_weight& weight = chosen.weights[layout.index];
-    on_weight("", weight.name, [&] { weight.params = params_of(weight, threads); });
-    weight.values = compensated_weight(weight, layout, width).round(groups, threads);
-  } else if (const auto& solver = groups.front()) {
-    planned_blocks& weight = chosen.block_weights[layout.index];
-    weight.encoded = compensated_blocks(weight, *solver, threads);
+inline void round_layer(plan& chosen, const gptq_layer& layer, std::span<const std::optional<compensation>> groups,
+                        std::size_t threads) {
+  if (std::ranges::none_of(groups, [](const auto& each) { return each.has_value(); })) return;
+  for (const layer_weight& layout : layer.weights) {
+    if (!layer.in_blocks) {
+      planned_weight& weight = chosen.weights[layout.index];
+      on_weight("", weight.name, [&] { weight.params = params_of(weight, threads); });
+      weight.values = compensated_weight(weight, layout, layer.width()).round(groups, threads);
+    } else if (const auto& solver = groups.front()) {
+      planned_blocks& weight = chosen.block_weights[layout.index];
+      weight.encoded = compensated_blocks(weight, *solver, threads);
+    }
   }
 }
 
@@ -127,8 +132,6 @@ inline void gptq_within(std::size_t budget, const graph& prepared, plan& chosen,
                         const sample_set& samples, std::size_t threads, const progress_callback& progress) {
   if (samples.count == 0) fail("error-compensating rounding needs at least one sample");
   const auto batches = gptq_batches(gptq_layers(prepared, chosen, gptq_widest), budget);
-  // How the inputs of a language model correlate depends much on the kind of text.
-  const double doubt = chosen.block_weights.empty() ? 0 : 0.25;
   std::size_t done = 0;
   std::size_t total = 0;
   for (const auto& batch : batches) total += samples.count + batch.size();
@@ -139,13 +142,9 @@ inline void gptq_within(std::size_t budget, const graph& prepared, plan& chosen,
     std::vector<layer_grams> grams = gather_grams(prepared, batch, engine, samples, threads, step);
     std::vector<std::vector<std::optional<compensation>>> solvers(batch.size());
     parallel_for(batch.size(), threads,
-                 [&](std::size_t at, std::size_t) { solvers[at] = std::move(grams[at]).factor(doubt); });
+                 [&](std::size_t at, std::size_t) { solvers[at] = std::move(grams[at]).factor(); });
     for (std::size_t at = 0; at < batch.size(); ++at) {
-      const auto groups = std::move(solvers[at]);
-      const bool seen = std::ranges::any_of(groups, [](const auto& each) { return each.has_value(); });
-      for (const layer_weight& layout : seen ? batch[at].weights : std::vector<layer_weight>()) {
-        round_weight(chosen, layout, batch[at].width(), groups, threads);
-      }
+      round_layer(chosen, batch[at], std::exchange(solvers[at], {}), threads);
       step();
     }
   }

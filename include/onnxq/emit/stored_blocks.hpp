@@ -62,7 +62,7 @@ struct stored_blocks {
         outputs(weight.values.dims.front()),
         inputs(weight.values.dims.back()),
         block(static_cast<std::int64_t>(weight.rule.format.size)),
-        blocks((inputs + block - 1) / block),
+        blocks(static_cast<std::int64_t>(weight.blocks_in_row())),
         bits(static_cast<std::int64_t>(bits_of(weight.rule.format.type))) {
     const auto producer = std::make_shared<const block_job>(weight, origin + ": ");
     const std::vector<tensor> stored = weight.parts();

@@ -116,12 +116,12 @@ class block_planner {
 
   /// Why ONNX Runtime would silently misread the zero points of its operators; empty if it would not. Its integer
   /// kernels pass over those of an outer scope, and up to 1.24 its lookup does not skip the padding of their rows.
-  [[nodiscard]] std::string_view objection_to_zero_points(std::span<const candidate* const> uses, block_format format,
-                                                          std::size_t inputs) const {
-    if (recipe_.format != model_format::block_ops || !has_zero_points(format.type) || !has_fast_kernels(format.type))
-      return "";
+  [[nodiscard]] std::string_view objection_to_zero_points(std::span<const candidate* const> uses,
+                                                          const planned_blocks& copy) const {
+    const block_type type = copy.rule.format.type;
+    if (recipe_.format != model_format::block_ops || !has_zero_points(type) || !has_fast_kernels(type)) return "";
     for (const candidate* each : uses) {
-      if (looks_up(each) && divide_up(inputs, format.size) * bits_of(format.type) % 8 != 0)
+      if (looks_up(each) && copy.blocks_in_row() * bits_of(type) % 8 != 0)
         return "a table with an odd number of blocks can have no zero points";
       if (!looks_up(each) && graph_.nodes()[each->node].scope != 0 && !settings_of(*each).float_math)
         return "integer math in a subgraph can have no zero points";
@@ -141,24 +141,23 @@ class block_planner {
   [[nodiscard]] planned_blocks copy_for(std::span<const candidate* const> uses) const {
     planned_blocks copy{.name = std::string(known_.origin(weight_of(*uses.front()))),
                         .values = matrix_of(*uses.front())};
-    block_format format = format_for(uses, copy.reason);
+    block_format& format = copy.rule.format = format_for(uses, copy.reason);
     const std::size_t inputs = copy.inputs();
     const bool whole = recipe_.target.whole_blocks_only;
     if (const std::size_t most = whole ? std::gcd(inputs, largest_block) : std::bit_ceil(inputs); most < format.size) {
       format.size = most;
       if (copy.reason.empty()) copy.reason = whole ? needs_whole_blocks : "a larger block would be mostly padding";
     }
-    if (const auto objection = objection_to_zero_points(uses, format, inputs); !objection.empty()) {
+    if (const auto objection = objection_to_zero_points(uses, copy); !objection.empty()) {
       format.type = integer_blocks(bits_of(format.type), false);
       copy.reason = objection;
     }
     const bool half = computes_in_half(uses, format.type);
     copy.math = half ? element_type::float16 : element_type::float32;
     copy.layout = layout_for(recipe_.format, format.type);
-    copy.rule = {.format = format,
-                 .search = recipe_.effort != effort::fast,
-                 .half_scales = half || recipe_.float16_scales,
-                 .offset_codes = copy.layout == block_layout::rows};
+    copy.rule.search = recipe_.effort != effort::fast;
+    copy.rule.half_scales = half || recipe_.float16_scales;
+    copy.rule.offset_codes = copy.layout == block_layout::rows;
     return copy;
   }
 

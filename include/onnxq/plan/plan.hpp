@@ -99,6 +99,10 @@ struct planned_blocks {
   std::vector<source_ptr> encoded = {};
 
   [[nodiscard]] std::size_t inputs() const { return static_cast<std::size_t>(values.dims.back()); }
+  /// Of one output; the last may be short.
+  [[nodiscard]] std::size_t blocks_in_row() const { return divide_up(inputs(), rule.format.size); }
+  /// Under 8 bits. With 8, the noise is too little to be worth rescaling or compensating.
+  [[nodiscard]] bool is_coarse() const { return bits_of(rule.format.type) < 8; }
   [[nodiscard]] bool crosses_rows() const { return layout == block_layout::flat && inputs() % rule.format.size != 0; }
 
   /// The types and shapes of its codes, its scales and, if it has them, its zero points.
@@ -107,7 +111,7 @@ struct planned_blocks {
     const std::int64_t length = values.dims.back();
     const auto block = static_cast<std::int64_t>(rule.format.size);
     const auto bits = static_cast<std::int64_t>(bits_of(rule.format.type));
-    const std::int64_t blocks = (length + block - 1) / block;
+    const auto blocks = static_cast<std::int64_t>(blocks_in_row());
     std::array<shape, 3> dims{
         {{outputs, blocks, block * bits / 8}, {outputs, blocks}, {outputs, ((blocks * bits) + 7) / 8}}};
     if (layout == block_layout::columns) dims = {{{length, outputs}, {blocks, outputs}, {blocks, outputs}}};

@@ -29,11 +29,10 @@ struct rescaling {
 
 inline bool computes_in_integers(const planned_node& node) { return node.calibrated || node.how.integer; }
 
-/// The noise of such a node depends on how the channels of its input are scaled. In blocks of 8 bits it is too
-/// little to matter.
+/// The noise of such a node depends on how the channels of its input are scaled.
 inline bool is_swayed_by_factors(const planned_node& node, const plan& chosen) {
   if (!node.blocks) return computes_in_integers(node);
-  return !node.how.blocks.is_lookup && bits_of(chosen.block_weights[node.blocks->weight].rule.format.type) < 8;
+  return !node.how.blocks.is_lookup && chosen.block_weights[node.blocks->weight].is_coarse();
 }
 
 class equalizer {

@@ -24,7 +24,7 @@ struct layer_input {
 
 /// A planned weight as a matrix, whose inputs are the entries of a patch.
 struct layer_weight {
-  /// Into `plan::weights`, or in a weight-only plan into `plan::block_weights`.
+  /// Into `plan::weights`, or if its layer is in blocks into `plan::block_weights`.
   std::size_t index;
   bool outputs_first;
   /// It is a Conv's, and is stored with its last two axes swapped.
@@ -37,6 +37,7 @@ struct layer_weight {
 struct gptq_layer {
   std::vector<layer_input> inputs = {};
   std::vector<layer_weight> weights = {};
+  bool in_blocks = false;
 
   [[nodiscard]] std::size_t width() const { return inputs.front().form.width(); }
   [[nodiscard]] std::size_t groups() const { return inputs.front().form.groups; }
@@ -44,19 +45,17 @@ struct gptq_layer {
 
 /// Neighbours in the transpose `perm` of one output's weights, whose shape is `dims`.
 inline std::vector<std::size_t> partners_in(const shape& dims, const shape& perm) {
-  std::vector<std::size_t> order(element_count(dims));
+  shape order(element_count(dims));
   std::iota(order.begin(), order.end(), 0);
-  if (!perm.empty()) {
-    const tensor indices = tensor::of(element_type::int64, dims, shape(order.begin(), order.end()));
-    const shape moved = transposed(indices, perm).read_all<std::int64_t>();
-    order.assign(moved.begin(), moved.end());
-  }
+  if (!perm.empty()) order = transposed(tensor::of(element_type::int64, dims, order), perm).read_all<std::int64_t>();
+  const auto input_at = [&](std::size_t at) { return static_cast<std::size_t>(order[at]); };
   std::vector<std::size_t> partners(order.size(), none);
-  for (std::size_t at = 0; at < order.size() / 2 * 2; ++at) partners[order[at]] = order[at ^ 1U];
+  for (std::size_t at = 0; at < order.size() / 2 * 2; ++at) partners[input_at(at)] = input_at(at ^ 1U);
   return partners;
 }
 
-/// The layer that one use of a weight makes, if it is a matrix of a MatMul or Gemm or the kernel of a Conv.
+/// The layer that one use of a weight makes, if it is a matrix of a MatMul or Gemm or the kernel of a Conv, and its
+/// codes are integers of at most a byte.
 inline std::optional<gptq_layer> layer_of(const graph& input, const plan& chosen, const planned_node& planned,
                                           std::size_t at, std::size_t widest) {
   const auto& node = input.nodes()[planned.node];
@@ -65,8 +64,9 @@ inline std::optional<gptq_layer> layer_of(const graph& input, const plan& chosen
   const bool is_conv = is_op(*node.proto, "Conv") && role.slot == 1 && use.dims.size() > 2;
   const bool is_matrix =
       (is_op(*node.proto, "MatMul") || is_op(*node.proto, "Gemm")) && role.slot < 2 && use.dims.size() == 2;
-  // With float weights it is the runtime that rounds.
-  if ((!is_conv && !is_matrix) || (planned.calibrated && chosen.float_weights)) return std::nullopt;
+  const scheme& format = chosen.weights[use.weight].format;
+  if ((!is_conv && !is_matrix) || !format.integer_codes() || format.code_size() != 1) return std::nullopt;
+  if (planned.calibrated && chosen.float_weights) return std::nullopt;  // it is the runtime that rounds
 
   const bool integer = planned.how.integer || planned.calibrated;
   const bool flipped = use.flipped != (integer && role.flipped);  // from how the float node sees it
@@ -84,7 +84,7 @@ inline std::optional<gptq_layer> layer_of(const graph& input, const plan& chosen
 
   layer_weight weight{use.weight, is_conv || sums_last(role.slot) != flipped, is_conv && flipped};
   const shape perm = planned.calibrated ? planned.calibrated->form.pair_order : shape();
-  if (chosen.weights[use.weight].format.type() == element_type::int8 && integer && (role.paired || !perm.empty())) {
+  if (format.type() == element_type::int8 && integer && (role.paired || !perm.empty())) {
     shape dims = is_conv ? use.dims : shape{1, static_cast<std::int64_t>(width)};
     dims.front() = 1;
     weight.partners = partners_in(dims, perm);
@@ -96,10 +96,10 @@ inline std::optional<gptq_layer> layer_of(const graph& input, const plan& chosen
 inline std::optional<gptq_layer> layer_of_blocks(const graph& input, const planned_node& planned, std::size_t index,
                                                  const planned_blocks& weight, std::size_t widest) {
   const block_form& form = planned.how.blocks;
-  if (form.is_lookup || weight.crosses_rows() || weight.inputs() > widest) return std::nullopt;
+  if (form.is_lookup || !weight.is_coarse() || weight.crosses_rows() || weight.inputs() > widest) return std::nullopt;
   const layer_input source{input.nodes()[planned.node].input(0),
                            {.channels = weight.inputs(), .sums_last = form.input_perm.empty()}};
-  return gptq_layer{{source}, {{index, true}}};
+  return gptq_layer{{source}, {{index, true}}, true};
 }
 
 /// Adds another use of a layer's one weight. False if that sees the weight differently.
@@ -111,13 +111,6 @@ inline bool merge_use(gptq_layer& layer, const gptq_layer& use) {
   if (first.partners.empty()) first.partners = other.partners;
   layer.inputs.push_back(use.inputs.front());
   return true;
-}
-
-/// Integer codes of at most a byte. Blocks of 8 bits have too little noise for the time that it would take.
-inline bool gains_from_compensation(const plan& chosen, std::size_t index) {
-  if (!chosen.block_weights.empty()) return bits_of(chosen.block_weights[index].rule.format.type) < 8;
-  const scheme& format = chosen.weights[index].format;
-  return format.integer_codes() && format.code_size() == 1;
 }
 
 /// The layers with at most `widest` inputs.
@@ -140,7 +133,7 @@ inline std::vector<gptq_layer> gptq_layers(const graph& input, const plan& chose
   std::vector<gptq_layer> layers;
   for (std::size_t index = 0; index < by_weight.size(); ++index) {
     gptq_layer& layer = by_weight[index];
-    if (refused[index] || layer.weights.empty() || !gains_from_compensation(chosen, index)) continue;
+    if (refused[index] || layer.weights.empty()) continue;
     const auto same = std::ranges::find(layers, layer.inputs, &gptq_layer::inputs);
     if (same == layers.end()) {
       layers.push_back(std::move(layer));

@@ -72,7 +72,7 @@ inline bool is_settled_by(const recipe& wanted, const graph::node& node, const p
 inline layer layer_in_blocks(const proto::NodeProto& node, const planned_blocks& weight) {
   layer result{{label_of(node)}, node.op_type(), {layer::step::unchanged}};
   result.bytes = static_cast<double>(weight.values.bytes());
-  if (bits_of(weight.rule.format.type) < 8) {
+  if (weight.is_coarse()) {
     result.steps.insert(result.steps.begin(), layer::step::more_bits);
     result.wider_blocks = {block_type::int8, weight.rule.format.size};
   }
