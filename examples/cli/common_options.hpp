@@ -13,6 +13,8 @@
 #include <utility>
 #include <vector>
 
+#include "output.hpp"
+
 namespace cli {
 
 /// True if both names lead to one file, or will once it is written.
@@ -35,8 +37,8 @@ inline void check_not_inputs(const std::vector<std::filesystem::path>& outputs,
     for (const onnxq::model* each : models) each->check_not_an_input(output);
     for (const std::filesystem::path& other : others) {
       if (!other.empty() && is_same_file(output, other)) {
-        throw onnxq::error("writing '" + onnxq::printable(output.string()) +
-                           "' would destroy another file of this run; choose another name");
+        throw onnxq::error("writing " + in_quotes(output.string()) +
+                           " would destroy another file of this run; choose another name");
       }
     }
   }

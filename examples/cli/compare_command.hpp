@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cstddef>
+#include <functional>
 #include <iostream>
 #include <onnxq/onnxq.hpp>
 #include <onnxq/refine/compare_page.hpp>
@@ -21,7 +22,7 @@ inline void print_outputs(std::ostream& out, const onnxq::comparison& found) {
   namespace text = onnxq::text;
   table rows{{"SQNR", "largest error", "cosine", "output"}};
   for (const auto& each : found.outputs) {
-    const std::string name = text::readable(each.name);
+    const std::string& name = each.name;
     if (!each.mismatch.empty()) {
       rows.push_back({"-", "-", "-", name + ": " + each.mismatch});
     } else if (each.agreement) {
@@ -43,8 +44,7 @@ inline void print_layers(std::ostream& out, const onnxq::comparison& found, bool
     const onnxq::layer_error& layer = found.layers[at];
     rows.push_back({std::to_string(at + 1), text::decibels(layer.incoming.sqnr()), text::decibels(layer.error.sqnr()),
                     std::string(layer.encoded ? "codes" : "floats") + (layer.rescaled ? ", rescaled" : ""),
-                    layer.op_type.empty() ? "input" : text::readable(layer.op_type),
-                    text::readable(layer.node.empty() ? layer.tensor : layer.node)});
+                    layer.op_type.empty() ? "input" : layer.op_type, layer.node.empty() ? layer.tensor : layer.node});
   }
   out << "\nLayers compared: " << found.layers.size()
       << (all || found.worst.empty() ? ".\n" : ". These add the most noise:\n");
@@ -60,7 +60,7 @@ inline void print_executed(std::ostream& out, const onnxq::comparison& found) {
       if (rows.size() == first) rows.push_back({std::to_string(found.count(kind)), std::string(name_of(kind)), ""});
       if (!rows.back()[2].empty()) rows.back()[2] += ", ";
       if (rows.back()[2].size() > 60) rows.push_back({"", "", ""});
-      rows.back()[2] += std::to_string(count) + ' ' + onnxq::text::readable(op_type);
+      rows.back()[2] += std::to_string(count) + ' ' + op_type;
     }
   }
   out << "\nThe runtime executes:\n";
@@ -82,7 +82,7 @@ inline void print_comparison(std::ostream& out, const onnxq::comparison& found, 
   print_outputs(out, found);
   print_layers(out, found, all_layers);
   print_executed(out, found);
-  for (const std::string& note : found.notes) out << '\n' << text::readable(note) << '\n';
+  for (const std::string& note : found.notes) out << '\n' << onnxq::printable(note) << '\n';
 }
 
 // JSON has no infinity, so such a number becomes null, and "exact" tells which of the two it was.
@@ -173,21 +173,28 @@ class compare_command {
     onnxq::comparison found = measure(source, quantized);
     found.float_model = {model_, source.source_bytes, found.float_model.seconds};
     found.quantized_model = {quantized_, quantized.source_bytes, found.quantized_model.seconds};
-    // The figures come first, so that they are not lost if the page cannot be written.
+    // The page comes first, since a pipe that is closed early ends the process. If it fails, the figures still show.
+    try {
+      if (const held_signals held; !html_.empty()) save_html(found, html_);
+    } catch (const onnxq::error&) {
+      print(found);
+      throw;
+    }
+    print(found);
+  }
+
+  void print(const onnxq::comparison& found) const {
     if (json_) {
       print_json(std::cout, to_json(found));
     } else if (!quiet_) {
       print_comparison(std::cout, found, all_layers_);
     }
-    std::cout.flush();
-    const held_signals held;
-    if (!html_.empty()) save_html(found, html_);
   }
 
   [[nodiscard]] onnxq::comparison measure(const onnxq::model& source, const onnxq::model& quantized) const {
-    progress bar("comparing  ", quiet_);
+    progress bar("comparing", quiet_);
     onnxq::compare_options options = options_;
-    options.progress = [&](std::size_t done, std::size_t total) { bar.update(done, total); };
+    options.progress = std::ref(bar);
     return onnxq::compare(source, quantized, data_.runner(threads_), data_.samples(source), options);
   }
 

@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cstddef>
+#include <functional>
 #include <onnxq/onnxq.hpp>
 #include <onnxq/onnxruntime.hpp>
 #include <onnxq/samples.hpp>
@@ -67,8 +68,7 @@ class data_options {
                                   [&](std::size_t index) { return all.name(place(index)); }};
     if (taken.count == 0 && all.count > 0) return {};  // more shards than samples; this merges as nothing
     progress bar("calibrating", quiet);
-    return onnxq::calibrate(source, onnxq::static_recipe(), runner(threads), taken,
-                            {.progress = [&](std::size_t done, std::size_t total) { bar.update(done, total); }});
+    return onnxq::calibrate(source, onnxq::static_recipe(), runner(threads), taken, {.progress = std::ref(bar)});
   }
 
   std::string path;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <exception>
 #include <filesystem>
+#include <functional>
 #include <iostream>
 #include <onnxq/gptq.hpp>
 #include <onnxq/json/statistics_file.hpp>
@@ -66,7 +67,7 @@ class quantize_command {
     if (!dry_run_) {
       cli::progress bar("writing", quiet_);
       onnxq::save_options options = saving_;
-      options.progress = [&](std::size_t done, std::size_t total) { bar.update(done, total); };
+      options.progress = std::ref(bar);
       saved = result.save(output_, options);
     }
     if (const cli::held_signals held; !saved_recipe_.empty()) save_recipe(chosen, saved_recipe_);
@@ -76,18 +77,16 @@ class quantize_command {
   [[nodiscard]] onnxq::quantized_model quantize(onnxq::model source, const onnxq::recipe& chosen) const {
     if (!data_.path.empty()) {
       cli::progress bar("", quiet_);
-      const auto show = [&](std::string_view stage, std::size_t done, std::size_t total) {
-        bar.begin(stage);
-        bar.update(done, total);
-      };
-      return onnxq::quantize(
-          source, chosen, data_.runner(saving_.threads), data_.samples(source),
-          {.rounding = onnxq::gptq, .time_layers = time_layers_, .threads = saving_.threads, .progress = show});
+      return onnxq::quantize(source, chosen, data_.runner(saving_.threads), data_.samples(source),
+                             {.rounding = onnxq::gptq,
+                              .time_layers = time_layers_,
+                              .threads = saving_.threads,
+                              .progress = std::ref(bar)});
     }
     if (!chosen.is_static()) return onnxq::quantize(std::move(source), chosen);
     const onnxq::statistics gathered = onnxq::load_statistics(stats_);
     if (gathered.tensors.empty() && gathered.samples == 0)
-      throw onnxq::error("'" + onnxq::printable(stats_) + "' holds no statistics");
+      throw onnxq::error(cli::in_quotes(stats_) + " holds no statistics");
     return onnxq::quantize(std::move(source), chosen, gathered, saving_.threads);
   }
 
@@ -164,11 +163,11 @@ class merge_command {
       for (const std::string& input : inputs_) {
         const onnxq::statistics part = onnxq::load_statistics(input);
         if (!merged.insert(std::filesystem::canonical(input)).second)
-          throw CLI::ValidationError("'" + onnxq::printable(input) + "' is given twice");
+          throw CLI::ValidationError(cli::in_quotes(input) + " is given twice");
         try {
           all.merge(part);
         } catch (const onnxq::error& cause) {
-          throw onnxq::error("'" + onnxq::printable(input) + "': " + cause.what());
+          throw onnxq::error(cli::in_quotes(input) + ": " + cause.what());
         }
       }
       save_and_tell(all, output_, false);

@@ -8,6 +8,7 @@
 #include <onnxq/onnxq.hpp>
 #include <ostream>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
@@ -15,6 +16,8 @@ namespace cli {
 
 using json = nlohmann::ordered_json;
 using table = std::vector<std::vector<std::string>>;
+
+inline std::string in_quotes(std::string_view name) { return "'" + onnxq::printable(name) + "'"; }
 
 /// `alignment` has an 'l' or an 'r' for each column.
 inline void print_table(std::ostream& out, table rows, std::string_view alignment) {
@@ -90,7 +93,7 @@ inline void print_check(std::ostream& out, const onnxq::check_report& found) {
   }
   const auto worst = std::ranges::min_element(found.sqnr, {}, [](const auto& entry) { return entry.second; });
   out << "Signal to noise on " << found.samples << (found.samples == 1 ? " sample: " : " samples: ")
-      << onnxq::text::fixed(worst->second, 1) << " dB for '" << onnxq::printable(worst->first) << "'"
+      << onnxq::text::fixed(worst->second, 1) << " dB for " << in_quotes(worst->first)
       << (found.sqnr.size() > 1 ? ", the least of " + std::to_string(found.sqnr.size()) : "")
       << (found.runs > 1 ? ", after " + std::to_string(found.runs) + " trials.\n" : ".\n");
 }

@@ -14,7 +14,7 @@
 
 namespace cli {
 
-/// While it lives, Ctrl-C and kill cancel the work at its next update.
+/// A progress callback, to pass by `std::ref`. While it lives, Ctrl-C and kill cancel the work at its next call.
 class progress {
  public:
   progress(std::string label, bool quiet) : label_(std::move(label)), visible_(!quiet && stderr_is_terminal()) {}
@@ -27,14 +27,14 @@ class progress {
   }
 
   /// Starts a new line if the label is a new one.
-  void begin(std::string_view label) {
-    if (label == label_) return;
-    if (std::exchange(shown_, false)) std::cerr << '\n';
+  void operator()(std::string_view label, std::size_t done, std::size_t total) {
+    if (label != label_ && std::exchange(shown_, false)) std::cerr << '\n';
     label_ = label;
+    (*this)(done, total);
   }
 
   /// With a total of 0, it shows a count.
-  void update(std::size_t done, std::size_t total) {
+  void operator()(std::size_t done, std::size_t total) {
     if (held_signals::any()) throw std::runtime_error("interrupted");
     if (!visible_ || (shown_ && done != total && clock::now() - last_ < std::chrono::milliseconds(100))) return;
     constexpr std::size_t width = 30;

@@ -12,6 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include "output.hpp"
+
 namespace cli {
 
 template <class List>
@@ -57,7 +59,7 @@ inline std::size_t bytes_of(const std::string& text) {
   double number = 0;
   std::string unit = std::string("1 ") + std::from_chars(text.data(), text.data() + text.size(), number).ptr;
   if (!CLI::AsSizeValue(true)(unit).empty() || std::isnan(number) || number <= 0 || number * std::stod(unit) >= 1e18)
-    throw CLI::ValidationError("--max-size takes a size such as 3.5GB or 900MiB, not '" + onnxq::printable(text) + "'");
+    throw CLI::ValidationError("--max-size takes a size such as 3.5GB or 900MiB, not " + in_quotes(text));
   return static_cast<std::size_t>(number * std::stod(unit));
 }
 

@@ -21,7 +21,7 @@
 #include <vector>
 
 #include "onnxq/calibrate/runner.hpp"
-#include "onnxq/core/pattern.hpp"
+#include "onnxq/core/text.hpp"
 #include "onnxq/model/graph.hpp"
 #include "onnxq/model/load.hpp"
 #include "onnxq/model/names.hpp"

@@ -285,7 +285,7 @@ TEST_CASE("bad options and a missing histogram are errors") {
   tensor_statistics tensor = observed({1, 2});
   CHECK_FAILS(static_cast<void>(tensor.range(mse, 1)), "at least 2");
   tensor.merge(tensor_statistics());
-  CHECK(tensor.has_histogram());
+  CHECK(tensor.record().bins.has_value());
   tensor.merge(observed({3}, false));
   CHECK_FAILS(static_cast<void>(tensor.range(entropy)), "no histogram");
 }

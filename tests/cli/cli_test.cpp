@@ -204,6 +204,13 @@ TEST_CASE_FIXTURE(command_fixture, "compare prints tables or JSON, and writes a 
     CHECK(err == Contains("would destroy"));
   }
   CHECK(run("compare in.onnx out.onnx") == 2);
+  run(line + "--html piped.html | true");
+  CHECK(std::filesystem::exists(folder / "piped.html"));
+
+  original.mutable_graph()->mutable_node(1)->set_op_type("Unknown");
+  test::write_file(folder / "out.onnx", original.SerializeAsString());
+  CHECK(run(line) == 1);
+  CHECK(err == Contains("the quantized model from 'out.onnx': "));
 }
 
 TEST_CASE_FIXTURE(command_fixture, "onnxq weights writes what the library writes") {

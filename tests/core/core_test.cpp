@@ -26,8 +26,10 @@ TEST_CASE("sizes that overflow are refused") {
   CHECK(byte_size(element_type::bfloat16, 5) == 10);
 }
 
-TEST_CASE("control characters in names are spelled out") {
+TEST_CASE("control characters and broken UTF-8 in names are spelled out") {
   CHECK(printable("a\x1b[2Jb\n") == "a\\x1b[2Jb\\x0a");
   CHECK(printable("\xc2\x9b") == "\\x9b");
   CHECK(printable("größe 模型") == "größe 模型");
+  CHECK(printable("~\x7f\xc2\x9f\xc2\xa0") == "~\\x7f\\x9f\xc2\xa0");
+  CHECK(printable("\xff\xc0\x80\xed\xa0\x80\xe6\xa8") == "\\xff\\xc0\\x80\\xed\\xa0\\x80\\xe6\\xa8");
 }

@@ -141,7 +141,6 @@ class tensor_statistics {
   [[nodiscard]] bool empty() const { return record_.count == 0 && !record_.given; }
   [[nodiscard]] bool has_nan() const { return record_.nan; }
   [[nodiscard]] bool has_infinity() const { return record_.infinity; }
-  [[nodiscard]] bool has_histogram() const { return record_.bins.has_value(); }
   [[nodiscard]] bool is_given() const { return record_.given; }
 
   /// The number of finite values. It and the two means are 0 for a given range.

@@ -94,4 +94,11 @@ constexpr bool is_quantizable(element_type type) {
   return type == element_type::float32 || type == element_type::float16 || type == element_type::bfloat16;
 }
 
+namespace detail {
+
+/// Of 16 bits or more.
+constexpr bool is_float(element_type type) { return is_quantizable(type) || type == element_type::float64; }
+
+}  // namespace detail
+
 }  // namespace onnxq

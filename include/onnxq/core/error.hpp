@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "onnxq/core/text.hpp"
+
 namespace onnxq {
 
 /// Every failure of the library. The message names the file, node or tensor at fault.
@@ -15,34 +17,6 @@ class error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
-
-namespace detail {
-
-/// A byte as \xNN.
-inline std::string escaped(unsigned code) {
-  constexpr std::string_view digits = "0123456789abcdef";
-  return {'\\', 'x', digits[code >> 4U], digits[code & 15U]};
-}
-
-}  // namespace detail
-
-/// `text` with its control characters spelled as \xNN, so that a name from a model stays text on a terminal.
-inline std::string printable(std::string_view text) {
-  std::string result;
-  unsigned previous = 0;
-  for (const char letter : text) {
-    const unsigned code = static_cast<unsigned char>(letter);
-    const bool c1_control = previous == 0xC2 && code >= 0x80 && code < 0xA0;  // U+0080 to U+009F in UTF-8
-    if (c1_control) result.pop_back();
-    if (code < 0x20 || code == 0x7F || c1_control) {
-      result += detail::escaped(code);
-    } else {
-      result += letter;
-    }
-    previous = code;
-  }
-  return result;
-}
 
 namespace detail {
 

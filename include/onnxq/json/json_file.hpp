@@ -16,7 +16,7 @@
 #include <tuple>
 #include <vector>
 
-#include "onnxq/core/format.hpp"
+#include "onnxq/core/error.hpp"
 #include "onnxq/model/foreign.hpp"
 #include "onnxq/model/output.hpp"
 
@@ -32,13 +32,9 @@ inline void put_text(ordered_json& object, const std::string& key, const std::st
     object[key] = text;
     return;
   }
-  constexpr std::string_view digits = "0123456789abcdef";
-  std::string hex;
-  for (const char letter : text) {
-    const unsigned code = static_cast<unsigned char>(letter);
-    hex += {digits[code >> 4U], digits[code & 15U]};
-  }
-  object[key + "_hex"] = hex;
+  std::string digits;
+  for (const char byte : text) digits += hex(byte);
+  object[key + "_hex"] = digits;
 }
 
 /// As `not a number, but "1.5"`.
@@ -84,11 +80,11 @@ inline bool flag(const json& object, const std::string& key) {
 
 inline std::string text(const json& object, const std::string& key) {
   if (!object.contains(key + "_hex")) return field(object, key, &json::is_string, "text").get<std::string>();
-  const auto hex = field(object, key + "_hex", &json::is_string, "text").get<std::string>();
+  const auto digits = field(object, key + "_hex", &json::is_string, "text").get<std::string>();
   std::string bytes;
-  for (std::size_t at = 0; at < hex.size(); at += 2) {
+  for (std::size_t at = 0; at < digits.size(); at += 2) {
     unsigned char byte = 0;
-    if (at + 2 > hex.size() || std::from_chars(&hex[at], &hex[at + 2], byte, 16).ptr != &hex[at + 2]) {
+    if (at + 2 > digits.size() || std::from_chars(&digits[at], &digits[at + 2], byte, 16).ptr != &digits[at + 2]) {
       fail("\"", key, "_hex\" is not hexadecimal");
     }
     bytes += static_cast<char>(byte);
@@ -138,7 +134,7 @@ inline std::string made_strict(std::string_view source) {
   const bool closes = source[at] == '}' || source[at] == ']';
   if (closes && before.substr(0, before.find_last_not_of(" \t\r\n") + 1).ends_with(','))
     fail(place, "; remove the comma before its ", source.substr(at, 1));
-  fail(place, ", near '", onnxq::text::readable(source.substr(at - std::min<std::size_t>(at, 16), 24)), "'");
+  fail(place, ", near '", printable(source.substr(at - std::min<std::size_t>(at, 16), 24)), "'");
 }
 
 inline json parse(std::string_view source, bool check_keys) {
@@ -173,8 +169,7 @@ inline json read_root(const input_file& file, std::size_t max_mebibytes, std::st
   refuse_lfs_pointer(head);
   if (head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF")) fail("it is UTF-16; save it as UTF-8");
   const std::string start = head.substr(std::min(head.find_first_not_of(blank), head.size()), 8);
-  if (!start.empty() && start[0] != '{' && start[0] != '/')
-    fail(foreign, ": it starts with '", onnxq::text::readable(start), "'");
+  if (!start.empty() && start[0] != '{' && start[0] != '/') fail(foreign, ": it starts with '", printable(start), "'");
   if (file.size() > max_mebibytes << 20U)
     fail("it has ", file.size(), " bytes, above the limit of ", max_mebibytes, " MiB");
   std::string text(file.size(), '\0');

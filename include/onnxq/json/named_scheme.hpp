@@ -11,7 +11,7 @@
 #include <string_view>
 #include <utility>
 
-#include "onnxq/core/pattern.hpp"
+#include "onnxq/core/spelling.hpp"
 #include "onnxq/plan/recipe.hpp"
 
 namespace onnxq {

@@ -67,10 +67,7 @@ inline flatbuffers::DetachedBuffer tensorrt_flatbuffer(const std::vector<tensorr
 
 /// A line of TensorRT's own format: the name, and the bits of the scale as 8 hexadecimal digits.
 inline std::string tensorrt_line(const tensorrt_range& range) {
-  const auto bits = std::bit_cast<std::uint32_t>(range.magnitude / 127);
-  std::string line = range.tensor + ": ";
-  for (unsigned shift = 32; shift > 0; shift -= 4) line += "0123456789abcdef"[(bits >> (shift - 4)) & 15U];
-  return line + "\n";
+  return join(range.tensor, ": ", hex(std::bit_cast<std::uint32_t>(range.magnitude / 127)), "\n");
 }
 
 }  // namespace detail

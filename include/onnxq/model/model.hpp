@@ -53,21 +53,20 @@ class model {
   /// After a failure or a kill at any moment, `path` holds the old model or the new one, with its own data.
   saved_files save(const std::filesystem::path& path, const save_options& options = {}) const {  // NOLINT(*-nodiscard)
     if (!path.has_filename()) detail::fail("cannot write ", detail::path_text(path), ": it names no file");
-    saved_files saved;
-    detail::layout main = detail::lay_out(skeleton, payloads);
-    detail::layout data;
-    if (options.external_data || main.size() > single_file_limit) {
-      proto::ModelProto relocated = skeleton;
-      data = detail::lay_out_data(relocated, payloads, detail::utf8_of(path.filename()) + ".data");
-      main = detail::lay_out(relocated, payloads);
-      check_fits_protobuf(main);
-      if (data.size() > 0) saved.data_file = std::filesystem::path(path) += ".data";
-    }
-    saved.bytes = main.size() + data.size();
-    return detail::cancellable(options.progress, {0, main.hole_bytes + data.hole_bytes}, [&](const auto& progress) {
-      write(path, main, saved.data_file, data, {.threads = options.threads, .progress = progress});
+    const file_layouts laid = lay_out_files(path, options);
+    saved_files saved{laid.size(), {}};
+    if (laid.data.size() > 0) saved.data_file = std::filesystem::path(path) += ".data";
+    const std::size_t weights = laid.main.hole_bytes + laid.data.hole_bytes;
+    return detail::cancellable(options.progress, {0, weights}, [&](const auto& progress) {
+      write(path, laid.main, saved.data_file, laid.data, {.threads = options.threads, .progress = progress});
       return saved;
     });
+  }
+
+  /// The bytes that `save` would write. No weight is read.
+  [[nodiscard]] std::size_t saved_size(const std::filesystem::path& path = "model.onnx",
+                                       const save_options& options = {}) const {
+    return lay_out_files(path, options).size();
   }
 
   /// The serialized model, weights included. Throws above 2 GiB.
@@ -106,6 +105,23 @@ class model {
   }
 
  private:
+  struct file_layouts {
+    detail::layout main, data;
+
+    [[nodiscard]] std::size_t size() const { return main.size() + data.size(); }
+  };
+
+  [[nodiscard]] file_layouts lay_out_files(const std::filesystem::path& path, const save_options& options) const {
+    file_layouts laid{detail::lay_out(skeleton, payloads), {}};
+    if (options.external_data || laid.size() > single_file_limit) {
+      proto::ModelProto relocated = skeleton;
+      laid.data = detail::lay_out_data(relocated, payloads, detail::utf8_of(path.filename()) + ".data");
+      laid.main = detail::lay_out(relocated, payloads);
+      check_fits_protobuf(laid.main);
+    }
+    return laid;
+  }
+
   void write(const std::filesystem::path& path, const detail::layout& main, const std::filesystem::path& data_path,
              const detail::layout& data, const save_options& options) const {
     detail::output_set outputs;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "onnxq/core/pattern.hpp"
+#include "onnxq/core/spelling.hpp"
 #include "onnxq/model/graph.hpp"
 #include "onnxq/plan/recipe.hpp"
 

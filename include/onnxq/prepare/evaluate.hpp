@@ -45,8 +45,6 @@ namespace evaluate {
 
 using results = std::vector<tensor>;
 
-inline bool is_float(element_type type) { return is_quantizable(type) || type == element_type::float64; }
-
 inline results identity(const constant_call& call) { return {call.input(0)}; }
 
 inline results transpose(const constant_call& call) {

@@ -105,7 +105,7 @@ class opset_converter {
   void float_to_input(proto::NodeProto& node, std::string_view name, int slot) const {
     if (find_attribute(node, name) == nullptr) return;
     const element_type type = types_.float_type(node_->input(0));
-    if (!evaluate::is_float(type)) fail("the type of its input is unknown");
+    if (!is_float(type)) fail("the type of its input is unknown");
     set_input(node, slot, constant(name, float_tensor(type, {}, {float_attribute(node, name, 0)})));
     remove_attribute(node, name);
   }

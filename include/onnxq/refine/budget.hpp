@@ -33,9 +33,8 @@ inline std::vector<block_format> formats_within_reach(const block_format& own) {
 
 /// The most bytes that saving takes: in one file, or with a data file of any name.
 inline std::size_t most_saved_bytes(const model& made) {
-  proto::ModelProto relocated = made.skeleton;
-  const std::size_t data = lay_out_data(relocated, made.payloads, std::string(255, 'x')).size();
-  return std::max(data + lay_out(relocated, made.payloads).size(), lay_out(made.skeleton, made.payloads).size());
+  const std::string longest(250, 'x');  // with ".data", the 255 bytes that a file's name can have
+  return std::max(made.saved_size(longest), made.saved_size(longest, {.external_data = true}));
 }
 
 class budget {

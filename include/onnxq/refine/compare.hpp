@@ -8,6 +8,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -22,6 +23,11 @@
 namespace onnxq {
 namespace detail {
 
+/// For messages. A model that was quantized in memory is from the file of its source.
+inline std::string compared_name(std::string_view role, const model& compared) {
+  return join("the ", role, " model", compared.origin == model().origin ? "" : " from " + compared.origin);
+}
+
 /// The inputs that have no default.
 inline std::map<std::string, const proto::TypeProto*> inputs_to_feed(const model& source) {
   std::map<std::string, const proto::TypeProto*> inputs;
@@ -33,6 +39,8 @@ inline std::map<std::string, const proto::TypeProto*> inputs_to_feed(const model
 inline void check_same_inputs(const model& original, const model& quantized) {
   const auto ours = inputs_to_feed(original);
   const auto theirs = inputs_to_feed(quantized);
+  const std::string our_name = compared_name("float", original);
+  const std::string their_name = compared_name("quantized", quantized);
   const auto differ = [](const std::string& name, const auto&... how) {
     fail("the models take different inputs: ", in_quotes(name), how...);
   };
@@ -43,7 +51,7 @@ inline void check_same_inputs(const model& original, const model& quantized) {
     return join(name_of(static_cast<element_type>(type.elem_type())), "[", type.has_shape() ? axes : "...", "]");
   };
   for (const auto& [name, type] : ours) {
-    if (!theirs.contains(name)) differ(name, " is an input of the float model only");
+    if (!theirs.contains(name)) differ(name, " is an input of ", our_name, " only");
     const auto& a = type->tensor_type();
     const auto& b = theirs.at(name)->tensor_type();
     const bool shapes_fit = !a.has_shape() || !b.has_shape() ||
@@ -51,10 +59,10 @@ inline void check_same_inputs(const model& original, const model& quantized) {
                               return x.dim_value() <= 0 || y.dim_value() <= 0 || x.dim_value() == y.dim_value();
                             });
     if (a.elem_type() != b.elem_type() || !shapes_fit)
-      differ(name, " is ", describe_type(a), " in the float model and ", describe_type(b), " in the quantized one");
+      differ(name, " is ", describe_type(a), " in ", our_name, " and ", describe_type(b), " in ", their_name);
   }
   for (const auto& [name, type] : theirs) {
-    if (!ours.contains(name)) differ(name, " is an input of the quantized model only");
+    if (!ours.contains(name)) differ(name, " is an input of ", their_name, " only");
   }
 }
 
@@ -105,9 +113,6 @@ inline std::vector<layer_bytes> bytes_by_layer(const graph& original, const grap
   return result;
 }
 
-/// `source_bytes` will not do: for a model that was quantized in memory, it is the size of its source.
-inline std::size_t saved_size(const model& source) { return lay_out(source.skeleton, source.payloads).size(); }
-
 /// The passes over the samples. No more than two sessions are open at a time.
 class comparer {
  public:
@@ -118,8 +123,8 @@ class comparer {
       : models_{original, quantized}, engine_(engine), samples_(samples), options_(options) {}
 
   comparison run() && {
-    result_.float_model.bytes = saved_size(models_[0]);
-    result_.quantized_model.bytes = saved_size(models_[1]);
+    result_.float_model.bytes = models_[0].saved_size();
+    result_.quantized_model.bytes = models_[1].saved_size();
     std::ranges::for_each(models_, fix_seeds);
     result_.samples = samples_.count;
     result_.timed_runs = options_.timed_runs;
@@ -134,7 +139,7 @@ class comparer {
  private:
   template <class Work>
   [[nodiscard]] auto on_side(std::size_t side, const Work& work) const {
-    return with_context([&] { return side == 0 ? "the float model" : "the quantized model"; }, work);
+    return with_context([&] { return compared_name(side == 0 ? "float" : "quantized", models_.at(side)); }, work);
   }
 
   template <class Work>

@@ -278,7 +278,6 @@ class layer_comparison {
     for (const pairing& each : site.pairs) {
       if (!each.sums.is_valid()) continue;
       const auto& value = original_.values()[probed_[each.probe]];
-
       layer_error layer{std::string(value.name), "", "", std::string(quantized_.values()[site.tap].name)};
       each.sums.report(layer);
       layer.encoded = codings_[site.tap].node != none;

@@ -185,11 +185,10 @@ inline std::string worst_layers(const comparison& found) {
 inline std::string bytes(const comparison& found) {
   if (found.bytes.empty()) return {};
   constexpr std::size_t listed = 8;
-  const auto larger = [](const layer_bytes& row) { return std::max(row.float_bytes, row.quantized_bytes); };
   std::vector<layer_bytes> sorted = found.bytes;
-  std::ranges::stable_sort(sorted, std::greater{}, larger);
+  std::ranges::stable_sort(sorted, std::greater{}, &layer_bytes::larger);
   const auto bar = [&](std::string_view style, std::size_t size) {
-    return join("<i class=\"", style, "\" style=\"width:", text::share(size, larger(sorted.front())), "\"></i>");
+    return join("<i class=\"", style, "\" style=\"width:", text::share(size, sorted.front().larger()), "\"></i>");
   };
   const auto list = [&](std::span<const layer_bytes> part) {
     table rows("nlwrr", {"Operator", "Node", "", "Float", "Quantized"});

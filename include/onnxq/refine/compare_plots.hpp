@@ -16,7 +16,7 @@ namespace onnxq::detail::page {
 /// Any bytes as the text of an element or of a quoted attribute.
 inline std::string escape(std::string_view name) {
   std::string result;
-  for (const char letter : text::readable(name)) {
+  for (const char letter : printable(name)) {
     const bool is_markup = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
     result += is_markup ? join("&#", static_cast<int>(letter), ";") : std::string(1, letter);
   }
@@ -172,9 +172,8 @@ inline std::string histogram_plot(const layer_error& layer) {
 
 /// The layers whose constants are at least a thousandth of the largest's, in the order of the graph.
 inline std::string bytes_plot(std::vector<layer_bytes> rows) {
-  const auto larger = [](const layer_bytes& row) { return std::max(row.float_bytes, row.quantized_bytes); };
-  const std::size_t most = larger(std::ranges::max(rows, {}, larger));
-  std::erase_if(rows, [&](const layer_bytes& row) { return larger(row) < most / 1000; });
+  const std::size_t most = std::ranges::max(rows, {}, &layer_bytes::larger).larger();
+  std::erase_if(rows, [&](const layer_bytes& row) { return row.larger() < most / 1000; });
   const axis x{0, static_cast<double>(rows.size()), 64, 990};
   const axis y{0, static_cast<double>(most), 170, 10};
   drawing plot(1000, 196, "Bytes by layer");

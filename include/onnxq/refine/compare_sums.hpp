@@ -48,8 +48,6 @@ class output_sums {
   }
 
  private:
-  static bool is_float(element_type type) { return is_quantizable(type) || type == element_type::float64; }
-
   void add(const array& expected, const array& actual) {
     const bool floats = is_float(expected.type) && is_float(actual.type);
     if (expected.dims != actual.dims) {

@@ -20,7 +20,7 @@ namespace onnxq {
 struct compared_model {
   /// What the page calls it. Callers may set it, for example to a file name.
   std::string name;
-  /// Its size as one file.
+  /// What saving it would write.
   std::size_t bytes = 0;
   /// The median time of a run; 0 if none was timed.
   double seconds = 0;
@@ -83,6 +83,8 @@ struct layer_bytes {
   std::string node, op_type;
   std::size_t float_bytes = 0;
   std::size_t quantized_bytes = 0;
+
+  [[nodiscard]] std::size_t larger() const { return std::max(float_bytes, quantized_bytes); }
 };
 
 enum class node_kind : std::uint8_t {

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "onnxq/core/pattern.hpp"
+#include "onnxq/core/text.hpp"
 #include "onnxq/model/proto.hpp"
 
 namespace onnxq::detail {

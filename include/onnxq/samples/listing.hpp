@@ -63,7 +63,7 @@ struct sample_files {
   explicit sample_files(const std::filesystem::path& path) {
     std::error_code problem;
     const auto status = std::filesystem::status(path, problem);
-    if (problem) fail("cannot open ", path_text(path), ": ", problem.message());
+    if (problem) fail_to("open", path, problem);
     if (std::filesystem::is_directory(status)) {
       std::set<std::filesystem::path> above;
       add_folder(path, above);
@@ -96,7 +96,7 @@ struct sample_files {
       if (!name.starts_with('.'))
         (entry->is_directory(ignored) ? folders : files).emplace_back(natural_key(name), name);
     }
-    if (problem) fail("cannot list ", path_text(folder), ": ", problem.message());
+    if (problem) fail_to("list", folder, problem);
     std::ranges::sort(files);
     std::ranges::sort(folders);
     for (const auto& file : files) add_file(folder / utf8_path(file.second));
