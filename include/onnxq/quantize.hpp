@@ -65,7 +65,7 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   const standard floors = options.metric ? standard{.limit = options.max_loss} : values.floors(floor);
   repairer::ambition goals;
   if (!options.metric && !floor) goals = [&](const measurement& first) { return values.goals(first); };
-  const drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
+  drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
   std::optional<checker> check;
   if (checks || wanted.has_budget())
     check.emplace(normalize(source).model(), floors, options.metric, engine, samples, counter("checking"));
@@ -75,7 +75,7 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
     const block_losses measure = [&](const graph& input, const plan& chosen) {
       return measure_block_losses(input, chosen, *check, threads, stage("weighing"));
     };
-    timed.chosen = budget(drafts, wanted, measure, threads).spend();
+    spend_budget(drafts, wanted, measure, threads);
   }
 
   drafter::step round;
@@ -96,11 +96,8 @@ ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted) {
   if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
   detail::check_needs_no_samples(wanted);
   return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
-    if (wanted.has_budget()) {
-      const detail::drafter drafts(std::move(prepared), wanted, {}, 1);
-      return drafts.make(detail::budget(drafts, wanted, {}, 1).spend());
-    }
-    detail::plan chosen = detail::make_plan(prepared, wanted, nullptr, 1);
+    const auto blocks = wanted.has_budget() ? detail::budget_without_samples(prepared, wanted) : detail::allotment();
+    detail::plan chosen = detail::make_plan(prepared, wanted, nullptr, 1, {.blocks = blocks});
     return detail::carry_out(std::move(prepared), std::move(chosen));
   });
 }

@@ -152,6 +152,20 @@ TEST_CASE("without samples, a budget goes to the weights that round worst") {
   CHECK(bits_of_each(test::quantized(model, chosen).report) == std::vector<std::size_t>{4, 4, 8});
 }
 
+TEST_CASE("a budget tells nodes of one name apart") {
+  proto::ModelProto model = make_model(R"(g (bool c, float[8, 128] x, float[128, 128] w1, float[128, 128] w2)
+    => (float[8, 128] y) {
+    y = If(c) <then_branch = a () => (float[8, 128] p) { p = MatMul(x, w1) },
+               else_branch = b () => (float[8, 128] p) { p = MatMul(x, w2) }> })");
+  test::edit_weight(model, "w2", [](std::size_t at, float value) { return at % 23 == 0 ? 6 * value : value; });
+  recipe chosen = weight_only_recipe();
+  chosen.bits_per_weight = 6.5;
+  const auto made = test::quantized(model, chosen);
+  CHECK(made.report.at(0).name == made.report.at(1).name);
+  CHECK(bits_of_each(made.report) == std::vector<std::size_t>{4, 8});
+  CHECK(test::sqnr(model, made.model) > 18);
+}
+
 TEST_CASE("only samples let a budget take the output layer below 8 bits, and 8 bits need no Mul") {
   const auto model =
       make_model(R"(g (int64[3] ids, float[30, 64] x, float[200, 64] w) => (float[3, 64] r, float[30, 200] y) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -19,10 +20,22 @@
 
 namespace onnxq::detail {
 
+/// The recipe's blocks, then those with more bits or a larger size. Integer math rounds activations by the same blocks,
+/// so the size stops at 128.
+inline std::vector<block_format> formats_within_reach(const block_format& own) {
+  std::vector<block_format> formats;
+  for (std::size_t bits = bits_of(own.type); bits <= 8; bits *= 2) {
+    const block_type type = formats.empty() ? own.type : integer_blocks(bits, bits < 8 && has_zero_points(own.type));
+    for (std::size_t size = own.size; size <= std::max<std::size_t>(own.size, 128); size *= 2)
+      formats.push_back({type, size});
+  }
+  return formats;
+}
+
 class block_planner {
  public:
-  block_planner(const graph& input, const constants& known, const recipe& wanted)
-      : graph_(input), known_(known), recipe_(wanted) {}
+  block_planner(const graph& input, const constants& known, const recipe& wanted, const allotment& allotted)
+      : graph_(input), known_(known), recipe_(wanted), allotted_(allotted) {}
 
   /// Adds the candidates that are not kept to `result`.
   void assign(std::span<candidate> candidates, plan& result) && {
@@ -42,11 +55,14 @@ class block_planner {
       tied[entry->second].push_back(&each);
     }
     for (const auto& uses : tied) {
-      const block_type type = result.block_weights.emplace_back(copy_for(uses)).rule.format.type;
-      for (const candidate* each : uses) {
-        result.nodes.push_back(
-            {.node = each->node, .how = each->how, .blocks = use_of(*each, type, result.block_weights.size() - 1)});
-      }
+      const std::size_t at = result.block_weights.size();
+      const auto allotted = at < allotted_.size() ? std::optional(allotted_[at]) : std::nullopt;
+      const block_type type = result.block_weights.emplace_back(copy_for(uses, allotted)).rule.format.type;
+      for (const candidate* each : uses)
+        result.nodes.push_back({.node = each->node, .how = each->how, .blocks = use_of(*each, type, at)});
+      if (!recipe_.has_budget() || allotted) continue;
+      std::vector<planned_blocks>& choices = result.block_choices.emplace_back();
+      for (const block_format& format : formats_within_reach(recipe_.blocks)) choices.push_back(copy_for(uses, format));
     }
   }
 
@@ -89,13 +105,16 @@ class block_planner {
     return {.weight = weight, .shields_weight = node.scope != 0, .shields_output = node.scope == 0 && added};
   }
 
-  /// The finest of the formats that the recipe gives the uses one by one, or else its general one. That has 8 bits for
-  /// the output layer, whose errors no later layer averages out, and for a table that is small.
-  [[nodiscard]] block_format format_for(std::span<const candidate* const> uses, std::string& reason) const {
+  /// The finest of the formats that the recipe gives the uses one by one, or else the budget's, or else the
+  /// recipe's general one. That has 8 bits for the output layer, whose errors no later layer averages out, and for a
+  /// table that is small.
+  [[nodiscard]] block_format format_for(std::span<const candidate* const> uses, std::optional<block_format> allotted,
+                                        std::string& reason) const {
     std::vector<block_format> own;
     for (const candidate* each : uses) {
       if (const auto given = settings_of(*each).blocks) own.push_back(*given);
     }
+    if (own.empty() && allotted) own.push_back(*allotted);
     const auto fineness = [](const block_format& each) {
       return std::pair(bits_of(each.type), largest_block - each.size);
     };
@@ -138,10 +157,11 @@ class block_planner {
     return has_fast_kernels(type) && (half_model || recipe_.float16_scales);
   }
 
-  [[nodiscard]] planned_blocks copy_for(std::span<const candidate* const> uses) const {
+  [[nodiscard]] planned_blocks copy_for(std::span<const candidate* const> uses,
+                                        std::optional<block_format> allotted) const {
     planned_blocks copy{.name = std::string(known_.origin(weight_of(*uses.front()))),
                         .values = matrix_of(*uses.front())};
-    block_format& format = copy.rule.format = format_for(uses, copy.reason);
+    block_format& format = copy.rule.format = format_for(uses, allotted, copy.reason);
     const std::size_t inputs = copy.inputs();
     const bool whole = recipe_.target.whole_blocks_only;
     if (const std::size_t most = whole ? std::gcd(inputs, largest_block) : std::bit_ceil(inputs); most < format.size) {
@@ -164,6 +184,7 @@ class block_planner {
   const graph& graph_;
   const constants& known_;
   const recipe& recipe_;
+  const allotment& allotted_;
   std::map<scope_id, node_id> last_products_;
 };
 

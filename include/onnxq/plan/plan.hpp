@@ -166,6 +166,8 @@ struct plan {
   std::vector<encoding> encodings = {};
   std::vector<planned_weight> weights = {};
   std::vector<planned_blocks> block_weights = {};
+  /// Under a budget that is not spent yet, what each of those may become. The first is for the recipe's own blocks.
+  std::vector<std::vector<planned_blocks>> block_choices = {};
   /// In the order of the graph.
   std::vector<planned_node> nodes = {};
   onnxq::report report = {};

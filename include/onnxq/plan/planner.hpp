@@ -124,7 +124,7 @@ class planner {
   }
 
   void place_block_nodes(std::vector<candidate>& candidates) {
-    block_planner(graph_, known_, recipe_).assign(candidates, result_);
+    block_planner(graph_, known_, recipe_, mode_.blocks).assign(candidates, result_);
     for (const planned_node& each : result_.nodes) {
       if (!each.blocks) continue;
       const planned_blocks& weight = result_.block_weights[each.blocks->weight];

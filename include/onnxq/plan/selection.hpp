@@ -44,6 +44,9 @@ inline bool is_demanded(const recipe& wanted, const proto::NodeProto& node) {
          });
 }
 
+/// A budget's format for each weight in blocks, in the order of the plan, which formats have no say in.
+using allotment = std::vector<block_format>;
+
 /// How a plan departs from what its recipe alone would give.
 struct plan_mode {
   /// If not empty, why the model cannot have nodes that quantize activations.
@@ -52,6 +55,7 @@ struct plan_mode {
   bool despite_outliers = false;
   /// A repair has added to the recipe, so a choice that comes to nothing is no error.
   bool trial = false;
+  allotment blocks = {};
 };
 
 struct node_settings {

@@ -6,7 +6,6 @@
 #include <functional>
 #include <optional>
 #include <queue>
-#include <set>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -19,18 +18,6 @@ namespace onnxq::detail {
 /// For each of a plan's weights in blocks, what the model's outputs lose if it alone is rounded, in any one unit.
 using block_losses = std::function<std::vector<double>(const graph&, const plan&)>;
 
-/// The recipe's blocks, then those with more bits or a larger size. Integer math rounds activations by the same blocks,
-/// so the size stops at 128.
-inline std::vector<block_format> formats_within_reach(const block_format& own) {
-  std::vector<block_format> formats;
-  for (std::size_t bits = bits_of(own.type); bits <= 8; bits *= 2) {
-    const block_type type = formats.empty() ? own.type : integer_blocks(bits, bits < 8 && has_zero_points(own.type));
-    for (std::size_t size = own.size; size <= std::max<std::size_t>(own.size, 128); size *= 2)
-      formats.push_back({type, size});
-  }
-  return formats;
-}
-
 /// The most bytes that saving takes: in one file, or with a data file of any name.
 inline std::size_t most_saved_bytes(const model& made) {
   const std::string longest(250, 'x');  // with ".data", the 255 bytes that a file's name can have
@@ -39,51 +26,50 @@ inline std::size_t most_saved_bytes(const model& made) {
 
 class budget {
  public:
+  using viewer = std::function<void(const graph&, const plan&)>;
+  /// Makes the model with those formats, and shows its plan on the way.
+  using maker = std::function<quantized_model(const allotment&, const viewer&)>;
+
   /// Without `measure`, every weight's relative noise counts alike, and the planner's 8 bits for the output layer
   /// stand.
-  budget(const drafter& drafts, const recipe& wanted, const block_losses& measure, std::size_t threads)
-      : drafts_(drafts), recipe_(wanted), measure_(measure) {
-    for (const block_format& format : formats_within_reach(wanted.blocks))
-      plan_with(format, [&](const graph& input, const plan& chosen) { add(input, chosen); });
-    parallel_for(weights_.size(), threads, [&](std::size_t at, std::size_t) {
-      const planned_blocks& first = weights_[at].choices.front().planned;
-      const weight_excerpt excerpt(first.values);
-      for (choice& each : weights_[at].choices) {
-        each.planned.powers = first.powers;  // they go with its rescaling, which 8 bits drop
-        each.noise = excerpt.noise(each.planned);
-      }
+  budget(const recipe& wanted, maker make, block_losses measure, std::size_t threads)
+      : recipe_(wanted), make_(std::move(make)), measure_(std::move(measure)) {
+    make_({}, [&](const graph&, const plan& chosen) {
+      weights_.resize(chosen.block_weights.size());
+      parallel_for(weights_.size(), threads, [&](std::size_t at, std::size_t) {
+        weights_[at] = weight_of(chosen.block_weights[at], chosen.block_choices[at]);
+      });
     });
   }
 
-  /// The recipe with blocks for each node.
-  recipe spend() && {
-    if (weights_.empty() && recipe_.bits_per_weight) return recipe_;
+  allotment spend() && {
+    if (weights_.empty() && recipe_.bits_per_weight) return {};
+    const allotment own = formats();
     const double limit = recipe_.max_size ? static_cast<double>(*recipe_.max_size)
                                           : recipe_.bits_per_weight.value_or(0) / 8 * elements();
-    const double least = size_of(within(0));
+    const double least = size_within(0);
     if (least > limit) refuse(least);
-    if (measure_)
-      plan_with(recipe_.blocks, [&](const graph& input, const plan& chosen) { weigh(measure_(input, chosen)); });
+    if (measure_) make_(own, [&](const graph& input, const plan& chosen) { weigh(measure_(input, chosen)); });
+    const double fewest = bytes();
     // The graph's own bytes change a little with the choices.
     for (double spare = limit - least;;) {
-      recipe found = within(spare);
-      const double excess = size_of(found) - limit;
-      if (excess <= 0) return found;
-      spare = std::min(spare, spent()) - std::max(excess, 1.0);
+      const double excess = size_within(spare) - limit;
+      if (excess <= 0) return formats();
+      spare = std::min(spare, bytes() - fewest) - std::max(excess, 1.0);
     }
   }
 
  private:
   struct choice {
-    planned_blocks planned;
+    block_format format;
     double bytes;
-    double noise = 0;
+    double noise;
   };
 
   struct weight {
-    std::set<std::string> labels;
+    std::size_t elements = 0;
     /// The first is for the recipe's own blocks.
-    std::vector<choice> choices;
+    std::vector<choice> choices = {};
     /// What its noise does to the model's outputs.
     double sensitivity = 1;
     std::size_t taken = 0;
@@ -95,28 +81,16 @@ class budget {
     }
   };
 
-  /// The user's own choices for nodes come later, and so win.
-  [[nodiscard]] recipe with(const std::vector<node_override>& choices) const {
-    recipe result = recipe_;
-    result.node_overrides.insert(result.node_overrides.begin(), choices.begin(), choices.end());
-    return result;
-  }
-
-  void plan_with(const block_format& format, const std::function<void(const graph&, const plan&)>& visit) const {
-    recipe tried = measure_ ? with({{.pattern = "*", .blocks = format}}) : recipe_;
-    tried.blocks = format;
-    std::ignore =
-        drafts_.make(tried, true, [&](const graph& input, plan& chosen, const auto&) { visit(input, chosen); });
-  }
-
-  /// The format has no say in which weights there are, or in their order.
-  void add(const graph& input, const plan& chosen) {
-    weights_.resize(chosen.block_weights.size());
-    for (std::size_t at = 0; at < weights_.size(); ++at)
-      weights_[at].choices.push_back({chosen.block_weights[at], static_cast<double>(chosen.block_weights[at].bytes())});
-    for (const planned_node& planned : chosen.nodes) {
-      if (planned.blocks) weights_[planned.blocks->weight].labels.insert(label_of(*input.nodes()[planned.node].proto));
+  /// `usual` is the weight as it would be without a budget.
+  [[nodiscard]] weight weight_of(const planned_blocks& usual, const std::vector<planned_blocks>& choices) const {
+    const weight_excerpt excerpt(usual.values);
+    weight result{usual.values.size()};
+    for (planned_blocks each : choices) {
+      if (!measure_ && bits_of(each.rule.format.type) < bits_of(usual.rule.format.type)) continue;
+      each.powers = usual.powers;
+      result.choices.push_back({each.rule.format, static_cast<double>(each.bytes()), excerpt.noise(each)});
     }
+    return result;
   }
 
   /// A weight that the samples did not reach counts as a usual one.
@@ -130,30 +104,33 @@ class budget {
 
   [[nodiscard]] double elements() const {
     double sum = 0;
-    for (const weight& each : weights_) sum += static_cast<double>(each.now().planned.values.size());
+    for (const weight& each : weights_) sum += static_cast<double>(each.elements);
     return sum;
   }
 
-  /// The bytes above the least.
-  [[nodiscard]] double spent() const {
+  [[nodiscard]] double bytes() const {
     double sum = 0;
-    for (const weight& each : weights_) sum += each.now().bytes - each.choices[each.smallest()].bytes;
+    for (const weight& each : weights_) sum += each.now().bytes;
     return sum;
   }
 
-  /// The bytes that count against the budget.
-  [[nodiscard]] double size_of(const recipe& tried) const {
-    std::size_t in_blocks = 0;
-    const quantized_model made = drafts_.make(tried, true, [&](const graph&, plan& chosen, const statistics&) {
-      for (const planned_blocks& each : chosen.block_weights) in_blocks += each.bytes();
-    });
-    return static_cast<double>(recipe_.max_size ? most_saved_bytes(made) : in_blocks);
+  [[nodiscard]] allotment formats() const {
+    allotment result(weights_.size());
+    std::ranges::transform(weights_, result.begin(), [](const weight& each) { return each.now().format; });
+    return result;
+  }
+
+  /// Makes the choices, and returns the bytes that count against the budget.
+  double size_within(double spare) {
+    choose(spare);
+    if (!recipe_.max_size) return bytes();
+    return static_cast<double>(most_saved_bytes(make_(formats(), [](const graph&, const plan&) {})));
   }
 
   [[noreturn]] void refuse(double least) const {
     std::string advice = bits_of(recipe_.blocks.type) > 2 ? "; fewer --bits go lower" : "";
     const auto is_raised = [&](const weight& each) {
-      return bits_of(each.now().planned.rule.format.type) > bits_of(recipe_.blocks.type);
+      return bits_of(each.now().format.type) > bits_of(recipe_.blocks.type);
     };
     if (!measure_ && std::ranges::any_of(weights_, is_raised))
       advice += "; with --data, the output layer and small tables need not keep 8 bits";
@@ -166,7 +143,7 @@ class budget {
   }
 
   /// From the smallest choices, takes the step with the most gain for its bytes, for as long as one fits.
-  recipe within(double spare) {
+  void choose(double spare) {
     std::priority_queue<std::tuple<double, std::size_t, std::size_t>> steps;  // gain for a byte, weight, choice
     const auto offer = [&](std::size_t at) {
       const weight& each = weights_[at];
@@ -192,18 +169,32 @@ class budget {
       }
       offer(at);
     }
-    std::vector<node_override> choices;
-    for (const weight& each : weights_) {
-      for (const std::string& label : each.labels)
-        choices.push_back({.pattern = "exact:" + label, .blocks = each.now().planned.rule.format});
-    }
-    return with(choices);
   }
 
-  const drafter& drafts_;
   const recipe& recipe_;
-  const block_losses& measure_;
+  maker make_;
+  block_losses measure_;
   std::vector<weight> weights_;
 };
+
+inline allotment budget_without_samples(const graph& prepared, const recipe& wanted) {
+  const auto make = [&](const allotment& tried, const budget::viewer& view) {
+    graph input(prepared.model());
+    plan chosen = make_plan(input, wanted, nullptr, 1, {.blocks = tried});
+    view(input, chosen);
+    return carry_out(std::move(input), std::move(chosen));
+  };
+  return budget(wanted, make, {}, 1).spend();
+}
+
+/// Leaves the formats with `drafts`.
+inline void spend_budget(drafter& drafts, const recipe& wanted, const block_losses& measure, std::size_t threads) {
+  const auto make = [&](const allotment& tried, const budget::viewer& view) {
+    drafts.allot(tried);
+    return drafts.make(wanted, false,
+                       [&](const graph& input, plan& chosen, const statistics&) { view(input, chosen); });
+  };
+  drafts.allot(budget(wanted, make, measure, threads).spend());
+}
 
 }  // namespace onnxq::detail

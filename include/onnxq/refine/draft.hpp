@@ -55,13 +55,18 @@ class drafter {
     rescalings_ = equalizer(graph_, wanted, gathered_, hopeful.outline()).choose(threads);
   }
 
+  /// For all later drafts.
+  void allot(allotment blocks) { blocks_ = std::move(blocks); }
+
   /// `wanted` is the recipe given above, or a trial: that with more choices for single nodes.
   [[nodiscard]] quantized_model make(const recipe& wanted, bool trial = false, const step& visit = {}) const {
     std::vector<rescaling> used = rescalings_;
     calibrated_graph input =
         used.empty() ? calibrated_graph{graph(graph_.model()), gathered_} : rescaled(graph_, gathered_, wanted, used);
     if (!used.empty() && drop_idle(used, input, wanted)) input = rescaled(graph_, gathered_, wanted, used);
-    const auto planned = [&] { return make_plan(input.indexed, wanted, &input.gathered, threads_, {.trial = trial}); };
+    const auto planned = [&] {
+      return make_plan(input.indexed, wanted, &input.gathered, threads_, {.trial = trial, .blocks = blocks_});
+    };
     plan chosen = planned();
     if (wanted.is_weight_only()) weigh_blocks(input.indexed, input.gathered, chosen);
     if (visit) visit(input.indexed, chosen, input.gathered);
@@ -91,7 +96,7 @@ class drafter {
   /// Drops the rescalings that serve no integer node after all, as they would only cost time and harm the weights.
   bool drop_idle(std::vector<rescaling>& used, const calibrated_graph& input, const recipe& wanted) const {
     std::set<std::string> integer;
-    const planner planning(input.indexed, wanted, &input.gathered, {.trial = true});
+    const planner planning(input.indexed, wanted, &input.gathered, {.trial = true, .blocks = blocks_});
     for (const planned_node& each : planning.outline().nodes) {
       if (is_swayed_by_factors(each, planning.outline()))
         integer.insert(label_of(*input.indexed.nodes()[each.node].proto));
@@ -119,6 +124,7 @@ class drafter {
   statistics gathered_;
   std::size_t threads_;
   std::vector<rescaling> rescalings_;
+  allotment blocks_;
 };
 
 }  // namespace onnxq::detail
