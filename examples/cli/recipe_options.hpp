@@ -121,7 +121,7 @@ class block_options {
 class recipe_options {
  public:
   /// `usual` is the command's recipe without options.
-  explicit recipe_options(onnxq::recipe usual) : usual_(std::move(usual)), is_static_(usual_.is_static()) {}
+  explicit recipe_options(onnxq::recipe usual) : usual_(std::move(usual)) {}
 
   void add_to(CLI::App& command) {
     add_selection(*command.add_option_group("Nodes"));
@@ -131,7 +131,7 @@ class recipe_options {
         ->transform(one_of(onnxq::target_names));
     command.add_option("--recipe", file, "Start from this recipe")->type_name("FILE");
     if (usual_.is_weight_only()) return;
-    if (!is_static_) {
+    if (!usual_.is_static()) {
       command.add_flag("--integer-conv", given_.integer_conv, "Use ConvInteger, which is slower than float Conv");
       return;
     }
@@ -180,14 +180,15 @@ class recipe_options {
   }
 
   void add_types(CLI::App& group) {
-    const auto types = is_static_ ? one_of(onnxq::type_names) : CLI::IsMember({"int8", "uint8"}, CLI::ignore_case);
+    const auto types =
+        usual_.is_static() ? one_of(onnxq::type_names) : CLI::IsMember({"int8", "uint8"}, CLI::ignore_case);
     const std::string policies = std::string("symmetric (the default for signed types) or asymmetric") +
-                                 (is_static_ ? "; for float8, maximum or deviation" : "");
+                                 (usual_.is_static() ? "; for float8, maximum or deviation" : "");
     auto* per_channel =
         group.add_flag("--per-channel", per_channel_, "One scale for each output channel (the default)");
     group.add_flag("--per-tensor", per_tensor_, "One scale for each weight")->excludes(per_channel);
     group.add_option("--activation-type", activations_.type, "The target's by default: mostly uint8")->transform(types);
-    if (is_static_) group.add_option("--activation-policy", activations_.policy, policies);
+    if (usual_.is_static()) group.add_option("--activation-policy", activations_.policy, policies);
     group.add_option("--weight-type", weights_.type, "int8 by default")->transform(types);
     group.add_option("--weight-policy", weights_.policy, policies);
     auto* reduced = group.add_flag("--reduce-range", reduced_range_, "Use one bit fewer for weights");
@@ -251,7 +252,6 @@ class recipe_options {
   }
 
   onnxq::recipe usual_;
-  bool is_static_;
   onnxq::recipe given_;  // only its flags, lists and floor
   calibration_options ranges_;
   block_options blocks_;
