@@ -5,8 +5,8 @@ json   A recipe is applied to a stand-in model, and statistics are merged.
 sh     Each command is run among stand-in files, which the blocks of a page share.
 text   Output, a synopsis or a drawing. Only its lines that begin with "$ " are run.
 
-What builds or installs is left to the step of CI that does the same, and the benchmarks and the fuzzer are only
-listed. Any other block is a failure.
+What builds or installs is left to the step of CI that does the same. The benchmarks and the fuzzer take too long, so
+their arguments only go through their parsers. Any other block is a failure.
 """
 
 import json
@@ -35,8 +35,13 @@ RUN_ELSEWHERE = [
     (r"c\+\+ .*(--libs onnxq)", "tests/consumers/pkg_config/Makefile", r"\1"),
     (r"c\+\+ .*(--libs protobuf libhwy)", "tests/consumers/compile_once/Makefile", r"\1"),
 ]
-# These take too long for CI. They are listed as not run.
-TOO_LONG = re.compile(r"\./dev (bench|corpus|fuzz)\b")
+# The start of a command that takes too long, and what only parses it. Any program serves where one must exist.
+PARSE = f"PYTHONPATH={shlex.quote(str(ROOT / 'tests/bench'))} {shlex.quote(sys.executable)} -c"
+PARSERS = {
+    "./dev bench language": f"{PARSE} 'from corpus import language; language.parse_arguments()'",
+    "./dev bench": f"{PARSE} 'import bench; bench.parse_arguments()' --{{onnxq,library,kernels,newest}}=build/onnxq",
+    "./dev fuzz": f"{shlex.quote(str(ROOT / 'tests/fuzz/fuzz.sh'))} --dry-run",
+}
 
 # It has the nodes and tensors that the recipes name.
 STAND_IN = """<ir_version: 8, opset_import: ["": 17]>
@@ -143,8 +148,9 @@ def check_block(block: Block, folder: Path) -> Iterator[str]:
         for command in commands_of(block):
             if re.match(r"(build/)?onnxq ", command):
                 yield from failures_of(block, ["bash", "-e", "-o", "pipefail", "-c", command], folder)
-            elif TOO_LONG.match(command):
-                print(f"{block}: not run: {command}")
+            elif start := next(filter(command.startswith, PARSERS), None):
+                print(f"{block}: only parsed: {command}")
+                yield from failures_of(block, ["bash", "-c", command.replace(start, PARSERS[start], 1)], folder)
             elif not runs_elsewhere(command):
                 yield f"{block}: no step of CI is known to run {command}"
     elif block.language != "cpp":

@@ -1,15 +1,21 @@
 #!/usr/bin/env bash
-# fuzz.sh HARNESS [SECONDS [FLAG...]]: fuzzes one reader under ASan and UBSan. Flags go to libFuzzer.
+# fuzz.sh [--dry-run] HARNESS [SECONDS [FLAG...]]: fuzzes one reader under ASan and UBSan. Flags go to libFuzzer.
 # Run it through ./dev, which configures build/. The corpus and the findings stay in build/fuzz/.
 set -euo pipefail
 
-harness=${1:-}
+usage() { echo "usage: ./dev fuzz model|samples|statistics|recipe [SECONDS [FLAG...]]" >&2 && exit 2; }
+
+dry_run=false
+[[ ${1:-} == --dry-run ]] && dry_run=true && shift
+harness=${1:-} seconds=${2:-600}
 case $harness in
   model) seeds=(onnx) ;;
   samples) seeds=(npy npz pb png jpg) ;;
   statistics | recipe) seeds=(json) ;;
-  *) echo "usage: ./dev fuzz model|samples|statistics|recipe [SECONDS [FLAG...]]" >&2 && exit 2 ;;
+  *) usage ;;
 esac
+[[ $seconds =~ ^[0-9]+$ ]] || usage
+$dry_run && exit
 
 ninja -C build tests/fuzzer
 work=$PWD/build/fuzz
@@ -25,5 +31,5 @@ if [[ ! -d $work/$harness ]]; then
 fi
 
 ONNXQ_FUZZ=$harness UBSAN_OPTIONS=print_stacktrace=1 build/tests/fuzzer "$work/$harness" "tests/fuzz/inputs/$harness" \
-  -artifact_prefix="$work/$harness-" -max_total_time="${2:-600}" -timeout=20 -max_len=65536 \
+  -artifact_prefix="$work/$harness-" -max_total_time="$seconds" -timeout=20 -max_len=65536 \
   -entropic_scale_per_exec_time=1 -print_funcs=0 -print_final_stats=1 "${@:3}"

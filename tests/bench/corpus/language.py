@@ -146,10 +146,14 @@ def check(rows: dict[str, Row]) -> bool:
     return all(targets.values())
 
 
-def main() -> bool:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench language", description=__doc__)
     parser.add_argument("--onnxq", type=Path, default=ROOT / "build/onnxq", metavar="PATH")
-    onnxq = parser.parse_args().onnxq.absolute()
+    return parser.parse_args()
+
+
+def main() -> bool:
+    onnxq = parse_arguments().onnxq.absolute()
     if not FOLDER.exists():
         from . import decoder  # It takes seconds to import.
 
