@@ -37,11 +37,16 @@ if not meson.is_subproject()
   subdir('packaging')
 endif
 
-if get_option('examples').disable_auto_if(meson.is_subproject()).allowed()
+want_examples = get_option('examples').disable_auto_if(meson.is_subproject())
+want_tests = get_option('tests').disable_auto_if(meson.is_subproject())
+if want_examples.allowed() or want_tests.allowed()
+  # The library, compiled once for the programs of both.
+  implementation = static_library('implementation', 'tests/consumers/compile_once/implementation.cpp', dependencies: onnxq_dep)
+  compiled_once = declare_dependency(compile_args: '-DONNXQ_COMPILE_ONCE', link_with: implementation, dependencies: onnxq_dep)
+endif
+if want_examples.allowed()
   subdir('examples')
 endif
-
-want_tests = get_option('tests').disable_auto_if(meson.is_subproject())
 if want_tests.allowed()
   subdir('tests')
 endif

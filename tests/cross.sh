@@ -24,11 +24,10 @@ echo "== NEON"
 # Only these two folders: the environment's other headers are for x86.
 mkdir -p "$build/arm"
 ln -sfn "$prefix/include/hwy" "$prefix/include/doctest" "$build/arm"
-printf '%s\n' tests/support/main.cpp tests/kernels/*.cpp tests/math/{minifloat,policies}_test.cpp \
-  tests/calibrate/statistics_test.cpp |
-  xargs -P "$(nproc)" -I{} sh -c "aarch64-linux-gnu-g++ -std=c++20 -O2 -Wall -Wextra -Wpedantic -Werror \
-    -DHWY_HEADER_ONLY -isystem '$build/arm' -Iinclude -Itests -c {} -o '$build/arm/'\$(basename {}).o"
-aarch64-linux-gnu-g++ -static "$build"/arm/*.o -o "$build/arm/kernel_tests"
+printf '#include "%s"\n' tests/kernels/*.cpp tests/math/{minifloat,policies}_test.cpp \
+  tests/calibrate/statistics_test.cpp >"$build/arm/all.cpp"
+aarch64-linux-gnu-g++ "${flags[@]}" -O2 -static -DHWY_HEADER_ONLY -isystem "$build/arm" -I. -Itests \
+  "$build/arm/all.cpp" tests/support/main.cpp -o "$build/arm/kernel_tests"
 qemu-aarch64 "$build/arm/kernel_tests"
 
 echo "== x86 without AVX: dispatch must pick what the CPU has"

@@ -6,8 +6,14 @@ if not python.found()
 endif
 onnx_folder = run_command(python, '-c', 'import onnx; print(onnx.__path__[0])', check: true).stdout().strip()
 
+compiler = meson.get_compiler('cpp')
 common = declare_dependency(
-  compile_args: ['-DSOURCE_ROOT="@0@"'.format(meson.project_source_root())],
+  compile_args: [
+    '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+    # Line numbers, which doctest names tests by under clang 22, repeat in a unity build.
+    '-DDOCTEST_COUNTER=__COUNTER__',
+    compiler.get_supported_arguments('-Wno-c2y-extensions'),
+  ],
   dependencies: doctest,
   link_with: static_library('doctest_main', 'support/main.cpp', dependencies: doctest),
 )
@@ -24,7 +30,7 @@ kernel_tests = executable(
   'math/policies_test.cpp',
   include_directories: includes,
   dependencies: [common, kernel_deps],
-  override_options: ['optimization=2', 'unity=off'],  # unoptimized SIMD is hundreds of times slower
+  override_options: ['optimization=2'],  # unoptimized SIMD is hundreds of times slower
 )
 test('kernels', kernel_tests, suite: 'unit', timeout: 300)
 
@@ -61,13 +67,16 @@ model_tests = executable(
   'support/models.cpp',
   'support/runtime.cpp',
   cpp_args: [
-    # Line numbers, which doctest names tests by under clang 22, repeat in a unity build.
-    '-DDOCTEST_COUNTER=__COUNTER__',
-    meson.get_compiler('cpp').get_supported_arguments('-Wno-c2y-extensions'),
+    compiler.get_supported_arguments('-fpch-instantiate-templates'),
     '-DONNX_NODE_TESTS="@0@"'.format(onnx_folder / 'backend/test/data/node'),
     '-DONNXQ_COMMAND="@0@"'.format(command.full_path()),
     '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
   ],
+  cpp_pch: 'support/precompiled.hpp',
+  # The tests compile in a fraction of the time without optimization. To keep them fast, the linker is given an
+  # optimized copy of the library first, and so takes that.
+  objects: get_option('optimization') == '0' ? [] : implementation.extract_all_objects(recursive: false),
+  override_options: ['optimization=0'],
   dependencies: [common, onnxq_dep, cli_deps],
 )
 # In two parts, so that they take a core each.
@@ -76,7 +85,7 @@ test('models', model_tests, args: f'--source-file-exclude=@long_tests@', suite: 
 test('long jobs', model_tests, args: f'--source-file=@long_tests@', depends: command, suite: 'unit', timeout: 600)
 
 # Only fuzz/fuzz.sh builds this. The suite above replays its findings.
-if meson.get_compiler('cpp').get_id() == 'clang'
+if compiler.get_id() == 'clang'
   fuzzing = ['-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all', '-gline-tables-only']
   executable(
     'fuzzer',
@@ -108,6 +117,8 @@ test('parity', python, args: [files('parity/parity.py'), command], suite: 'parit
 test('manual', python, args: [files('docs/check_manual.py'), command, meson.global_build_root()], suite: 'docs', timeout: 300)
 test('examples', python, args: [files('docs/check_examples.py'), get_variable('extension_examples', disabler())], suite: 'docs')
 
-# Only ./dev bench builds these.
-executable('bench_kernels', 'bench/kernels.cpp', dependencies: onnxq_dep, build_by_default: false)
-executable('bench_library', 'bench/library.cpp', dependencies: [onnxq_dep, cli_deps], build_by_default: false)
+benchmarks = [
+  executable('bench_library', 'bench/library.cpp', dependencies: [compiled_once, cli_deps], build_by_default: false),
+  executable('bench_kernels', 'bench/kernels.cpp', dependencies: onnxq_dep, build_by_default: false),
+]
+test('benchmark', python, args: [files('docs/check_bench.py'), command, benchmarks], suite: 'docs', timeout: 300)

@@ -8,7 +8,7 @@ using namespace onnxq;
 
 namespace {
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
+using test::infinity;
 constexpr float largest = std::numeric_limits<float>::max();
 constexpr calibration percentile{.method = calibration_method::percentile};
 constexpr calibration entropy{.method = calibration_method::entropy};

@@ -9,7 +9,7 @@ using namespace onnxq;
 
 namespace {
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
+using test::infinity;
 constexpr float largest = std::numeric_limits<float>::max();
 /// Every release must read this file. Never change it; add another for a new version.
 constexpr const char* version_1 = SOURCE_ROOT "/tests/json/statistics_v1.json";

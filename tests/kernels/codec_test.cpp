@@ -7,7 +7,7 @@ using namespace onnxq;
 
 namespace {
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
+using test::infinity;
 
 /// Values that are hard to encode, in steps: ties, their neighbours, the limits of every type, and non-numbers.
 std::vector<float> hard_values() {

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <onnxq/kernels.hpp>
 #include <random>
 #include <span>
@@ -15,6 +16,8 @@
 #include <vector>
 
 namespace test {
+
+inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
 inline std::vector<float> gaussian(std::size_t count, unsigned seed, float deviation = 1) {
   std::mt19937 random(seed);
