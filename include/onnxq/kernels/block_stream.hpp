@@ -34,10 +34,10 @@ struct block_matrix {
   std::span<const float> powers = {};
 };
 
-/// Some outputs with all their inputs: those from `first` on, each a column of tables whose rows are `stride` long.
+/// The outputs from `first` on, each a column of tables whose rows are `stride` long, and their inputs from `top` on.
 struct block_strip {
   const block_rule* rule;
-  std::size_t first, count, stride, inputs;
+  std::size_t first, count, stride, top, inputs;
   std::uint8_t* codes;
   std::uint32_t* scales;
   std::uint8_t* zero_points;
@@ -55,7 +55,7 @@ struct block_strip {
   }
 };
 
-/// Sees a strip after it is encoded, and may change its codes. Several threads call it at once.
+/// Sees a strip with all its inputs after it is encoded, and may change its codes. Several threads call it at once.
 using strip_reviser = std::function<void(const block_strip&)>;
 
 /// Each thread encodes one strip at a time, and then writes it.
@@ -79,28 +79,34 @@ class block_stream {
 
   /// `strip_codes` bounds a strip, and so the memory of a thread. It does not change the result.
   void run(std::size_t threads, std::optional<std::size_t> strip_codes = {}, const strip_reviser& revise = {}) const {
+    const std::size_t height =
+        revise ? blocks_ * block_ : std::min(blocks_ * block_, std::max(most_inputs(strip_codes), 4 * block_));
     // Each row of a strip that is read by input takes a call to the system, so those of tall weights get more room.
-    const std::size_t usual =
-        std::clamp<std::size_t>(matrix_.by_input ? 1024 * matrix_.inputs : 0, 4U << 20U, 16U << 20U);
-    const std::size_t widest = std::clamp<std::size_t>(strip_codes.value_or(usual) / (blocks_ * block_), group, 2048);
-    const std::size_t width = padded(divide_up(matrix_.outputs, divide_up(matrix_.outputs, widest)));
+    const std::size_t usual = std::clamp<std::size_t>(matrix_.by_input ? 1024 * height : 0, 4U << 20U, 16U << 20U);
+    const std::size_t widest = std::max(strip_codes.value_or(usual) / height, group);
+    const std::size_t limit = std::min(widest, std::max<std::size_t>(2048, 2 * default_tile / height));
+    const std::size_t width = padded(divide_up(matrix_.outputs, divide_up(matrix_.outputs, limit)));
+    const std::size_t down = divide_up(matrix_.inputs, height);
     const element_type element = facts_of(rule_.format.type).element;
     code_writer codes(sinks_.codes, element, size_);
     code_writer zero_points(sinks_.zero_points, element, blocks_ * matrix_.outputs);
     std::vector<workspace> spaces(threads);
-    parallel_for(divide_up(matrix_.outputs, width), threads, [&](std::size_t index, std::size_t worker) {
+    parallel_for(divide_up(matrix_.outputs, width) * down, threads, [&](std::size_t index, std::size_t worker) {
       workspace& space = spaces[worker];
-      const std::size_t count = std::min(width, matrix_.outputs - (index * width));
+      const std::size_t first = index / down * width;
+      const std::size_t top = index % down * height;
+      const std::size_t count = std::min(width, matrix_.outputs - first);
       const std::size_t stride = padded(count);
       const strip part{&rule_,
-                       index * width,
+                       first,
                        count,
                        stride,
-                       matrix_.inputs,
-                       space.codes.reserve(blocks_ * block_ * stride),
-                       space.scales.reserve(blocks_ * stride),
-                       space.zero_points.reserve(blocks_ * stride),
-                       revise ? space.kept.reserve(blocks_ * block_ * stride) : nullptr};
+                       top,
+                       std::min(height, matrix_.inputs - top),
+                       space.codes.reserve(height * stride),
+                       space.scales.reserve(height / block_ * stride),
+                       space.zero_points.reserve(height / block_ * stride),
+                       revise ? space.kept.reserve(height * stride) : nullptr};
       matrix_.by_input ? encode_by_input(part, space) : encode_by_output(part, space);
       if (revise) revise(part);
       layout_ == block_layout::columns ? write_columns(part, codes, zero_points, space) : write_rows(part, space);
@@ -118,6 +124,13 @@ class block_stream {
   };
 
   using strip = block_strip;
+
+  /// Longer outputs are cut, at multiples of four blocks, where the zero points of every type fill whole bytes.
+  static std::size_t most_inputs(std::optional<std::size_t> strip_codes) {
+    return std::bit_floor(strip_codes.value_or(std::size_t{1} << 19U) / group);
+  }
+
+  [[nodiscard]] std::size_t blocks_in(const strip& part) const { return divide_up(part.inputs, block_); }
 
   /// Powers of two, as the kernel needs. None is far below the greatest of its block, which would then set the scale
   /// alone.
@@ -144,7 +157,7 @@ class block_stream {
   void encode(const float* tile, std::size_t columns, std::size_t block, std::size_t left, const strip& part) const {
     const std::size_t at = (block * part.stride) + left;
     std::uint8_t* codes = part.codes + (block * block_ * part.stride) + left;
-    const float* importance = importance_.empty() ? nullptr : &importance_[block * block_];
+    const float* importance = importance_.empty() ? nullptr : &importance_[part.top + (block * block_)];
     for (std::size_t row = 0; part.values != nullptr && row < block_; ++row)
       std::copy_n(tile + (row * columns), columns, &part.values_of((block * block_) + row)[left]);
     const bool finite = dispatch([&](auto kernels) {
@@ -160,13 +173,14 @@ class block_stream {
   void encode_by_input(const strip& part, workspace& space) const {
     float* tile = space.tile.reserve(block_ * part.stride);
     // Whole rows follow each other, so those of many blocks are read at once.
-    const std::size_t at_once = part.count == matrix_.outputs ? divide_up(default_tile / 4, block_ * part.count) : 0;
+    const std::size_t at_once =
+        part.count == matrix_.outputs ? std::min(divide_up(default_tile / 4, block_ * part.count), blocks_in(part)) : 0;
     const std::size_t band = at_once * block_ * part.count;
     float* values = space.values.reserve(band);
-    for (std::size_t block = 0; block < blocks_; ++block) {
-      const std::size_t start = (block * block_ * matrix_.outputs) + part.first;
-      if (band > 0 && start % band == 0) read(start, std::min(band, size_ - start), values, band);
-      const float* whole_rows = band > 0 ? values + (start % band) : nullptr;
+    for (std::size_t block = 0; block < blocks_in(part); ++block) {
+      const std::size_t start = ((part.top + (block * block_)) * matrix_.outputs) + part.first;
+      if (band > 0 && block % at_once == 0) read(start, std::min(band, size_ - start), values, band);
+      const float* whole_rows = band > 0 ? values + (block % at_once * block_ * part.count) : nullptr;
       const bool in_place = band > 0 && part.count == part.stride;
       for (std::size_t row = 0; !in_place && row < block_; ++row) {
         float* to = tile + (row * part.stride);
@@ -178,47 +192,67 @@ class block_stream {
     }
   }
 
+  /// Calls `visit(in_part, in_whole, count)` for each run of a part of a table: `rows` of `length` from `start` on,
+  /// in rows that are `pitch` long. Whole rows follow each other, and make one run.
+  template <class Visit>
+  static void for_each_run(std::size_t start, std::size_t rows, std::size_t length, std::size_t pitch,
+                           const Visit& visit) {
+    if (length == pitch) return visit(0, start, rows * length);
+    for (std::size_t row = 0; row < rows; ++row) visit(row * length, start + (row * pitch), length);
+  }
+
   void encode_by_output(const strip& part, workspace& space) const {
-    const std::size_t inputs = matrix_.inputs;
-    float* values = space.values.reserve(group * inputs);
+    const std::size_t inputs = part.inputs;
+    const std::size_t at_once = std::min(padded(divide_up(default_tile / 4, inputs)), part.stride);
+    float* values = space.values.reserve(at_once * inputs);
     float* tile = space.tile.reserve(block_ * group);
     for (std::size_t left = 0; left < part.count; left += group) {
-      const std::size_t start = (part.first + left) * inputs;
-      read(start, std::min(group * inputs, size_ - start), values, group * inputs);
-      for (std::size_t block = 0; block < blocks_; ++block) {
+      if (left % at_once == 0) {
+        const std::size_t rows = std::min(at_once, part.count - left);
+        for_each_run(((part.first + left) * matrix_.inputs) + part.top, rows, inputs, matrix_.inputs,
+                     [&](std::size_t at, std::size_t first, std::size_t count) {
+                       read(first, std::min(count, size_ - first), values + at, count);
+                     });
+        std::fill(values + (rows * inputs), values + (padded(rows) * inputs), 0.0F);
+      }
+      for (std::size_t block = 0; block < blocks_in(part); ++block) {
+        const float* from = values + (left % at_once * inputs) + (block * block_);
         const std::size_t length = std::min(block_, inputs - (block * block_));
-        dispatch([&](auto kernels) { kernels.transpose(values + (block * block_), group, length, inputs, tile); });
+        dispatch([&](auto kernels) { kernels.transpose(from, group, length, inputs, tile); });
         std::fill(tile + (length * group), tile + (block_ * group), 0.0F);
         encode(tile, group, block, left, part);
       }
     }
   }
 
-  /// Writes `count` scales from the index `first` on. `scale_at` gives their bits.
+  /// Writes a part of the table of scales, as `for_each_run` takes it. `scale_at(row, column)` gives their bits.
   template <class ScaleAt>
-  void write_scales(std::size_t first, std::size_t count, workspace& space, const ScaleAt& scale_at) const {
+  void write_scales(std::size_t start, std::size_t rows, std::size_t length, std::size_t pitch, workspace& space,
+                    const ScaleAt& scale_at) const {
     const std::size_t size = rule_.half_scales ? 2 : 4;
-    std::uint8_t* bytes = space.bytes.reserve((count * size) + 2);
-    for (std::size_t at = 0; at < count; ++at) std::memcpy(bytes + (at * size), scale_at(at), 4);
-    sinks_.scales(first * size, std::as_bytes(std::span(bytes, count * size)));
+    std::uint8_t* bytes = space.bytes.reserve((rows * length * size) + 2);
+    for (std::size_t row = 0; row < rows; ++row) {
+      for (std::size_t at = 0; at < length; ++at)
+        std::memcpy(bytes + (((row * length) + at) * size), scale_at(row, at), 4);
+    }
+    for_each_run(start, rows, length, pitch, [&](std::size_t at, std::size_t first, std::size_t count) {
+      sinks_.scales(first * size, std::as_bytes(std::span(bytes + (at * size), count * size)));
+    });
   }
 
   void write_columns(const strip& part, code_writer& codes, code_writer& zero_points, workspace& space) const {
-    const auto write = [&](code_writer& to, std::uint8_t* table, std::size_t rows) {
+    const auto start_of = [&](std::size_t row) { return (row * matrix_.outputs) + part.first; };
+    const auto write = [&](code_writer& to, std::uint8_t* table, std::size_t top, std::size_t rows) {
       auto* bytes = reinterpret_cast<std::byte*>(table);
-      const bool whole_rows = part.count == matrix_.outputs;  // which follow each other, and take one write
-      for (std::size_t row = 0; row < rows; ++row) {
-        if (whole_rows) std::memmove(bytes + (row * part.count), bytes + (row * part.stride), part.count);
-        if (!whole_rows) to.write((row * matrix_.outputs) + part.first, part.count, bytes + (row * part.stride));
-      }
-      if (whole_rows) to.write(0, rows * part.count, bytes);
+      for (std::size_t row = 1; part.count < part.stride && row < rows; ++row)
+        std::memmove(bytes + (row * part.count), bytes + (row * part.stride), part.count);
+      for_each_run(start_of(top), rows, part.count, matrix_.outputs,
+                   [&](std::size_t at, std::size_t first, std::size_t count) { to.write(first, count, bytes + at); });
     };
-    write(codes, part.codes, matrix_.inputs);
-    if (sinks_.zero_points) write(zero_points, part.zero_points, blocks_);
-    for (std::size_t block = 0; block < blocks_; ++block) {
-      write_scales((block * matrix_.outputs) + part.first, part.count, space,
-                   [&](std::size_t at) { return part.scales + (block * part.stride) + at; });
-    }
+    write(codes, part.codes, part.top, part.inputs);
+    if (sinks_.zero_points) write(zero_points, part.zero_points, part.top / block_, blocks_in(part));
+    write_scales(start_of(part.top / block_), blocks_in(part), part.count, matrix_.outputs, space,
+                 [&](std::size_t block, std::size_t output) { return part.scales + (block * part.stride) + output; });
   }
 
   /// Packs codes in place, and writes them as those from the index `first` on.
@@ -234,32 +268,35 @@ class block_stream {
   }
 
   void write_rows(const strip& part, workspace& space) const {
-    const std::size_t length = blocks_ * block_;
-    const std::size_t total = layout_ == block_layout::flat ? size_ : matrix_.outputs * length;
+    const std::size_t blocks = blocks_in(part);
+    const std::size_t length = blocks * block_;
+    const std::size_t pitch = blocks_ * block_;
+    const std::size_t total = layout_ == block_layout::flat ? size_ : matrix_.outputs * pitch;
     const std::size_t step = std::max<std::size_t>(2 * default_tile / length / 64, 1) * 64;
     for (std::size_t left = 0; left < part.count; left += step) {
       const std::size_t columns = std::min(step, part.count - left);
-      const std::size_t first = (part.first + left) * length;
-      std::uint8_t* turned = space.bytes.reserve(columns * length);
-      dispatch([&](auto kernels) { kernels.transpose(part.codes + left, length, columns, part.stride, turned); });
-      write_packed(sinks_.codes, first, turned, std::min(columns * length, total - first));
+      std::uint8_t* turned = space.bytes.reserve(padded(columns) * length);
+      dispatch(
+          [&](auto kernels) { kernels.transpose(part.codes + left, length, padded(columns), part.stride, turned); });
+      for_each_run(((part.first + left) * pitch) + part.top, columns, length, pitch,
+                   [&](std::size_t at, std::size_t first, std::size_t count) {
+                     write_packed(sinks_.codes, first, turned + at, std::min(count, total - first));
+                   });
     }
-    std::size_t block = 0;
-    std::size_t column = 0;
-    write_scales(part.first * blocks_, part.count * blocks_, space, [&](std::size_t) {
-      const std::uint32_t* scale = part.scales + (block * part.stride) + column;
-      if (++block == blocks_) ++column;
-      if (block == blocks_) block = 0;
-      return scale;
-    });
+    write_scales((part.first * blocks_) + (part.top / block_), part.count, blocks, blocks_, space,
+                 [&](std::size_t output, std::size_t block) { return part.scales + (block * part.stride) + output; });
     if (!sinks_.zero_points) return;
-    const std::size_t row = divide_up(blocks_ * bits_, 8) * 8 / bits_;
+    const auto in_whole_bytes = [&](std::size_t count) { return divide_up(count * bits_, 8) * 8 / bits_; };
+    const std::size_t row = in_whole_bytes(blocks);
     std::uint8_t* points = space.bytes.reserve(part.count * row);
     for (std::size_t output = 0; output < part.count; ++output) {
       for (std::size_t at = 0; at < row; ++at)
-        points[(output * row) + at] = at < blocks_ ? part.zero_points[(at * part.stride) + output] : 0;
+        points[(output * row) + at] = at < blocks ? part.zero_points[(at * part.stride) + output] : 0;
     }
-    write_packed(sinks_.zero_points, part.first * row, points, part.count * row);
+    for_each_run((part.first * in_whole_bytes(blocks_)) + (part.top / block_), part.count, row, in_whole_bytes(blocks_),
+                 [&](std::size_t at, std::size_t first, std::size_t count) {
+                   write_packed(sinks_.zero_points, first, points + at, count);
+                 });
   }
 
   const float_reader& read_;
