@@ -46,9 +46,16 @@ inline ordered_json packed_counts(const histogram& bins, value_range extremes) {
   return counts;
 }
 
+/// An ordered object copies its values whenever it grows.
+inline ordered_json roomy_object() {
+  ordered_json::object_t members;
+  members.reserve(16);
+  return members;
+}
+
 inline ordered_json entry_of(const std::string& name, const tensor_statistics& tensor) {
   const tensor_record& record = tensor.record();
-  ordered_json entry;
+  ordered_json entry = roomy_object();
   put_text(entry, "name", name);
   if (record.given) entry["given"] = true;
   if (record.nan) entry["nan"] = true;
@@ -70,11 +77,12 @@ inline ordered_json entry_of(const std::string& name, const tensor_statistics& t
     entry["bins"] = tensor.empty() ? ordered_json::array() : packed_counts(*record.bins, tensor.extremes());
   }
   if (const auto& each = record.channels) {
-    entry["channels"] = {{"trailing_axes", each->trailing},
-                         {"min", each->min},
-                         {"max", each->max},
-                         {"sum", each->sums},
-                         {"sum_of_squares", each->squares}};
+    ordered_json& channels = entry["channels"] = roomy_object();
+    channels["trailing_axes"] = each->trailing;
+    channels["min"] = each->min;
+    channels["max"] = each->max;
+    channels["sum"] = each->sums;
+    channels["sum_of_squares"] = each->squares;
   }
   return entry;
 }

@@ -36,6 +36,13 @@ struct layout {
     hole_bytes += size;
   }
 
+  /// Keeps the memory.
+  void clear() {
+    text.clear();
+    holes.clear();
+    hole_bytes = 0;
+  }
+
   void append(const layout& other) {
     for (const hole& each : other.holes) holes.push_back({text.size() + each.at, each.size, each.values});
     text += other.text;
@@ -43,42 +50,50 @@ struct layout {
   }
 };
 
-/// A serialized TensorProto, with raw_data in place of its marker if it has one.
-inline layout splice_tensor(std::string_view bytes, const payload_table& payloads) {
-  layout result;
-  proto::TensorProto header;
-  const payload* values =
-      header.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? payloads.find(header) : nullptr;
-  if (values == nullptr) {
-    result.text = bytes;
-    return result;
-  }
-  clear_values(header);
-  result.text =
-      header.SerializeAsString() + field_header(proto::TensorProto::kRawDataFieldNumber, byte_size_of(header));
-  result.add_hole(byte_size_of(header), values);
-  return result;
-}
+/// Copies serialized messages into a layout, with raw_data in place of each marker.
+class splicer {
+ public:
+  explicit splicer(const payload_table& payloads) : payloads_(payloads) {}
 
-/// A serialized message with every marked tensor spliced, and the lengths around them corrected.
-inline layout splice(std::string_view bytes, const google::protobuf::Descriptor& type, const payload_table& payloads) {
-  if (&type == proto::TensorProto::descriptor()) return splice_tensor(bytes, payloads);
-  layout result;
-  while (const auto field = read_field(std::as_bytes(std::span(bytes)))) {
-    const std::string_view whole = bytes.substr(0, field->header + field->content);
-    const auto* message = whole.find(payload_marker) == std::string_view::npos ? nullptr : field->as_message(type);
-    if (message != nullptr) {
-      const layout inner = splice(whole.substr(field->header), *message->message_type(), payloads);
-      result.text += field_header(field->number, inner.size());
-      result.append(inner);
-    } else {
-      result.text += whole;
+  /// Corrects the lengths around the marked tensors too.
+  void add(std::string_view bytes, const google::protobuf::Descriptor& type, layout& result) {
+    if (&type == proto::TensorProto::descriptor()) return add_tensor(bytes, result);
+    layout inner;
+    while (const auto field = read_field(std::as_bytes(std::span(bytes)))) {
+      const std::string_view whole = bytes.substr(0, field->header + field->content);
+      const auto* message = whole.find(payload_marker) == std::string_view::npos ? nullptr : field->as_message(type);
+      if (message != nullptr) {
+        inner.clear();
+        add(whole.substr(field->header), *message->message_type(), inner);
+        result.text += field_header(field->number, inner.size());
+        result.append(inner);
+      } else {
+        result.text += whole;
+      }
+      bytes.remove_prefix(whole.size());
     }
-    bytes.remove_prefix(whole.size());
+    result.text += bytes;  // unknown fields in protobuf's obsolete group form, which come last
   }
-  result.text += bytes;  // unknown fields in protobuf's obsolete group form, which come last
-  return result;
-}
+
+ private:
+  void add_tensor(std::string_view bytes, layout& result) {
+    const payload* values =
+        header_.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? payloads_.find(header_) : nullptr;
+    if (values == nullptr) {
+      result.text += bytes;
+      return;
+    }
+    header_.clear_external_data();
+    header_.clear_data_location();
+    std::ignore = header_.AppendToString(&result.text);
+    const std::size_t size = byte_size_of(header_);
+    result.text += field_header(proto::TensorProto::kRawDataFieldNumber, size);
+    result.add_hole(size, values);
+  }
+
+  const payload_table& payloads_;
+  proto::TensorProto header_;  // keeps its memory from one tensor to the next
+};
 
 /// The model as one file.
 inline layout lay_out(const proto::ModelProto& skeleton, const payload_table& payloads) {
@@ -86,7 +101,9 @@ inline layout lay_out(const proto::ModelProto& skeleton, const payload_table& pa
   if (size > protobuf_limit) fail("the graph alone exceeds protobuf's limit of 2 GiB");
   std::string bytes(size, '\0');
   std::ignore = skeleton.SerializeWithCachedSizesToArray(reinterpret_cast<std::uint8_t*>(bytes.data()));
-  return splice(bytes, *proto::ModelProto::descriptor(), payloads);
+  layout result;
+  splicer(payloads).add(bytes, *proto::ModelProto::descriptor(), result);
+  return result;
 }
 
 /// Moves the large payloads of `skeleton` to a data file called `name`, and returns the layout of that file.

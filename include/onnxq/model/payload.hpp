@@ -36,38 +36,42 @@ struct job_output {
 
 using payload = std::variant<tensor, job_output>;
 
-/// A TensorProto stands for a payload by naming this as its external file, with the payload's number as the offset.
-/// ONNX's checker and shape inference accept such tensors. Loading resolves all real external data, so no input can
-/// bring a marker with it.
+/// A TensorProto stands for a payload by naming this, and then the payload's number, as its external file. ONNX's
+/// checker and shape inference accept such tensors. Loading resolves all real external data, so no input can bring a
+/// marker with it.
 inline constexpr std::string_view payload_marker = "#onnxq";
 
-inline void set_external(proto::TensorProto& tensor, std::string_view location, std::size_t offset,
-                         std::size_t length) {
-  const auto add = [&](const char* key, std::string value) {
-    auto& entry = *tensor.add_external_data();
-    entry.set_key(key);
-    entry.set_value(std::move(value));
-  };
+inline void add_external_entry(proto::TensorProto& tensor, const char* key, std::string value) {
+  auto& entry = *tensor.add_external_data();
+  entry.set_key(key);
+  entry.set_value(std::move(value));
+}
+
+inline void set_external(proto::TensorProto& tensor, std::string location) {
   clear_values(tensor);
   tensor.set_data_location(proto::TensorProto::EXTERNAL);
-  add("location", std::string(location));
-  add("offset", std::to_string(offset));
-  add("length", std::to_string(length));
+  add_external_entry(tensor, "location", std::move(location));
+}
+
+inline void set_external(proto::TensorProto& tensor, std::string location, std::size_t offset, std::size_t length) {
+  set_external(tensor, std::move(location));
+  add_external_entry(tensor, "offset", std::to_string(offset));
+  add_external_entry(tensor, "length", std::to_string(length));
 }
 
 class payload_table {
  public:
   /// Makes `header`, whose type and shape are set, stand for `values`.
   void attach(proto::TensorProto& header, payload values) {
-    set_external(header, payload_marker, payloads_.size(), byte_size_of(header));
+    set_external(header, join(payload_marker, payloads_.size()));
     payloads_.push_back(std::move(values));
   }
 
   /// What `header` stands for; null if it holds its own values or names a real file.
   [[nodiscard]] const payload* find(const proto::TensorProto& header) const {
-    const bool marked = header.data_location() == proto::TensorProto::EXTERNAL && header.external_data_size() > 1 &&
-                        header.external_data(0).value() == payload_marker;
-    return marked ? &payloads_.at(std::stoull(header.external_data(1).value())) : nullptr;
+    const bool marked = header.data_location() == proto::TensorProto::EXTERNAL && header.external_data_size() == 1 &&
+                        header.external_data(0).value().starts_with(payload_marker);
+    return marked ? &payloads_.at(std::stoull(header.external_data(0).value().substr(payload_marker.size()))) : nullptr;
   }
 
   /// Gives `header`, whose type and shape are set, its values: inline if they are few, else as a payload.

@@ -110,14 +110,19 @@ class reader {
     return true;
   }
 
-  wire_field field_at(std::size_t at, std::size_t end) {
-    const std::size_t wanted = std::min(max_field_header, end - at);
-    if (at < window_start_ || at + wanted > window_start_ + window_.size()) {
+  /// It lasts until the next call. A little more is read, for the small fields that follow.
+  std::span<const std::byte> view(std::size_t at, std::size_t count) {
+    if (at < window_start_ || at + count > window_start_ + window_.size()) {
       window_start_ = at;
-      window_.resize(std::min<std::size_t>(8192, size_ - at));
+      window_.resize(std::min(count + 2048, size_ - at));
       bytes_->read(at, window_);
     }
-    const auto field = read_field(std::span(window_).subspan(at - window_start_, wanted));
+    return std::span(window_).subspan(at - window_start_, count);
+  }
+
+  wire_field field_at(std::size_t at, std::size_t end) {
+    const std::size_t wanted = std::min(max_field_header, end - at);
+    const auto field = read_field(view(at, wanted));
     if (!field) fail_at(at);
     if (field->content > end - at - field->header) {
       if (end < size_) fail_at(at);
@@ -127,11 +132,10 @@ class reader {
     return *field;
   }
 
-  void merge(google::protobuf::Message& message, std::size_t at, std::size_t end, int depth) const {
+  void merge(google::protobuf::Message& message, std::size_t at, std::size_t end, int depth) {
     if (at == end) return;
     if (end - at > protobuf_limit) fail_at(at);
-    std::string bytes(end - at, '\0');
-    bytes_->read(at, std::as_writable_bytes(std::span(bytes)));
+    const std::span bytes = view(at, end - at);
     const auto parses_within = [&](int levels) {
       google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(bytes.data()),
                                                     static_cast<int>(bytes.size()));
