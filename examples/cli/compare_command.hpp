@@ -195,7 +195,7 @@ class compare_command {
     progress bar("comparing", quiet_);
     onnxq::compare_options options = options_;
     options.progress = std::ref(bar);
-    return onnxq::compare(source, quantized, data_.runner(threads_), data_.samples(source), options);
+    return onnxq::compare(source, quantized, data_.runner(threads_), data_.samples(source, threads_), options);
   }
 
   std::string model_, quantized_, html_;

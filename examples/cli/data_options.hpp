@@ -52,8 +52,10 @@ class data_options {
         ->type_name("K/N");
   }
 
-  [[nodiscard]] onnxq::sample_set samples(const onnxq::model& source) const {
-    return onnxq::read_samples(source, path, reading_);
+  [[nodiscard]] onnxq::sample_set samples(const onnxq::model& source, std::size_t threads) const {
+    onnxq::sample_options reading = reading_;
+    reading.threads = threads;
+    return onnxq::read_samples(source, path, reading);
   }
 
   [[nodiscard]] onnxq::ort_runner runner(std::size_t threads) const { return onnxq::ort_runner(provider_, threads); }
@@ -61,7 +63,7 @@ class data_options {
   [[nodiscard]] onnxq::statistics calibrate(const onnxq::model& source, std::size_t threads, bool quiet) const {
     const auto [number, shards] = shard_;
     if (number < 1 || number > shards) throw CLI::ValidationError("--shard K/N needs K from 1 to N");
-    const onnxq::sample_set all = samples(source);
+    const onnxq::sample_set all = samples(source, threads);
     const auto place = [first = number - 1, step = shards](std::size_t index) { return first + (index * step); };
     const onnxq::sample_set taken{all.count < number ? 0 : ((all.count - number) / shards) + 1,
                                   [&](std::size_t index) { return all.get(place(index)); },

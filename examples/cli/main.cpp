@@ -77,7 +77,7 @@ class quantize_command {
   [[nodiscard]] onnxq::quantized_model quantize(onnxq::model source, const onnxq::recipe& chosen) const {
     if (!data_.path.empty()) {
       cli::progress bar("", quiet_);
-      return onnxq::quantize(source, chosen, data_.runner(saving_.threads), data_.samples(source),
+      return onnxq::quantize(source, chosen, data_.runner(saving_.threads), data_.samples(source, saving_.threads),
                              {.rounding = onnxq::gptq,
                               .time_layers = time_layers_,
                               .threads = saving_.threads,

@@ -1,10 +1,8 @@
 // Reads samples from NumPy files, ONNX test data and images. Opt-in: it needs miniz, libpng and TurboJPEG 3.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <filesystem>
-#include <limits>
 #include <memory>
 #include <string>
 #include <utility>
@@ -15,14 +13,15 @@
 #include "onnxq/samples/array_samples.hpp"
 #include "onnxq/samples/image_samples.hpp"
 #include "onnxq/samples/listing.hpp"
-#include "onnxq/samples/options.hpp"
+#include "onnxq/samples/read_ahead.hpp"
 
 namespace onnxq {
 namespace detail {
 
-template <class Samples>
-sample_set share_samples(const std::shared_ptr<Samples>& samples, std::size_t wanted) {
-  const std::size_t count = std::min(samples->count(), wanted);
+template <class Samples, class... Arguments>
+sample_set share_samples(const sample_options& options, Arguments&&... arguments) {
+  const auto samples = std::make_shared<read_ahead<Samples>>(options, std::forward<Arguments>(arguments)...);
+  const std::size_t count = samples->count();
   const auto checked = [count](std::size_t index) {
     if (index >= count) fail("there is no sample ", index, " among ", count);
     return index;
@@ -69,7 +68,6 @@ inline sample_set read_samples(const model& for_model, const std::filesystem::pa
   // Beside arrays, a picture that the model could not take is a stray file.
   if (image_input == nullptr && !(files.arrays.empty() && files.tensors.empty())) files.images.clear();
   check_one_kind(files, path);
-  const std::size_t wanted = options.limit == 0 ? std::numeric_limits<std::size_t>::max() : options.limit;
 
   if (!files.images.empty()) {
     if (image_input == nullptr) {
@@ -79,15 +77,14 @@ inline sample_set read_samples(const model& for_model, const std::filesystem::pa
       fail("images such as ", path_text(files.images[0]), " feed one float or uint8 input of rank 3 or 4, but ",
            for_model.origin, " needs ", needs.empty() ? "none" : needs);
     }
-    return share_samples(std::make_shared<image_samples>(std::move(files.images), *image_input, options.images),
-                         wanted);
+    return share_samples<image_samples>(options, std::move(files.images), *image_input, options.images);
   }
   if (options.images != image_options())
     fail("image options were given, but the samples in ", path_text(path), " are not images");
-  const auto arrays =
-      std::make_shared<array_samples>(files.arrays.empty() ? files.tensors : files.arrays, std::move(inputs), wanted);
-  if (arrays->count() == 0) fail("found no samples in ", path_text(path), ": its arrays are stacks of none");
-  return share_samples(arrays, wanted);
+  sample_set arrays = share_samples<array_samples>(options, files.arrays.empty() ? files.tensors : files.arrays,
+                                                   std::move(inputs), options.most());
+  if (arrays.count == 0) fail("found no samples in ", path_text(path), ": its arrays are stacks of none");
+  return arrays;
 }
 
 }  // namespace onnxq

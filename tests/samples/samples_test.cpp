@@ -220,6 +220,27 @@ TEST_CASE("a folder is read in natural order, past stray files") {
   CHECK(samples_for("float[1, T] x", folder / "", {.limit = 1}).count == 1);
 }
 
+TEST_CASE("reading ahead changes no sample, in any order, and an error waits for its sample") {
+  constexpr std::size_t length = 9000;  // enough to be read ahead
+  const test::scratch_folder folder;
+  std::size_t made = 0;
+  for (int file = 0; const std::int64_t rows : {1, 1, 1, 4, 3, 1, 1}) {
+    write_npz(folder / detail::join(file++, ".npz"), {{"x", npy({rows, length}, static_cast<float>(made * length))}});
+    made += static_cast<std::size_t>(rows);
+  }
+  for (const std::size_t threads : {1, 3}) {
+    const sample_set samples = samples_for("float[1, 9000] x", folder / "", {.threads = threads});
+    REQUIRE(samples.count == 12);
+    for (const std::size_t index : {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 0, 2, 4, 6, 8, 10, 5, 5, 4, 11, 1})
+      CHECK(values_of(samples.get(index).at("x")) == counting(length, static_cast<float>(index * length)));
+  }
+  const sample_set samples = samples_for("float[1, 9000] x", folder / "", {.threads = 3});
+  test::write_file(folder / "2.npz", "broken");
+  CHECK(samples.get(0).size() + samples.get(1).size() == 2);
+  CHECK_FAILS(samples.get(2), "2.npz");
+  CHECK(values_of(samples.get(3).at("x")) == counting(length, 3 * length));
+}
+
 TEST_CASE(".npy files named after the inputs belong together") {
   const test::scratch_folder folder;
   test::write_file(folder / "x.npy", npy({3, 2}));

@@ -21,11 +21,15 @@ inline void check_sample(const sample& inputs) {
     if (given.bytes.size() != byte_size(given.type, element_count(given.dims)))
       fail("the input ", in_quotes(name), " has the wrong size for its shape");
     if (!is_quantizable(given.type)) continue;
-    tensor{given.type, given.dims, in_memory(std::span(given.bytes))}.for_each_tile(
-        [&, &input = name](std::size_t, std::span<const float> values) {
-          if (range_of(values).has_nan())
-            fail("the input ", in_quotes(input), " holds NaN; repair that sample, or leave it out");
-        });
+    const auto check = [&input = name](std::size_t, std::span<const float> values) {
+      if (range_of(values).has_nan())
+        fail("the input ", in_quotes(input), " holds NaN; repair that sample, or leave it out");
+    };
+    if (given.type == element_type::float32) {
+      check(0, {reinterpret_cast<const float*>(given.bytes.data()), element_count(given.dims)});
+    } else {
+      tensor{given.type, given.dims, in_memory(std::span(given.bytes))}.for_each_tile(check);
+    }
   }
 }
 

@@ -1,4 +1,4 @@
-// The samples of many array files as one sequence, with one group of files open at a time.
+// The samples of many array files as one sequence, with one stack open at a time.
 #pragma once
 
 #include <algorithm>
@@ -55,18 +55,17 @@ class array_samples {
     return size_of(group) == 1 ? group_name(group) : join("sample ", index - starts_[group], " of ", group_name(group));
   }
 
+  /// Only checksums and inflating repay a thread. A stack is read in order.
+  [[nodiscard]] std::size_t most_ahead(std::size_t index, std::size_t bytes) const {
+    const std::size_t group = group_of(index);
+    if (bytes < 32768 || kind_of(groups_[group][0]) != file_kind::npz) return 0;
+    return size_of(group) == 1 ? count() : 1;
+  }
+
   sample get(std::size_t index) {
-    const std::scoped_lock lock(mutex_);
     const std::size_t group = group_of(index);
     const auto read = [&] {
-      if (!open_ || open_index_ != group) {
-        open_.reset();
-        auto opened = std::make_unique<array_group>(groups_[group], inputs_);
-        if (opened->count() != size_of(group)) fail("it changed after its samples were counted");
-        open_ = std::move(opened);
-        open_index_ = group;
-      }
-      sample values = open_->get(index - starts_[group]);
+      sample values = size_of(group) == 1 ? open(group)->get(0) : from_stack(group, index - starts_[group]);
       check_unchanged(group);
       return values;
     };
@@ -74,6 +73,22 @@ class array_samples {
   }
 
  private:
+  [[nodiscard]] std::unique_ptr<array_group> open(std::size_t group) const {
+    auto opened = std::make_unique<array_group>(groups_[group], inputs_);
+    if (opened->count() != size_of(group)) fail("it changed after its samples were counted");
+    return opened;
+  }
+
+  sample from_stack(std::size_t group, std::size_t index) {
+    const std::scoped_lock lock(mutex_);
+    if (!open_ || open_index_ != group) {
+      open_.reset();
+      open_ = open(group);
+      open_index_ = group;
+    }
+    return open_->get(index);
+  }
+
   void check_unchanged(std::size_t group) const {
     for (const auto& file : groups_[group]) seen_.check(file);
   }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <limits>
 #include <string>
 #include <utility>
 
@@ -30,6 +31,10 @@ class image_samples {
 
   [[nodiscard]] std::string name(std::size_t index) const {
     return join(format_.batch() > 1 ? "the batch from " : "", path_text(file(index, 0)));
+  }
+
+  static std::size_t most_ahead(std::size_t /*index*/, std::size_t /*bytes*/) {
+    return std::numeric_limits<std::size_t>::max();
   }
 
   [[nodiscard]] sample get(std::size_t index) const {

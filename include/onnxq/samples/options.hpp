@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 namespace onnxq {
@@ -32,6 +33,10 @@ struct sample_options {
   image_options images = {};
   /// Takes only the first so many samples; 0 takes all.
   std::size_t limit = 0;
+  /// With more than 1, a few samples are decoded ahead of their use. 0 means one per core.
+  std::size_t threads = 0;
+
+  [[nodiscard]] std::size_t most() const { return limit == 0 ? std::numeric_limits<std::size_t>::max() : limit; }
 };
 
 }  // namespace onnxq
