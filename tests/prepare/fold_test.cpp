@@ -188,12 +188,6 @@ TEST_CASE("a spelled-out Gelu is fused in any order of its operands") {
   CHECK(count(test::prepared(make_model(erf_gelu)), "Erf") == 1);
 }
 
-TEST_CASE("a Gelu beside a cubic Resize stays below opset 19") {
-  check_is_not_fused(replaced(erf_gelu, "y = Mul(m, half)", R"(g = Mul(m, half) s = Constant<value = float[2] {1, 1}>()
-                                                               y = Resize<mode = "cubic">(g, , s))"),
-                     13);
-}
-
 TEST_CASE("what only resembles a Gelu stays, in its opset") {
   check_is_not_fused(replaced(erf_gelu, "1.4142135", "1.414"), 13);
   check_is_not_fused(replaced(erf_gelu, "Erf", "Tanh"), 13);

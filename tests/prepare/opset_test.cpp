@@ -1,4 +1,4 @@
-#include "support/models.hpp"
+#include "support/recipes.hpp"
 
 using namespace onnxq;
 using test::count;
@@ -111,4 +111,40 @@ TEST_CASE("conversion to opset 21 changes no result") {
     const test::feeds inputs = test::random_feeds(model, 0);
     CHECK(test::sqnr({test::run(model, inputs)[0]}, {test::run(result, inputs)[0]}) > 110);
   }
+}
+
+TEST_CASE("a cubic Resize that shrinks still runs in a later opset, and between integer convolutions") {
+  // As vision transformers fit their positions to the image. The Gelu raises a static model to opset 20.
+  const auto positions =
+      make_model(R"(g (float[n, 4, 4, d] x, float[64, 32] wt, float[32, 32] w) => (float[?, ?, ?, ?] y)
+      <int64[3] grid = {1, 8, 8}, int64[2] small = {4, 4}, int64[1] zero = {0}, int64[1] two = {2},
+       float half = {0.5}, float one = {1.0}, float root = {1.4142135}> {
+    e = Shape<start = 3>(x) q = Concat<axis = 0>(grid, e) p = Reshape(wt, q)
+    t = Transpose<perm = [0, 3, 1, 2]>(p) c = Cast<to = 1>(t)
+    f = Shape(c) lead = Slice(f, zero, two) sizes = Concat<axis = 0>(lead, small)
+    r = Resize<mode = "cubic">(c, , , sizes)
+    b = Cast<to = 1>(r) u = Transpose<perm = [0, 2, 3, 1]>(b) a = Add(x, u) h = MatMul(a, w)
+    i = Div(h, root) j = Erf(i) k = Add(j, one) m = Mul(h, k) y = Mul(m, half)
+  })",
+                 18);
+  const test::feeds inputs =
+      test::random_feeds(make_model("g (float[2, 4, 4, 32] x) => (float[2, 4, 4, 32] y) { y = Neg(x) }"), 0);
+  for (const recipe& chosen :
+       {static_recipe(), static_recipe(asymmetric<uint16>{}, symmetric<int8>{}), weight_only_recipe<qdq>()}) {
+    const std::vector samples{test::as_sample(inputs)};
+    const auto result = chosen.is_static()
+                            ? test::quantized(positions, chosen, test::calibrated(positions, chosen, samples))
+                            : test::quantized(positions, chosen);
+    CHECK(detail::opset_of(result.model) >= 20);
+    CHECK(count(result.model, "Flatten") == 1);
+    CHECK(test::sqnr(positions, result.model, inputs) > (chosen.is_static() ? 25 : 15));
+  }
+
+  const auto between = make_model(R"(g (float[1, 32, 16, 16] x, float[32, 32, 3, 3] w1, float[32, 32, 3, 3] w2)
+      => (float[1, 32, 5, 5] y) <float[4] s = {1, 1, 0.5, 0.5}> {
+    a = Conv(x, w1) r = Resize<mode = "cubic">(a, , s) y = Conv(r, w2)
+  })");
+  test::for_each_format([&](const recipe& chosen) {
+    CHECK(count(test::optimized(test::checked(between, chosen, 25)), "QLinearConv") == 2);
+  });
 }

@@ -1,7 +1,6 @@
 // The float-to-float rewrites that come before planning.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -46,15 +45,9 @@ inline graph fold(graph input, const node_filter& allowed) {
 }
 
 /// Runs a pass that writes operators of `opset`. An older model is raised only if the pass finds something to do, and
-/// stays as it is if it cannot be raised. Nor does one with a cubic Resize go past opset 18: from there on, ONNX
-/// Runtime 1.24 may move a Transpose across it, and then refuse its scales.
+/// stays as it is if it cannot be raised.
 inline graph run_in_opset(graph input, const node_filter& allowed, pass fusion, std::int64_t opset) {
   if (opset_of(input.model().skeleton) < opset) {
-    const auto is_cubic = [](const graph::node& node) {
-      const auto* mode = is_op(*node.proto, "Resize") ? find_attribute(*node.proto, "mode") : nullptr;
-      return mode != nullptr && mode->s() == "cubic";
-    };
-    if (opset > 18 && std::ranges::any_of(input.nodes(), is_cubic)) return input;
     builder trial(input);
     fusion(input, constants(input), allowed, trial);
     if (trial.empty()) return input;
@@ -74,7 +67,7 @@ inline graph prepare_static(graph input) {
   input = run_in_opset(std::move(input), all, fuse_layer_norms, 17);
   input = run_in_opset(std::move(input), all, fuse_gelus, 20);
   input = run_in_opset(fold(std::move(input), all), all, fuse_hard_swishes, 14);
-  return run_passes(std::move(input), all, {split_gemms, list_all_axes});
+  return shield_resizes(run_passes(std::move(input), all, {split_gemms, list_all_axes}));
 }
 
 }  // namespace onnxq::detail

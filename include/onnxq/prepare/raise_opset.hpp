@@ -20,6 +20,7 @@
 #include "onnxq/model/builder.hpp"
 #include "onnxq/prepare/check_arity.hpp"
 #include "onnxq/prepare/constants.hpp"
+#include "onnxq/prepare/shield_resizes.hpp"
 #include "onnxq/prepare/value_types.hpp"
 
 namespace onnxq::detail {
@@ -273,7 +274,7 @@ inline graph raise_opset(graph& input, std::int64_t opset) {
   set_opset(edited.skeleton, opset);
   constexpr std::array ir_versions{6, 7, 7, 7, 8, 8, 8, 8, 9, 9, 10};  // those that came with opsets 11 to 21
   raise_ir_version(edited.skeleton, ir_versions.at(static_cast<std::size_t>(opset - 11)));
-  return graph(std::move(edited));
+  return opset >= 19 ? shield_resizes(graph(std::move(edited))) : graph(std::move(edited));
 }
 
 }  // namespace onnxq::detail
