@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -202,36 +203,50 @@ inline void keep_shared_with_float(std::span<candidate> candidates, const graph&
   }
 }
 
-/// The values that are a product of two projections, as in SwiGLU and GeGLU.
-inline std::vector<bool> gated_values(const graph& input, const constants& known) {
-  std::vector<bool> gated(input.values().size());
-  std::vector<value_id> projection(gated.size(), none);  // the only one that a value is a function of
+/// For each value, the only projection that it is a function of, or `none`.
+inline std::vector<value_id> sole_projections(const graph& input, const constants& known) {
+  std::vector<value_id> projection(input.values().size(), none);
   for (const auto& node : input.nodes()) {
-    std::vector<value_id> read;
+    std::optional<value_id> first;
+    bool is_mixed = false;
     for (const value_id id : node.inputs) {
-      if (id != none && known.parameter(id) == nullptr && std::ranges::count(read, projection[id]) == 0 &&
-          read.size() < 3)
-        read.push_back(projection[id]);
+      if (id == none || known.parameter(id) != nullptr) continue;
+      if (!first) first = projection[id];
+      is_mixed = is_mixed || *first != projection[id];
     }
-    const bool known_origins = !read.empty() && std::ranges::count(read, none) == 0;
-    const bool projects = is_one_of(*node.proto, {"MatMul", "Gemm"}) ||
-                          (is_one_of(*node.proto, {"Split", "Slice"}) && !read.empty() && read.front() != none);
-    const bool passes_on = is_one_of(*node.proto, {"Cast", "Dropout", "Identity", "Reshape"}) && node.input(0) != none;
+    const value_id read = first.value_or(none);
+    const bool projects =
+        is_one_of(*node.proto, {"MatMul", "Gemm"}) || (read != none && is_one_of(*node.proto, {"Split", "Slice"}));
     for (const value_id id : node.outputs) {
-      if (id == none) continue;
-      if (projects || (known_origins && read.size() == 1)) projection[id] = projects ? id : read.front();
-      gated[id] = passes_on ? gated[node.input(0)] : is_op(*node.proto, "Mul") && known_origins && read.size() == 2;
+      if (id != none && (projects || !is_mixed)) projection[id] = projects ? id : read;
     }
   }
-  return gated;
+  return projection;
 }
 
-/// A product of two projections has far heavier tails than either, so one scale for it leaves most values no code. Only
-/// samples can show where that is harmless.
+/// The Mul of two activations whose result `id` is, but for its type and shape; otherwise null.
+inline const graph::node* product_behind(const graph& input, const constants& known, value_id id) {
+  const auto varies = [&](value_id read) { return read != none && known.parameter(read) == nullptr; };
+  while (id != none && input.values()[id].producer != none) {
+    const auto& node = input.nodes()[input.values()[id].producer];
+    if (is_op(*node.proto, "Mul") && varies(node.input(0)) && varies(node.input(1))) return &node;
+    id = is_one_of(*node.proto, {"Cast", "Dropout", "Identity", "Reshape"}) ? node.input(0) : none;
+  }
+  return nullptr;
+}
+
+/// A product of two projections, as in SwiGLU and GeGLU, has far heavier tails than either, so one scale for it leaves
+/// most values no code. Only samples can show where that is harmless.
 inline void spare_gated_inputs(std::span<candidate> candidates, const graph& input, const constants& known) {
-  const std::vector<bool> gated = gated_values(input, known);
+  std::vector<value_id> projection;
   for (candidate& each : candidates) {
-    if (!each.is_open() || !each.how.integer || each.is_lookup() || !gated[input.nodes()[each.node].input(0)]) continue;
+    if (!each.is_open() || !each.how.integer || each.is_lookup()) continue;
+    const graph::node* product = product_behind(input, known, input.nodes()[each.node].input(0));
+    if (product == nullptr) continue;
+    if (projection.empty()) projection = sole_projections(input, known);
+    const value_id left = projection[product->input(0)];
+    const value_id right = projection[product->input(1)];
+    if (left == none || right == none || left == right) continue;
     each.how.integer.reset();
     each.how.reason = "a gated input has outliers, and no samples show how large";
   }
