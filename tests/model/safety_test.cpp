@@ -226,6 +226,25 @@ TEST_CASE_FIXTURE(safety_fixture, "an output has no name while it is written, wh
   CHECK(temporary.files().empty());
 }
 
+TEST_CASE_FIXTURE(safety_fixture, "a full temporary folder is named, with the way to choose another") {
+  detail::spool kept;
+  const onnxq::sample values = test::random_samples(test::perceptron()).front();
+  rlimit usual{};
+  REQUIRE(::getrlimit(RLIMIT_FSIZE, &usual) == 0);
+  const rlimit none{0, usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  std::string message;
+  ::setrlimit(RLIMIT_FSIZE, &none);
+  try {
+    kept.add(values);
+  } catch (const error& cause) {
+    message = cause.what();
+  }
+  ::setrlimit(RLIMIT_FSIZE, &usual);
+  (void)std::signal(SIGXFSZ, handler);
+  CHECK(message == doctest::Contains("a tést' (set TMPDIR to another folder): cannot write"));
+}
+
 TEST_CASE_FIXTURE(safety_fixture, "a full disk is an error that leaves every file as it was") {
   const std::vector<std::string> lines{writes_pair,
                                        "weights in.onnx -o q4.onnx",

@@ -108,6 +108,13 @@ TEST_CASE("a bias has the scale of its own use, and never overflows") {
   recipe fixed = static_recipe();
   fixed.tensors("w").params({{1e-12F, 0}});
   CHECK_FAILS(quantized(model, fixed), "does not fit int32");
+
+  auto broken =
+      make_model("g (float[8, 64] x, float[64, 64] w, float[64] wb) => (float[8, 64] y) { y = Gemm(x, w, wb) }");
+  statistics gathered = test::calibrated(broken, static_recipe());
+  gathered.model.clear();
+  test::edit_weight(broken, "wb", [](std::size_t at, float value) { return at == 3 ? std::nanf("") : value; });
+  CHECK_FAILS(quantized(broken, static_recipe(), gathered), "the bias 'wb' of the weight 'w' holds NaN");
 }
 
 TEST_CASE("a branch of zeros and samples that are empty do no harm") {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "onnxq/plan/selection.hpp"
@@ -20,6 +21,7 @@ struct float_bias {
   int slot;
   shape dims;
   std::vector<float> values;
+  std::string_view name = {};
 };
 
 /// A static node's use of a stored weight.
@@ -106,7 +108,7 @@ class weight_solver {
     for (std::size_t at = 0; at < codes.size(); ++at) {
       const double code = bias.values[at] == 0 ? 0 : std::nearbyint(double{bias.values[at]} / scales[at % count_]);
       if (!(std::abs(code) <= std::numeric_limits<std::int32_t>::max())) {
-        fail("the bias that goes with ", in_quotes(weight_.name),
+        fail("the bias ", in_quotes(bias.name), " of the weight ", in_quotes(weight_.name),
              std::isfinite(bias.values[at]) ? " does not fit int32 at the scales given" : " holds NaN or infinity");
       }
       codes[at] = static_cast<std::int32_t>(code);

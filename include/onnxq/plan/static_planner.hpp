@@ -174,7 +174,9 @@ class static_planner {
       bias.slot = place->slot;
     }
     if (bias.slot < 0) return;
-    const tensor& stored = *known_.parameter(graph_.nodes()[bias.node].input(bias.slot));
+    const value_id read = graph_.nodes()[bias.node].input(bias.slot);
+    const tensor& stored = *known_.parameter(read);
+    bias.name = known_.origin(read);
     bias.values = stored.floats();
     bias.dims = stored.dims;
     if (each.form.axis) {

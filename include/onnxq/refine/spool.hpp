@@ -17,7 +17,10 @@ class spool {
   /// Its file loses its name at once, and so goes with the process.
   spool() {
     using std::filesystem::perms;
-    if (!file_.adopt(os::create(file_.name(), perms::owner_read | perms::owner_write))) fail_to("create", file_.name());
+    in_folder([&] {
+      if (!file_.adopt(os::create(file_.name(), perms::owner_read | perms::owner_write)))
+        fail_to("create", file_.name());
+    });
     std::error_code problem;
     if (!std::filesystem::remove(file_.name(), problem)) fail_to("remove", file_.name(), problem);
   }
@@ -29,7 +32,7 @@ class spool {
     entry& added = entries_.emplace_back(bytes_);
     for (auto& [name, each] : values) {
       const std::vector<std::byte> content = std::move(each.bytes);
-      with_context([] { return "keeping the float model's outputs"; }, [&] { file_.write(bytes_, content); });
+      in_folder([&] { file_.write(bytes_, content); });
       bytes_ += content.size();
     }
     added.headers = std::move(values);
@@ -50,6 +53,15 @@ class spool {
     std::size_t start;
     sample headers = {};
   };
+
+  template <class Work>
+  void in_folder(const Work& work) const {
+    const auto context = [&] {
+      return join("keeping the float model's outputs in ", path_text(file_.name().parent_path()),
+                  " (set TMPDIR to another folder)");
+    };
+    with_context(context, work);
+  }
 
   open_file file_{temporary_path()};
   std::vector<entry> entries_;
