@@ -96,12 +96,20 @@ inline void print_check(std::ostream& out, const onnxq::check_report& found) {
       << onnxq::text::fixed(worst->second, 1) << " dB for " << in_quotes(worst->first)
       << (found.sqnr.size() > 1 ? ", the least of " + std::to_string(found.sqnr.size()) : "")
       << (found.runs > 1 ? ", after " + std::to_string(found.runs) + " trials.\n" : ".\n");
+  if (found.pinned.empty()) return;
+  out << "So that lengths and choices match, the check went on from the float model's";
+  for (const std::string& name : found.pinned)
+    out << (name == found.pinned.front() ? " '" : ", '") << onnxq::printable(name) << "'";
+  out << ".\n";
 }
 
 /// JSON has no infinity, so a value without noise has the ratio null.
 inline json to_json(const onnxq::check_report& found) {
   json values = json::array();
-  for (const auto& [name, sqnr] : found.sqnr) values.push_back({{"name", name}, {"sqnr", sqnr}});
+  for (const auto& [name, sqnr] : found.sqnr) {
+    values.push_back({{"name", name}, {"sqnr", sqnr}});
+    if (std::ranges::count(found.pinned, name) > 0) values.back()["pinned"] = true;
+  }
   return {{"samples", found.samples}, {"trials", found.runs}, {"values", values}};
 }
 

@@ -85,7 +85,7 @@ inline std::vector<layer_grams> gather_grams(const graph& prepared, std::span<co
       readers.emplace_back(at, input);
     }
   }
-  const auto session = engine.open(prepared.model(), probes);
+  const auto session = open_seeded(engine, prepared, probes);
   for (std::size_t index = 0; index < samples.count; ++index) {
     run_sample(*session, samples, index, [&](std::size_t probe, std::span<const float> values, const shape& dims) {
       const auto [layer, input] = readers.at(probe);

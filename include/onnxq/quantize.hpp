@@ -18,8 +18,8 @@
 namespace onnxq {
 namespace detail {
 
-inline graph prepare(model source, const recipe& wanted) {
-  graph prepared = normalize(std::move(source));
+/// Takes a normalized graph.
+inline graph prepare(graph prepared, const recipe& wanted) {
   check_patterns(wanted, prepared);
   if (wanted.is_weight_only()) {  // nothing is folded: a factor would make a weight's blocks uneven
     const auto is_wanted = [&](const proto::NodeProto& node) { return reason_to_pass_over(wanted, node).empty(); };
@@ -33,12 +33,12 @@ inline graph prepare(model source, const recipe& wanted) {
   });
 }
 
-/// Runs `work` with errors that begin with the model's name.
+/// Runs `work` on the normalized graph, with errors that begin with the model's name.
 template <class Work>
 auto on_model(model source, const recipe& wanted, const Work& work) {
   validate(wanted);
   std::string origin = source.origin;
-  return with_context([&] { return origin; }, [&] { return work(prepare(std::move(source), wanted)); });
+  return with_context([&] { return origin; }, [&] { return work(normalize(std::move(source))); });
 }
 
 inline void check_needs_no_samples(const recipe& wanted) {
@@ -46,9 +46,8 @@ inline void check_needs_no_samples(const recipe& wanted) {
   if (wanted.is_weight_only() && wanted.effort == effort::max) fail("the effort max needs samples");
 }
 
-inline quantized_model quantize_on_samples(const model& source, graph prepared, const recipe& given,
-                                           const runner& engine, const sample_set& samples,
-                                           const quantize_options& options) {
+inline quantized_model quantize_on_samples(graph normalized, const recipe& given, const runner& engine,
+                                           const sample_set& samples, const quantize_options& options) {
   const std::size_t threads = thread_count(options.threads);
   const auto stage = [&](std::string_view name) -> progress_callback {
     return [&options, name](std::size_t done, std::size_t total) {
@@ -57,18 +56,26 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   };
   std::size_t inferences = 0;
   const auto counter = [&](std::string_view name) { return [&, name] { stage(name)(inferences++, 0); }; };
-  const checked_values values(prepared, given);
   const bool checks = given.effort != effort::fast || given.min_sqnr || options.metric;
-  const recipe wanted = checks ? values.with_visible_values(given) : given;
+  // The reference is the model before any rewrite, so the check covers those too.
+  model reference;
+  if (checks || given.has_budget()) reference = normalized.model();
+  graph prepared = prepare(std::move(normalized), given);
+  std::optional<checked_values> values;
+  if (checks || given.has_budget()) values.emplace(prepared, given);
+  const recipe wanted = checks ? values->with_visible_values(given) : given;
   statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
   const auto floor = wanted.is_weight_only() ? wanted.min_sqnr.value_or(default_block_sqnr) : wanted.min_sqnr;
-  const standard floors = options.metric ? standard{.limit = options.max_loss} : values.floors(floor);
+  const bool by_noise = values && !options.metric;
+  const standard floors = by_noise ? values->floors(floor) : standard{.limit = options.max_loss};
   repairer::ambition goals;
-  if (!options.metric && !floor) goals = [&](const measurement& first) { return values.goals(first); };
+  if (by_noise && !floor) goals = [&](const measurement& first) { return values->goals(first); };
   drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
   std::optional<checker> check;
-  if (checks || wanted.has_budget())
-    check.emplace(normalize(source).model(), floors, options.metric, engine, samples, counter("checking"));
+  if (values) {
+    check.emplace(std::move(reference), floors, by_noise ? values->pins() : pin_set(), options.metric, engine, samples,
+                  counter("checking"));
+  }
   timed_recipe timed =
       options.time_layers ? tune(drafts, wanted, engine, samples.get(0), counter("timing")) : timed_recipe{wanted};
   if (check && wanted.has_budget()) {
@@ -95,7 +102,8 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
 ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted) {
   if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
   detail::check_needs_no_samples(wanted);
-  return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
+  return detail::on_model(std::move(source), wanted, [&](detail::graph normalized) {
+    detail::graph prepared = detail::prepare(std::move(normalized), wanted);
     const auto blocks = wanted.has_budget() ? detail::budget_without_samples(prepared, wanted) : detail::allotment();
     detail::plan chosen = detail::make_plan(prepared, wanted, nullptr, 1, {.blocks = blocks});
     return detail::carry_out(std::move(prepared), std::move(chosen));
@@ -111,7 +119,8 @@ ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted, c
                  ", or of other weights; calibrate it again");
   }
   return detail::cancellable(progress, {0, 0}, [&](const progress_callback&) {
-    return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
+    return detail::on_model(std::move(source), wanted, [&](detail::graph normalized) {
+      detail::graph prepared = detail::prepare(std::move(normalized), wanted);
       return detail::drafter(std::move(prepared), wanted, gathered, detail::thread_count(threads)).make(wanted);
     });
   });
@@ -128,8 +137,8 @@ ONNXQ_ENTRY_POINT quantized_model quantize(const model& source, const recipe& wa
   quantize_options watched = options;
   return detail::cancellable(options.progress, {"calibrating", 0, samples.count}, [&](const auto& progress) {
     watched.progress = progress;
-    return detail::on_model(source, wanted, [&](detail::graph prepared) {
-      return detail::quantize_on_samples(source, std::move(prepared), wanted, engine, samples, watched);
+    return detail::on_model(source, wanted, [&](detail::graph normalized) {
+      return detail::quantize_on_samples(std::move(normalized), wanted, engine, samples, watched);
     });
   });
 }
@@ -139,7 +148,8 @@ ONNXQ_ENTRY_POINT statistics calibrate(const model& source, const recipe& wanted
   if (!wanted.is_static()) detail::fail(wanted.kind(), " quantization needs no calibration");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
   statistics result = detail::cancellable(options.progress, {0, samples.count}, [&](const progress_callback& progress) {
-    return detail::on_model(source, wanted, [&](const detail::graph& prepared) {
+    return detail::on_model(source, wanted, [&](detail::graph normalized) {
+      const detail::graph prepared = detail::prepare(std::move(normalized), wanted);
       return detail::gather(prepared, wanted, engine, samples, options.for_any_recipe, progress);
     });
   });

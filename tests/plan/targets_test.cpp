@@ -182,7 +182,7 @@ TEST_CASE("a node's saving follows its work") {
   const auto model = thin_then_thick();
   const recipe chosen = plain(targets::cpu);
   const statistics gathered = test::calibrated(model, chosen);
-  const detail::graph prepared = detail::prepare(load(model), chosen);
+  const detail::graph prepared = detail::prepare(detail::normalize(load(model)), chosen);
   const detail::planner planning(prepared, chosen, &gathered);
   std::map<std::string, double> savings;
   for (const auto& each : planning.outline().nodes) savings[prepared.nodes()[each.node].proto->name()] = each.saving;

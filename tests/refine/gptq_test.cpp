@@ -34,7 +34,7 @@ proto::ModelProto rounded(const proto::ModelProto& source, const recipe& wanted,
   samples.reserve(how.samples);
   for (unsigned seed = 0; seed < how.samples; ++seed) samples.push_back(test::as_sample(smooth_feeds(source, seed)));
   const statistics gathered = wanted.is_static() ? test::calibrated(source, wanted, samples, false) : statistics();
-  detail::graph prepared = detail::prepare(load(source), wanted);
+  detail::graph prepared = detail::prepare(detail::normalize(load(source)), wanted);
   detail::plan chosen = detail::planner(prepared, wanted, wanted.is_static() ? &gathered : nullptr).finish(1);
   const sample_set given{samples.size(), [&](std::size_t index) { return samples[index]; }};
   if (how.compensates)
@@ -267,7 +267,7 @@ TEST_CASE("weights that it cannot serve keep their nearest codes") {
 
 TEST_CASE("it names what is wrong with its samples") {
   const recipe wanted = dynamic_recipe();
-  const detail::graph prepared = detail::prepare(load(make_model(matmul)), wanted);
+  const detail::graph prepared = detail::prepare(detail::normalize(load(make_model(matmul))), wanted);
   detail::plan chosen = detail::planner(prepared, wanted, nullptr).finish(1);
   CHECK_THROWS_WITH_AS(gptq(prepared, chosen, ort_runner(), {}, 1, {}), doctest::Contains("at least one sample"),
                        error);

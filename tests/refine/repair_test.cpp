@@ -14,6 +14,13 @@ quantized_model on_samples(const proto::ModelProto& model, const recipe& chosen,
   return quantize(load(model), chosen, ort_runner("cpu", 1), test::random_samples(model), options);
 }
 
+/// Makes the rows of a 32 x 32 weight add up to zero.
+void cancel_offset(proto::ModelProto& model, const std::string& weight) {
+  const std::vector<float> values = test::floats_of(test::initializer(model, weight));
+  test::edit_weight(model, weight,
+                    [&](std::size_t at, float value) { return at / 32 % 2 == 0 ? value : -values[at - 32]; });
+}
+
 /// Six layers and then `tail`. The third reads its input beside an offset that it cancels, which no statistics of one
 /// tensor tell from a harmless one.
 proto::ModelProto with_culprit(const std::string& outputs = "float[64, 32] y", const std::string& tail = "") {
@@ -27,9 +34,7 @@ proto::ModelProto with_culprit(const std::string& outputs = "float[64, 32] y", c
     weights += detail::join(", float[32, 32] w", at);
   }
   auto model = make_model(detail::join("g (float[64, 32] x", weights, ") => (", outputs, ") {", nodes, tail, "}"));
-  const std::vector<float> values = test::floats_of(test::initializer(model, "w3"));
-  test::edit_weight(model, "w3",
-                    [&](std::size_t at, float value) { return at / 32 % 2 == 0 ? value : -values[at - 32]; });
+  cancel_offset(model, "w3");
   return model;
 }
 
@@ -46,6 +51,29 @@ std::vector<std::string> checked_names(const quantized_model& result) {
   names.reserve(result.check.sqnr.size());
   for (const auto& [name, sqnr] : result.check.sqnr) names.push_back(name);
   return names;
+}
+
+/// Text to speech in small: an encoder whose durations `stretch` its rows, and a decoder that has the culprit.
+proto::ModelProto with_durations(const std::string& stretch = "z = Identity(long)") {
+  auto model = make_model(R"(g (float[64, 32] x, float[32, 32] w1, float[32, 32] wd, float[32, 32] w2, float[32, 32] w3)
+      => (float[?, 32] y) <float one = {1.0}, float zero = {0.0}, float k = {60.0}, float pace = {4.0}, float offset = {0.0},
+                           int64 first = {0}, int64[1] columns = {1}> {
+    [encoder] h = MatMul(x, w1)
+    far = Add(x, offset)
+    [predictor] p = MatMul(far, wd)
+    a = Abs(p) m = ReduceMean<axes = [1], keepdims = 0>(a) durations = Mul(m, pace) whole = Ceil(durations)
+    ends = CumSum(whole, first) starts = Sub(ends, whole) total = ReduceSum<keepdims = 0>(whole)
+    r = Range(zero, total, one) times = Unsqueeze(r, columns)
+    begun = GreaterOrEqual(times, starts) open = Less(times, ends) both = And(begun, open) path = Cast<to = 1>(both)
+    long = MatMul(path, h) )" +
+                          stretch + R"(
+    [decoder] d = MatMul(z, w2)
+    t = Softsign(d) s = Add(t, k)
+    [culprit] y = MatMul(s, w3)
+  })");
+  cancel_offset(model, "wd");
+  cancel_offset(model, "w3");
+  return model;
 }
 
 using names = std::vector<std::string>;
@@ -190,6 +218,70 @@ TEST_CASE("a model that draws random numbers is compared on the same draws") {
       with_culprit("float[64, 32] z", "r = RandomNormalLike<scale = 0.1>(y) z = Add(y, r)"), static_recipe());
   CHECK(repaired(result) == names{"layer3"});
   CHECK(test::producer(result.to_proto(), "r").attribute_size() == 1);
+}
+
+TEST_CASE("durations are checked and then pinned, so that a change of length is no noise") {
+  const auto model = with_durations();
+  for (const recipe& chosen : {static_recipe(), static_recipe<qoperator>(), dynamic_recipe()}) {
+    const quantized_model result = on_samples(model, chosen);
+    CHECK(checked_names(result) == names{"durations", "y"});
+    CHECK(result.check.pinned == names{"durations"});
+    CHECK(repaired(result) == names{"culprit"});
+    CHECK(result.check.sqnr.at("y") > default_min_sqnr);
+
+    // The result decides its own lengths, which are near the float model's, and not the same.
+    bool differs = false;
+    for (unsigned seed = 0; seed < 8; ++seed) {
+      const test::feeds inputs = test::random_feeds(model, seed);
+      const std::int64_t wanted = test::run(model, inputs)[0].dims[0];
+      const std::int64_t given = test::run(result.to_proto(), inputs)[0].dims[0];
+      CHECK(std::abs(given - wanted) < wanted / 20);
+      differs = differs || given != wanted;
+    }
+    CHECK(differs);
+  }
+  CHECK(on_samples(model, weight_only_recipe()).check.pinned == names{"durations"});
+}
+
+TEST_CASE("a pin does not hide the errors before it") {
+  auto model = with_durations();
+  test::initializer(model, "offset").set_float_data(0, 1000);
+  CHECK(repaired(on_samples(model, dynamic_recipe())) == names{"predictor", "culprit"});
+}
+
+TEST_CASE("a latent that is drawn at the predicted length is pinned too, if it is the only one") {
+  const std::string draw = "n = RandomNormalLike(long) e = Mul(n, one) ";
+  for (const recipe& chosen : {static_recipe(), static_recipe<qoperator>(), dynamic_recipe()}) {
+    const quantized_model result = on_samples(with_durations(draw + "z = Add(long, e)"), chosen);
+    CHECK(result.check.pinned == names{"durations", "z"});
+    CHECK(result.check.sqnr.at("z") >= 30);
+    CHECK((result.to_bytes() == on_samples(with_durations(draw + "z = Add(long, e)"), chosen).to_bytes()));
+    CHECK(repaired(result) == names{"culprit"});
+  }
+  const auto twice = with_durations(draw + "u = Add(long, e) z = Add(u, n)");
+  CHECK(on_samples(twice, dynamic_recipe()).check.pinned == names{"durations"});
+}
+
+TEST_CASE("scores that pick the rows for later layers are pinned, and those that only pick within rows are not") {
+  const auto pinned = [](const std::string& picking) {
+    const auto model = make_model(R"(g (float[64, 32] x, float[32, 32] w1, float[32, 32] w2) => (float[?, 32] y)
+        <float level = {0.0}, int64[1] most = {40}, int64[1] flat = {-1}, int64[1] rows = {0}, bool yes = {1}> {
+      h = MatMul(x, w1) scores = ReduceMean<axes = [1], keepdims = 0>(h) )" +
+                                  picking + " y = MatMul(z, w2) }");
+    const quantized_model result = on_samples(model, dynamic_recipe());
+    CHECK(repaired(result).empty());
+    return result.check.pinned;
+  };
+  const std::string above = "b = Greater(scores, level) n = NonZero(b) ";
+  CHECK(pinned("v, i = TopK(scores, most) z = Gather(h, i)") == names{"scores"});
+  CHECK(pinned(above + "i = Reshape(n, flat) z = Gather(h, i)") == names{"scores"});
+  CHECK(pinned("i = If(yes) <then_branch = a () => (int64[?] p) { " + above +
+               "p = Reshape(n, flat) }, else_branch = c () => (int64[?] q) { q = Identity(rows) }> z = Gather(h, i)") ==
+        names{"scores"});
+  CHECK(pinned("b = Greater(h, level) z = Where(b, h, level)").empty());
+  CHECK(
+      pinned("b = Less(h, level) n = NonZero(b) i = Transpose(n) u = GatherND(h, i) v = Neg(u) z = ScatterND(h, i, v)")
+          .empty());
 }
 
 TEST_CASE("a caller's metric takes the place of the floor") {

@@ -58,6 +58,8 @@ class drafter {
   /// For all later drafts.
   void allot(allotment blocks) { blocks_ = std::move(blocks); }
 
+  [[nodiscard]] const graph& prepared() const { return graph_; }
+
   /// `wanted` is the recipe given above, or a trial: that with more choices for single nodes.
   [[nodiscard]] quantized_model make(const recipe& wanted, bool trial = false, const step& visit = {}) const {
     std::vector<rescaling> used = rescalings_;

@@ -13,6 +13,7 @@
 #include "onnxq/calibrate/runner.hpp"
 #include "onnxq/plan/planner.hpp"
 #include "onnxq/refine/channel_spaces.hpp"
+#include "onnxq/refine/seeds.hpp"
 
 namespace onnxq::detail {
 
@@ -86,7 +87,7 @@ inline statistics gather(const graph& prepared, const recipe& wanted, const runn
     probes.push_back({std::string(prepared.values()[id].name), prepared.values()[id].scope});
   std::vector gathered(probes.size(), tensor_statistics(any_recipe || wanted.calibration.needs_histogram()));
 
-  const auto session = probes.empty() && !wanted.is_static() ? nullptr : engine.open(prepared.model(), probes);
+  const auto session = probes.empty() && !wanted.is_static() ? nullptr : open_seeded(engine, prepared, probes);
   for (std::size_t index = 0; session && index < samples.count; ++index) {
     if (progress) progress(index, samples.count);
     run_sample(*session, samples, index, [&](std::size_t probe, std::span<const float> values, const shape& dims) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -68,6 +69,21 @@ class repairer {
     return made;
   }
 
+  /// A layer that a pin cuts off from all the values that fail is the last to be tried.
+  [[nodiscard]] std::vector<searched_layer> suspects(const standard& wanted, const check_report& found) const {
+    std::vector<searched_layer> result = with_costs(layers_);
+    if (check_.pins().empty()) return result;
+    std::set<std::string> failing;
+    for (const auto& [name, sqnr] : found.sqnr) {
+      if (sqnr < wanted.min_sqnr.at(name)) failing.insert(name);
+    }
+    const std::set<std::string> before = nodes_before(drafts_.prepared(), failing, check_.pins());
+    for (std::size_t at = 0; at < result.size(); ++at) {
+      if (!before.contains(layers_[at].labels.front())) result[at].suspicion *= 1e-9;
+    }
+    return result;
+  }
+
   /// Nothing if no result that meets `wanted` has a quantized layer. `least` is the result with every step taken.
   std::optional<trial> search(trial last, const standard& wanted, const check_report& least) {
     if (!wanted.passes(least)) return std::nullopt;
@@ -81,10 +97,10 @@ class repairer {
       quick = check_.estimator_for(wanted, last.found);
       return wanted.loss(last.found.summary);
     };
-    const bool met =
-        layer_search(with_costs(layers_), {wanted.limit, estimate, verify, wanted.loss(least), quick.is_erratic})
-            .meet_limit(wanted.loss(last.found.summary))
-            .has_value();
+    const bool met = layer_search(suspects(wanted, last.found.summary),
+                                  {wanted.limit, estimate, verify, wanted.loss(least), quick.is_erratic})
+                         .meet_limit(wanted.loss(last.found.summary))
+                         .has_value();
     return met && quantizes(last.result) ? std::optional(std::move(last)) : std::nullopt;
   }
 

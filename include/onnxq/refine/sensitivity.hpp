@@ -56,10 +56,8 @@ struct model_with_fed_weights {
 
  private:
   static proto::ValueInfoProto declared(const std::string& name, const shape& dims) {
-    proto::ValueInfoProto input;
-    input.set_name(name);
+    proto::ValueInfoProto input = float_input(name);
     auto& type = *input.mutable_type()->mutable_tensor_type();
-    type.set_elem_type(proto::TensorProto::FLOAT);
     for (const std::int64_t length : dims) type.mutable_shape()->add_dim()->set_dim_value(length);
     return input;
   }

@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "onnxq/calibrate/sample.hpp"
 #include "onnxq/core/format.hpp"
@@ -30,6 +31,8 @@ struct check_report {
   std::optional<double> loss = {};
   /// The models that were run, the result included.
   std::size_t runs = 0;
+  /// Those among the values, such as durations, after which the result went on with the float model's.
+  std::vector<std::string> pinned = {};
 };
 
 struct quantized_model : model {
