@@ -37,6 +37,74 @@ namespace onnxq {
 inline constexpr std::string_view version = "0.1.0";
 
 }  // namespace onnxq
+// ---- onnxq/core/text.hpp
+// Bytes as text, whatever the locale.
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+namespace onnxq {
+namespace detail {
+
+constexpr char lower_case(char letter) {
+  return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+}
+
+inline std::string lower_case(std::string text) {
+  for (char& letter : text) letter = lower_case(letter);
+  return text;
+}
+
+/// Two hexadecimal digits for each byte of `value`, the highest first.
+template <class T>
+std::string hex(T value) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string text(2 * sizeof value, '0');
+  auto rest = static_cast<std::make_unsigned_t<T>>(value);
+  for (std::size_t at = text.size(); at-- > 0; rest /= 16) text[at] = digits[rest % 16];
+  return text;
+}
+
+/// The length of the UTF-8 sequence that `bytes` begins with, or 0 if there is none (Unicode's table 3-7).
+inline std::size_t sequence_length(std::string_view bytes) {
+  const auto within = [&](std::size_t at, unsigned low, unsigned high) {
+    return at < bytes.size() && static_cast<unsigned char>(bytes[at]) >= low &&
+           static_cast<unsigned char>(bytes[at]) <= high;
+  };
+  if (within(0, 0, 0x7F)) return 1;
+  if (!within(0, 0xC2, 0xF4) || !within(1, 0x80, 0xBF)) return 0;
+  if (within(0, 0xC2, 0xDF)) return 2;
+  const bool overlong = (bytes[0] == '\xE0' && within(1, 0, 0x9F)) || (bytes[0] == '\xF0' && within(1, 0, 0x8F));
+  const bool no_letter = (bytes[0] == '\xED' && within(1, 0xA0, 0xBF)) || (bytes[0] == '\xF4' && within(1, 0x90, 0xBF));
+  if (overlong || no_letter || !within(2, 0x80, 0xBF)) return 0;
+  if (within(0, 0xE0, 0xEF)) return 3;
+  return within(3, 0x80, 0xBF) ? 4 : 0;
+}
+
+}  // namespace detail
+
+/// `text` with its control characters, and the bytes that are not UTF-8, spelled as \xNN. So a name from a model stays
+/// text on a terminal or a page.
+inline std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const std::size_t length = detail::sequence_length(text);
+    const std::string_view letter = text.substr(0, std::max<std::size_t>(length, 1));
+    const bool is_control = letter < " " || (letter >= "\x7F" && letter <= "\xC2\x9F");  // U+007F to U+009F
+    if (length == 0 || is_control) {
+      result += "\\x" + detail::hex(letter.back());
+    } else {
+      result += letter;
+    }
+    text.remove_prefix(letter.size());
+  }
+  return result;
+}
+
+}  // namespace onnxq
 // ---- onnxq/core/error.hpp
 // The one exception type, and the building of its messages.
 
@@ -47,6 +115,7 @@ inline constexpr std::string_view version = "0.1.0";
 #include <string>
 #include <string_view>
 
+
 namespace onnxq {
 
 /// Every failure of the library. The message names the file, node or tensor at fault.
@@ -54,34 +123,6 @@ class error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
-
-namespace detail {
-
-/// A byte as \xNN.
-inline std::string escaped(unsigned code) {
-  constexpr std::string_view digits = "0123456789abcdef";
-  return {'\\', 'x', digits[code >> 4U], digits[code & 15U]};
-}
-
-}  // namespace detail
-
-/// `text` with its control characters spelled as \xNN, so that a name from a model stays text on a terminal.
-inline std::string printable(std::string_view text) {
-  std::string result;
-  unsigned previous = 0;
-  for (const char letter : text) {
-    const unsigned code = static_cast<unsigned char>(letter);
-    const bool c1_control = previous == 0xC2 && code >= 0x80 && code < 0xA0;  // U+0080 to U+009F in UTF-8
-    if (c1_control) result.pop_back();
-    if (code < 0x20 || code == 0x7F || c1_control) {
-      result += detail::escaped(code);
-    } else {
-      result += letter;
-    }
-    previous = code;
-  }
-  return result;
-}
 
 namespace detail {
 
@@ -281,6 +322,13 @@ constexpr std::size_t byte_size(element_type type, std::size_t count) {
 constexpr bool is_quantizable(element_type type) {
   return type == element_type::float32 || type == element_type::float16 || type == element_type::bfloat16;
 }
+
+namespace detail {
+
+/// Of 16 bits or more.
+constexpr bool is_float(element_type type) { return is_quantizable(type) || type == element_type::float64; }
+
+}  // namespace detail
 
 }  // namespace onnxq
 // ---- onnxq/math/minifloat.hpp
@@ -8615,38 +8663,42 @@ struct job_output {
 
 using payload = std::variant<tensor, job_output>;
 
-/// A TensorProto stands for a payload by naming this as its external file, with the payload's number as the offset.
-/// ONNX's checker and shape inference accept such tensors. Loading resolves all real external data, so no input can
-/// bring a marker with it.
+/// A TensorProto stands for a payload by naming this, and then the payload's number, as its external file. ONNX's
+/// checker and shape inference accept such tensors. Loading resolves all real external data, so no input can bring a
+/// marker with it.
 inline constexpr std::string_view payload_marker = "#onnxq";
 
-inline void set_external(proto::TensorProto& tensor, std::string_view location, std::size_t offset,
-                         std::size_t length) {
-  const auto add = [&](const char* key, std::string value) {
-    auto& entry = *tensor.add_external_data();
-    entry.set_key(key);
-    entry.set_value(std::move(value));
-  };
+inline void add_external_entry(proto::TensorProto& tensor, const char* key, std::string value) {
+  auto& entry = *tensor.add_external_data();
+  entry.set_key(key);
+  entry.set_value(std::move(value));
+}
+
+inline void set_external(proto::TensorProto& tensor, std::string location) {
   clear_values(tensor);
   tensor.set_data_location(proto::TensorProto::EXTERNAL);
-  add("location", std::string(location));
-  add("offset", std::to_string(offset));
-  add("length", std::to_string(length));
+  add_external_entry(tensor, "location", std::move(location));
+}
+
+inline void set_external(proto::TensorProto& tensor, std::string location, std::size_t offset, std::size_t length) {
+  set_external(tensor, std::move(location));
+  add_external_entry(tensor, "offset", std::to_string(offset));
+  add_external_entry(tensor, "length", std::to_string(length));
 }
 
 class payload_table {
  public:
   /// Makes `header`, whose type and shape are set, stand for `values`.
   void attach(proto::TensorProto& header, payload values) {
-    set_external(header, payload_marker, payloads_.size(), byte_size_of(header));
+    set_external(header, join(payload_marker, payloads_.size()));
     payloads_.push_back(std::move(values));
   }
 
   /// What `header` stands for; null if it holds its own values or names a real file.
   [[nodiscard]] const payload* find(const proto::TensorProto& header) const {
-    const bool marked = header.data_location() == proto::TensorProto::EXTERNAL && header.external_data_size() > 1 &&
-                        header.external_data(0).value() == payload_marker;
-    return marked ? &payloads_.at(std::stoull(header.external_data(1).value())) : nullptr;
+    const bool marked = header.data_location() == proto::TensorProto::EXTERNAL && header.external_data_size() == 1 &&
+                        header.external_data(0).value().starts_with(payload_marker);
+    return marked ? &payloads_.at(std::stoull(header.external_data(0).value().substr(payload_marker.size()))) : nullptr;
   }
 
   /// Gives `header`, whose type and shape are set, its values: inline if they are few, else as a payload.
@@ -8768,6 +8820,13 @@ struct layout {
     hole_bytes += size;
   }
 
+  /// Keeps the memory.
+  void clear() {
+    text.clear();
+    holes.clear();
+    hole_bytes = 0;
+  }
+
   void append(const layout& other) {
     for (const hole& each : other.holes) holes.push_back({text.size() + each.at, each.size, each.values});
     text += other.text;
@@ -8775,42 +8834,50 @@ struct layout {
   }
 };
 
-/// A serialized TensorProto, with raw_data in place of its marker if it has one.
-inline layout splice_tensor(std::string_view bytes, const payload_table& payloads) {
-  layout result;
-  proto::TensorProto header;
-  const payload* values =
-      header.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? payloads.find(header) : nullptr;
-  if (values == nullptr) {
-    result.text = bytes;
-    return result;
-  }
-  clear_values(header);
-  result.text =
-      header.SerializeAsString() + field_header(proto::TensorProto::kRawDataFieldNumber, byte_size_of(header));
-  result.add_hole(byte_size_of(header), values);
-  return result;
-}
+/// Copies serialized messages into a layout, with raw_data in place of each marker.
+class splicer {
+ public:
+  explicit splicer(const payload_table& payloads) : payloads_(payloads) {}
 
-/// A serialized message with every marked tensor spliced, and the lengths around them corrected.
-inline layout splice(std::string_view bytes, const google::protobuf::Descriptor& type, const payload_table& payloads) {
-  if (&type == proto::TensorProto::descriptor()) return splice_tensor(bytes, payloads);
-  layout result;
-  while (const auto field = read_field(std::as_bytes(std::span(bytes)))) {
-    const std::string_view whole = bytes.substr(0, field->header + field->content);
-    const auto* message = whole.find(payload_marker) == std::string_view::npos ? nullptr : field->as_message(type);
-    if (message != nullptr) {
-      const layout inner = splice(whole.substr(field->header), *message->message_type(), payloads);
-      result.text += field_header(field->number, inner.size());
-      result.append(inner);
-    } else {
-      result.text += whole;
+  /// Corrects the lengths around the marked tensors too.
+  void add(std::string_view bytes, const google::protobuf::Descriptor& type, layout& result) {
+    if (&type == proto::TensorProto::descriptor()) return add_tensor(bytes, result);
+    layout inner;
+    while (const auto field = read_field(std::as_bytes(std::span(bytes)))) {
+      const std::string_view whole = bytes.substr(0, field->header + field->content);
+      const auto* message = whole.find(payload_marker) == std::string_view::npos ? nullptr : field->as_message(type);
+      if (message != nullptr) {
+        inner.clear();
+        add(whole.substr(field->header), *message->message_type(), inner);
+        result.text += field_header(field->number, inner.size());
+        result.append(inner);
+      } else {
+        result.text += whole;
+      }
+      bytes.remove_prefix(whole.size());
     }
-    bytes.remove_prefix(whole.size());
+    result.text += bytes;  // unknown fields in protobuf's obsolete group form, which come last
   }
-  result.text += bytes;  // unknown fields in protobuf's obsolete group form, which come last
-  return result;
-}
+
+ private:
+  void add_tensor(std::string_view bytes, layout& result) {
+    const payload* values =
+        header_.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ? payloads_.find(header_) : nullptr;
+    if (values == nullptr) {
+      result.text += bytes;
+      return;
+    }
+    header_.clear_external_data();
+    header_.clear_data_location();
+    std::ignore = header_.AppendToString(&result.text);
+    const std::size_t size = byte_size_of(header_);
+    result.text += field_header(proto::TensorProto::kRawDataFieldNumber, size);
+    result.add_hole(size, values);
+  }
+
+  const payload_table& payloads_;
+  proto::TensorProto header_;  // keeps its memory from one tensor to the next
+};
 
 /// The model as one file.
 inline layout lay_out(const proto::ModelProto& skeleton, const payload_table& payloads) {
@@ -8818,7 +8885,9 @@ inline layout lay_out(const proto::ModelProto& skeleton, const payload_table& pa
   if (size > protobuf_limit) fail("the graph alone exceeds protobuf's limit of 2 GiB");
   std::string bytes(size, '\0');
   std::ignore = skeleton.SerializeWithCachedSizesToArray(reinterpret_cast<std::uint8_t*>(bytes.data()));
-  return splice(bytes, *proto::ModelProto::descriptor(), payloads);
+  layout result;
+  splicer(payloads).add(bytes, *proto::ModelProto::descriptor(), result);
+  return result;
 }
 
 /// Moves the large payloads of `skeleton` to a data file called `name`, and returns the layout of that file.
@@ -9011,21 +9080,20 @@ class model {
   /// After a failure or a kill at any moment, `path` holds the old model or the new one, with its own data.
   saved_files save(const std::filesystem::path& path, const save_options& options = {}) const {  // NOLINT(*-nodiscard)
     if (!path.has_filename()) detail::fail("cannot write ", detail::path_text(path), ": it names no file");
-    saved_files saved;
-    detail::layout main = detail::lay_out(skeleton, payloads);
-    detail::layout data;
-    if (options.external_data || main.size() > single_file_limit) {
-      proto::ModelProto relocated = skeleton;
-      data = detail::lay_out_data(relocated, payloads, detail::utf8_of(path.filename()) + ".data");
-      main = detail::lay_out(relocated, payloads);
-      check_fits_protobuf(main);
-      if (data.size() > 0) saved.data_file = std::filesystem::path(path) += ".data";
-    }
-    saved.bytes = main.size() + data.size();
-    return detail::cancellable(options.progress, {0, main.hole_bytes + data.hole_bytes}, [&](const auto& progress) {
-      write(path, main, saved.data_file, data, {.threads = options.threads, .progress = progress});
+    const file_layouts laid = lay_out_files(path, options);
+    saved_files saved{laid.size(), {}};
+    if (laid.data.size() > 0) saved.data_file = std::filesystem::path(path) += ".data";
+    const std::size_t weights = laid.main.hole_bytes + laid.data.hole_bytes;
+    return detail::cancellable(options.progress, {0, weights}, [&](const auto& progress) {
+      write(path, laid.main, saved.data_file, laid.data, {.threads = options.threads, .progress = progress});
       return saved;
     });
+  }
+
+  /// The bytes that `save` would write. No weight is read.
+  [[nodiscard]] std::size_t saved_size(const std::filesystem::path& path = "model.onnx",
+                                       const save_options& options = {}) const {
+    return lay_out_files(path, options).size();
   }
 
   /// The serialized model, weights included. Throws above 2 GiB.
@@ -9064,6 +9132,23 @@ class model {
   }
 
  private:
+  struct file_layouts {
+    detail::layout main, data;
+
+    [[nodiscard]] std::size_t size() const { return main.size() + data.size(); }
+  };
+
+  [[nodiscard]] file_layouts lay_out_files(const std::filesystem::path& path, const save_options& options) const {
+    file_layouts laid{detail::lay_out(skeleton, payloads), {}};
+    if (options.external_data || laid.size() > single_file_limit) {
+      proto::ModelProto relocated = skeleton;
+      laid.data = detail::lay_out_data(relocated, payloads, detail::utf8_of(path.filename()) + ".data");
+      laid.main = detail::lay_out(relocated, payloads);
+      check_fits_protobuf(laid.main);
+    }
+    return laid;
+  }
+
   void write(const std::filesystem::path& path, const detail::layout& main, const std::filesystem::path& data_path,
              const detail::layout& data, const save_options& options) const {
     detail::output_set outputs;
@@ -9610,14 +9695,19 @@ class reader {
     return true;
   }
 
-  wire_field field_at(std::size_t at, std::size_t end) {
-    const std::size_t wanted = std::min(max_field_header, end - at);
-    if (at < window_start_ || at + wanted > window_start_ + window_.size()) {
+  /// It lasts until the next call. A little more is read, for the small fields that follow.
+  std::span<const std::byte> view(std::size_t at, std::size_t count) {
+    if (at < window_start_ || at + count > window_start_ + window_.size()) {
       window_start_ = at;
-      window_.resize(std::min<std::size_t>(8192, size_ - at));
+      window_.resize(std::min(count + 2048, size_ - at));
       bytes_->read(at, window_);
     }
-    const auto field = read_field(std::span(window_).subspan(at - window_start_, wanted));
+    return std::span(window_).subspan(at - window_start_, count);
+  }
+
+  wire_field field_at(std::size_t at, std::size_t end) {
+    const std::size_t wanted = std::min(max_field_header, end - at);
+    const auto field = read_field(view(at, wanted));
     if (!field) fail_at(at);
     if (field->content > end - at - field->header) {
       if (end < size_) fail_at(at);
@@ -9627,11 +9717,10 @@ class reader {
     return *field;
   }
 
-  void merge(google::protobuf::Message& message, std::size_t at, std::size_t end, int depth) const {
+  void merge(google::protobuf::Message& message, std::size_t at, std::size_t end, int depth) {
     if (at == end) return;
     if (end - at > protobuf_limit) fail_at(at);
-    std::string bytes(end - at, '\0');
-    bytes_->read(at, std::as_writable_bytes(std::span(bytes)));
+    const std::span bytes = view(at, end - at);
     const auto parses_within = [&](int levels) {
       google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(bytes.data()),
                                                     static_cast<int>(bytes.size()));
@@ -10487,7 +10576,6 @@ class tensor_statistics {
   [[nodiscard]] bool empty() const { return record_.count == 0 && !record_.given; }
   [[nodiscard]] bool has_nan() const { return record_.nan; }
   [[nodiscard]] bool has_infinity() const { return record_.infinity; }
-  [[nodiscard]] bool has_histogram() const { return record_.bins.has_value(); }
   [[nodiscard]] bool is_given() const { return record_.given; }
 
   /// The number of finite values. It and the two means are 0 for a given range.
@@ -10648,10 +10736,10 @@ struct block_matrix {
   std::span<const float> powers = {};
 };
 
-/// Some outputs with all their inputs: those from `first` on, each a column of tables whose rows are `stride` long.
+/// The outputs from `first` on, each a column of tables whose rows are `stride` long, and their inputs from `top` on.
 struct block_strip {
   const block_rule* rule;
-  std::size_t first, count, stride, inputs;
+  std::size_t first, count, stride, top, inputs;
   std::uint8_t* codes;
   std::uint32_t* scales;
   std::uint8_t* zero_points;
@@ -10669,7 +10757,7 @@ struct block_strip {
   }
 };
 
-/// Sees a strip after it is encoded, and may change its codes. Several threads call it at once.
+/// Sees a strip with all its inputs after it is encoded, and may change its codes. Several threads call it at once.
 using strip_reviser = std::function<void(const block_strip&)>;
 
 /// Each thread encodes one strip at a time, and then writes it.
@@ -10693,28 +10781,34 @@ class block_stream {
 
   /// `strip_codes` bounds a strip, and so the memory of a thread. It does not change the result.
   void run(std::size_t threads, std::optional<std::size_t> strip_codes = {}, const strip_reviser& revise = {}) const {
+    const std::size_t height =
+        revise ? blocks_ * block_ : std::min(blocks_ * block_, std::max(most_inputs(strip_codes), 4 * block_));
     // Each row of a strip that is read by input takes a call to the system, so those of tall weights get more room.
-    const std::size_t usual =
-        std::clamp<std::size_t>(matrix_.by_input ? 1024 * matrix_.inputs : 0, 4U << 20U, 16U << 20U);
-    const std::size_t widest = std::clamp<std::size_t>(strip_codes.value_or(usual) / (blocks_ * block_), group, 2048);
-    const std::size_t width = padded(divide_up(matrix_.outputs, divide_up(matrix_.outputs, widest)));
+    const std::size_t usual = std::clamp<std::size_t>(matrix_.by_input ? 1024 * height : 0, 4U << 20U, 16U << 20U);
+    const std::size_t widest = std::max(strip_codes.value_or(usual) / height, group);
+    const std::size_t limit = std::min(widest, std::max<std::size_t>(2048, 2 * default_tile / height));
+    const std::size_t width = padded(divide_up(matrix_.outputs, divide_up(matrix_.outputs, limit)));
+    const std::size_t down = divide_up(matrix_.inputs, height);
     const element_type element = facts_of(rule_.format.type).element;
     code_writer codes(sinks_.codes, element, size_);
     code_writer zero_points(sinks_.zero_points, element, blocks_ * matrix_.outputs);
     std::vector<workspace> spaces(threads);
-    parallel_for(divide_up(matrix_.outputs, width), threads, [&](std::size_t index, std::size_t worker) {
+    parallel_for(divide_up(matrix_.outputs, width) * down, threads, [&](std::size_t index, std::size_t worker) {
       workspace& space = spaces[worker];
-      const std::size_t count = std::min(width, matrix_.outputs - (index * width));
+      const std::size_t first = index / down * width;
+      const std::size_t top = index % down * height;
+      const std::size_t count = std::min(width, matrix_.outputs - first);
       const std::size_t stride = padded(count);
       const strip part{&rule_,
-                       index * width,
+                       first,
                        count,
                        stride,
-                       matrix_.inputs,
-                       space.codes.reserve(blocks_ * block_ * stride),
-                       space.scales.reserve(blocks_ * stride),
-                       space.zero_points.reserve(blocks_ * stride),
-                       revise ? space.kept.reserve(blocks_ * block_ * stride) : nullptr};
+                       top,
+                       std::min(height, matrix_.inputs - top),
+                       space.codes.reserve(height * stride),
+                       space.scales.reserve(height / block_ * stride),
+                       space.zero_points.reserve(height / block_ * stride),
+                       revise ? space.kept.reserve(height * stride) : nullptr};
       matrix_.by_input ? encode_by_input(part, space) : encode_by_output(part, space);
       if (revise) revise(part);
       layout_ == block_layout::columns ? write_columns(part, codes, zero_points, space) : write_rows(part, space);
@@ -10732,6 +10826,13 @@ class block_stream {
   };
 
   using strip = block_strip;
+
+  /// Longer outputs are cut, at multiples of four blocks, where the zero points of every type fill whole bytes.
+  static std::size_t most_inputs(std::optional<std::size_t> strip_codes) {
+    return std::bit_floor(strip_codes.value_or(std::size_t{1} << 19U) / group);
+  }
+
+  [[nodiscard]] std::size_t blocks_in(const strip& part) const { return divide_up(part.inputs, block_); }
 
   /// Powers of two, as the kernel needs. None is far below the greatest of its block, which would then set the scale
   /// alone.
@@ -10758,7 +10859,7 @@ class block_stream {
   void encode(const float* tile, std::size_t columns, std::size_t block, std::size_t left, const strip& part) const {
     const std::size_t at = (block * part.stride) + left;
     std::uint8_t* codes = part.codes + (block * block_ * part.stride) + left;
-    const float* importance = importance_.empty() ? nullptr : &importance_[block * block_];
+    const float* importance = importance_.empty() ? nullptr : &importance_[part.top + (block * block_)];
     for (std::size_t row = 0; part.values != nullptr && row < block_; ++row)
       std::copy_n(tile + (row * columns), columns, &part.values_of((block * block_) + row)[left]);
     const bool finite = dispatch([&](auto kernels) {
@@ -10774,13 +10875,14 @@ class block_stream {
   void encode_by_input(const strip& part, workspace& space) const {
     float* tile = space.tile.reserve(block_ * part.stride);
     // Whole rows follow each other, so those of many blocks are read at once.
-    const std::size_t at_once = part.count == matrix_.outputs ? divide_up(default_tile / 4, block_ * part.count) : 0;
+    const std::size_t at_once =
+        part.count == matrix_.outputs ? std::min(divide_up(default_tile / 4, block_ * part.count), blocks_in(part)) : 0;
     const std::size_t band = at_once * block_ * part.count;
     float* values = space.values.reserve(band);
-    for (std::size_t block = 0; block < blocks_; ++block) {
-      const std::size_t start = (block * block_ * matrix_.outputs) + part.first;
-      if (band > 0 && start % band == 0) read(start, std::min(band, size_ - start), values, band);
-      const float* whole_rows = band > 0 ? values + (start % band) : nullptr;
+    for (std::size_t block = 0; block < blocks_in(part); ++block) {
+      const std::size_t start = ((part.top + (block * block_)) * matrix_.outputs) + part.first;
+      if (band > 0 && block % at_once == 0) read(start, std::min(band, size_ - start), values, band);
+      const float* whole_rows = band > 0 ? values + (block % at_once * block_ * part.count) : nullptr;
       const bool in_place = band > 0 && part.count == part.stride;
       for (std::size_t row = 0; !in_place && row < block_; ++row) {
         float* to = tile + (row * part.stride);
@@ -10792,47 +10894,67 @@ class block_stream {
     }
   }
 
+  /// Calls `visit(in_part, in_whole, count)` for each run of a part of a table: `rows` of `length` from `start` on,
+  /// in rows that are `pitch` long. Whole rows follow each other, and make one run.
+  template <class Visit>
+  static void for_each_run(std::size_t start, std::size_t rows, std::size_t length, std::size_t pitch,
+                           const Visit& visit) {
+    if (length == pitch) return visit(0, start, rows * length);
+    for (std::size_t row = 0; row < rows; ++row) visit(row * length, start + (row * pitch), length);
+  }
+
   void encode_by_output(const strip& part, workspace& space) const {
-    const std::size_t inputs = matrix_.inputs;
-    float* values = space.values.reserve(group * inputs);
+    const std::size_t inputs = part.inputs;
+    const std::size_t at_once = std::min(padded(divide_up(default_tile / 4, inputs)), part.stride);
+    float* values = space.values.reserve(at_once * inputs);
     float* tile = space.tile.reserve(block_ * group);
     for (std::size_t left = 0; left < part.count; left += group) {
-      const std::size_t start = (part.first + left) * inputs;
-      read(start, std::min(group * inputs, size_ - start), values, group * inputs);
-      for (std::size_t block = 0; block < blocks_; ++block) {
+      if (left % at_once == 0) {
+        const std::size_t rows = std::min(at_once, part.count - left);
+        for_each_run(((part.first + left) * matrix_.inputs) + part.top, rows, inputs, matrix_.inputs,
+                     [&](std::size_t at, std::size_t first, std::size_t count) {
+                       read(first, std::min(count, size_ - first), values + at, count);
+                     });
+        std::fill(values + (rows * inputs), values + (padded(rows) * inputs), 0.0F);
+      }
+      for (std::size_t block = 0; block < blocks_in(part); ++block) {
+        const float* from = values + (left % at_once * inputs) + (block * block_);
         const std::size_t length = std::min(block_, inputs - (block * block_));
-        dispatch([&](auto kernels) { kernels.transpose(values + (block * block_), group, length, inputs, tile); });
+        dispatch([&](auto kernels) { kernels.transpose(from, group, length, inputs, tile); });
         std::fill(tile + (length * group), tile + (block_ * group), 0.0F);
         encode(tile, group, block, left, part);
       }
     }
   }
 
-  /// Writes `count` scales from the index `first` on. `scale_at` gives their bits.
+  /// Writes a part of the table of scales, as `for_each_run` takes it. `scale_at(row, column)` gives their bits.
   template <class ScaleAt>
-  void write_scales(std::size_t first, std::size_t count, workspace& space, const ScaleAt& scale_at) const {
+  void write_scales(std::size_t start, std::size_t rows, std::size_t length, std::size_t pitch, workspace& space,
+                    const ScaleAt& scale_at) const {
     const std::size_t size = rule_.half_scales ? 2 : 4;
-    std::uint8_t* bytes = space.bytes.reserve((count * size) + 2);
-    for (std::size_t at = 0; at < count; ++at) std::memcpy(bytes + (at * size), scale_at(at), 4);
-    sinks_.scales(first * size, std::as_bytes(std::span(bytes, count * size)));
+    std::uint8_t* bytes = space.bytes.reserve((rows * length * size) + 2);
+    for (std::size_t row = 0; row < rows; ++row) {
+      for (std::size_t at = 0; at < length; ++at)
+        std::memcpy(bytes + (((row * length) + at) * size), scale_at(row, at), 4);
+    }
+    for_each_run(start, rows, length, pitch, [&](std::size_t at, std::size_t first, std::size_t count) {
+      sinks_.scales(first * size, std::as_bytes(std::span(bytes + (at * size), count * size)));
+    });
   }
 
   void write_columns(const strip& part, code_writer& codes, code_writer& zero_points, workspace& space) const {
-    const auto write = [&](code_writer& to, std::uint8_t* table, std::size_t rows) {
+    const auto start_of = [&](std::size_t row) { return (row * matrix_.outputs) + part.first; };
+    const auto write = [&](code_writer& to, std::uint8_t* table, std::size_t top, std::size_t rows) {
       auto* bytes = reinterpret_cast<std::byte*>(table);
-      const bool whole_rows = part.count == matrix_.outputs;  // which follow each other, and take one write
-      for (std::size_t row = 0; row < rows; ++row) {
-        if (whole_rows) std::memmove(bytes + (row * part.count), bytes + (row * part.stride), part.count);
-        if (!whole_rows) to.write((row * matrix_.outputs) + part.first, part.count, bytes + (row * part.stride));
-      }
-      if (whole_rows) to.write(0, rows * part.count, bytes);
+      for (std::size_t row = 1; part.count < part.stride && row < rows; ++row)
+        std::memmove(bytes + (row * part.count), bytes + (row * part.stride), part.count);
+      for_each_run(start_of(top), rows, part.count, matrix_.outputs,
+                   [&](std::size_t at, std::size_t first, std::size_t count) { to.write(first, count, bytes + at); });
     };
-    write(codes, part.codes, matrix_.inputs);
-    if (sinks_.zero_points) write(zero_points, part.zero_points, blocks_);
-    for (std::size_t block = 0; block < blocks_; ++block) {
-      write_scales((block * matrix_.outputs) + part.first, part.count, space,
-                   [&](std::size_t at) { return part.scales + (block * part.stride) + at; });
-    }
+    write(codes, part.codes, part.top, part.inputs);
+    if (sinks_.zero_points) write(zero_points, part.zero_points, part.top / block_, blocks_in(part));
+    write_scales(start_of(part.top / block_), blocks_in(part), part.count, matrix_.outputs, space,
+                 [&](std::size_t block, std::size_t output) { return part.scales + (block * part.stride) + output; });
   }
 
   /// Packs codes in place, and writes them as those from the index `first` on.
@@ -10848,32 +10970,35 @@ class block_stream {
   }
 
   void write_rows(const strip& part, workspace& space) const {
-    const std::size_t length = blocks_ * block_;
-    const std::size_t total = layout_ == block_layout::flat ? size_ : matrix_.outputs * length;
+    const std::size_t blocks = blocks_in(part);
+    const std::size_t length = blocks * block_;
+    const std::size_t pitch = blocks_ * block_;
+    const std::size_t total = layout_ == block_layout::flat ? size_ : matrix_.outputs * pitch;
     const std::size_t step = std::max<std::size_t>(2 * default_tile / length / 64, 1) * 64;
     for (std::size_t left = 0; left < part.count; left += step) {
       const std::size_t columns = std::min(step, part.count - left);
-      const std::size_t first = (part.first + left) * length;
-      std::uint8_t* turned = space.bytes.reserve(columns * length);
-      dispatch([&](auto kernels) { kernels.transpose(part.codes + left, length, columns, part.stride, turned); });
-      write_packed(sinks_.codes, first, turned, std::min(columns * length, total - first));
+      std::uint8_t* turned = space.bytes.reserve(padded(columns) * length);
+      dispatch(
+          [&](auto kernels) { kernels.transpose(part.codes + left, length, padded(columns), part.stride, turned); });
+      for_each_run(((part.first + left) * pitch) + part.top, columns, length, pitch,
+                   [&](std::size_t at, std::size_t first, std::size_t count) {
+                     write_packed(sinks_.codes, first, turned + at, std::min(count, total - first));
+                   });
     }
-    std::size_t block = 0;
-    std::size_t column = 0;
-    write_scales(part.first * blocks_, part.count * blocks_, space, [&](std::size_t) {
-      const std::uint32_t* scale = part.scales + (block * part.stride) + column;
-      if (++block == blocks_) ++column;
-      if (block == blocks_) block = 0;
-      return scale;
-    });
+    write_scales((part.first * blocks_) + (part.top / block_), part.count, blocks, blocks_, space,
+                 [&](std::size_t output, std::size_t block) { return part.scales + (block * part.stride) + output; });
     if (!sinks_.zero_points) return;
-    const std::size_t row = divide_up(blocks_ * bits_, 8) * 8 / bits_;
+    const auto in_whole_bytes = [&](std::size_t count) { return divide_up(count * bits_, 8) * 8 / bits_; };
+    const std::size_t row = in_whole_bytes(blocks);
     std::uint8_t* points = space.bytes.reserve(part.count * row);
     for (std::size_t output = 0; output < part.count; ++output) {
       for (std::size_t at = 0; at < row; ++at)
-        points[(output * row) + at] = at < blocks_ ? part.zero_points[(at * part.stride) + output] : 0;
+        points[(output * row) + at] = at < blocks ? part.zero_points[(at * part.stride) + output] : 0;
     }
-    write_packed(sinks_.zero_points, part.first * row, points, part.count * row);
+    for_each_run((part.first * in_whole_bytes(blocks_)) + (part.top / block_), part.count, row, in_whole_bytes(blocks_),
+                 [&](std::size_t at, std::size_t first, std::size_t count) {
+                   write_packed(sinks_.zero_points, first, points + at, count);
+                 });
   }
 
   const float_reader& read_;
@@ -11761,7 +11886,7 @@ namespace onnxq {
 struct compared_model {
   /// What the page calls it. Callers may set it, for example to a file name.
   std::string name;
-  /// Its size as one file.
+  /// What saving it would write.
   std::size_t bytes = 0;
   /// The median time of a run; 0 if none was timed.
   double seconds = 0;
@@ -11824,6 +11949,8 @@ struct layer_bytes {
   std::string node, op_type;
   std::size_t float_bytes = 0;
   std::size_t quantized_bytes = 0;
+
+  [[nodiscard]] std::size_t larger() const { return std::max(float_bytes, quantized_bytes); }
 };
 
 enum class node_kind : std::uint8_t {
@@ -11887,7 +12014,7 @@ struct comparison {
 
 }  // namespace onnxq
 // ---- onnxq/core/format.hpp
-// Numbers and names as people read them.
+// Numbers as people read them.
 
 #include <algorithm>
 #include <array>
@@ -11897,8 +12024,6 @@ struct comparison {
 #include <locale>
 #include <sstream>
 #include <string>
-#include <string_view>
-
 
 namespace onnxq::text {
 
@@ -11938,33 +12063,6 @@ inline std::string duration(double seconds) {
 inline std::string decibels(double sqnr) {
   if (std::isfinite(sqnr)) return fixed(sqnr + 0.0, 1) + " dB";
   return sqnr > 0 ? "exact" : "-inf dB";
-}
-
-/// The length of the UTF-8 sequence that `bytes` begins with, or 0 if there is none (Unicode's table 3-7).
-inline std::size_t sequence_length(std::string_view bytes) {
-  const auto within = [&](std::size_t at, unsigned low, unsigned high) {
-    return at < bytes.size() && static_cast<unsigned char>(bytes[at]) >= low &&
-           static_cast<unsigned char>(bytes[at]) <= high;
-  };
-  if (within(0, 0, 0x7F)) return 1;
-  if (!within(0, 0xC2, 0xF4) || !within(1, 0x80, 0xBF)) return 0;
-  if (within(0, 0xC2, 0xDF)) return 2;
-  const bool overlong = (bytes[0] == '\xE0' && within(1, 0, 0x9F)) || (bytes[0] == '\xF0' && within(1, 0, 0x8F));
-  const bool no_letter = (bytes[0] == '\xED' && within(1, 0xA0, 0xBF)) || (bytes[0] == '\xF4' && within(1, 0x90, 0xBF));
-  if (overlong || no_letter || !within(2, 0x80, 0xBF)) return 0;
-  if (within(0, 0xE0, 0xEF)) return 3;
-  return within(3, 0x80, 0xBF) ? 4 : 0;
-}
-
-/// `printable`, with the bytes that are not UTF-8 spelled as \xNN too.
-inline std::string readable(std::string_view name) {
-  std::string result;
-  while (!name.empty()) {
-    const std::size_t length = sequence_length(name);
-    result += length > 0 ? printable(name.substr(0, length)) : detail::escaped(static_cast<unsigned char>(name[0]));
-    name.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return result;
 }
 
 }  // namespace onnxq::text
@@ -12020,6 +12118,7 @@ using report = std::vector<node_report>;
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 
 namespace onnxq {
@@ -12038,6 +12137,8 @@ struct check_report {
   std::optional<double> loss = {};
   /// The models that were run, the result included.
   std::size_t runs = 0;
+  /// Those among the values, such as durations, after which the result went on with the float model's.
+  std::vector<std::string> pinned = {};
 };
 
 struct quantized_model : model {
@@ -12707,8 +12808,6 @@ struct constant_call {
 namespace evaluate {
 
 using results = std::vector<tensor>;
-
-inline bool is_float(element_type type) { return is_quantizable(type) || type == element_type::float64; }
 
 inline results identity(const constant_call& call) { return {call.input(0)}; }
 
@@ -14540,6 +14639,53 @@ inline void check_arity(const graph& input) {
 }  // namespace onnxq::detail
 #endif
 #if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/prepare/shield_resizes.hpp
+// Keeps ONNX Runtime from moving a Transpose across a cubic Resize, which with its channels last can only enlarge.
+//
+// It moves those that it puts around integer convolutions and, from opset 19 on, more of a model's own. A Flatten stops
+// them, and a Reshape undoes that.
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
+
+
+namespace onnxq::detail {
+
+inline bool is_cubic_without_antialias(const proto::NodeProto& node) {
+  const auto* mode = is_op(node, "Resize") ? find_attribute(node, "mode") : nullptr;
+  return mode != nullptr && mode->s() == "cubic" && int_attribute(node, "antialias", 0) == 0;
+}
+
+inline graph shield_resizes(graph input) {
+  if (std::ranges::none_of(input.nodes(), [](const auto& node) { return is_cubic_without_antialias(*node.proto); }))
+    return input;
+  const constants known(input);
+  const auto before = [&](value_id id, std::string_view op_type) {
+    const node_id at = id != none ? input.values()[id].producer : none;
+    return at != none && is_op(*input.nodes()[at].proto, op_type) ? input.nodes()[at].input(0) : none;
+  };
+  builder edit(input);
+  for (node_id id = 0; id < input.nodes().size(); ++id) {
+    const graph::node& node = input.nodes()[id];
+    if (!is_cubic_without_antialias(*node.proto) || node.input(0) == none) continue;
+    const tensor* scales = known.find(node.input(2));
+    const bool enlarges = scales != nullptr && scales->size() > 0 && scales->extremes().min >= 1;
+    if (enlarges || before(before(node.input(0), "Reshape"), "Flatten") != none) continue;
+    const place where = edit.remove(id);
+    const std::string& read = node.proto->input(0);
+    const std::string flat = edit.add(where, "Flatten", {read}, edit.fresh(read, "flat")).output(0);
+    const std::string dims = edit.add(where, "Shape", {read}, edit.fresh(read, "shape")).output(0);
+    const std::string same = edit.add(where, "Reshape", {flat, dims}, edit.fresh(read, "shielded")).output(0);
+    edit.add(where, *node.proto).set_input(0, same);
+  }
+  return graph(std::move(edit).apply());
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/prepare/raise_opset.hpp
 // Converts a model to a later opset, up to 21.
 //
@@ -14643,7 +14789,7 @@ class opset_converter {
   void float_to_input(proto::NodeProto& node, std::string_view name, int slot) const {
     if (find_attribute(node, name) == nullptr) return;
     const element_type type = types_.float_type(node_->input(0));
-    if (!evaluate::is_float(type)) fail("the type of its input is unknown");
+    if (!is_float(type)) fail("the type of its input is unknown");
     set_input(node, slot, constant(name, float_tensor(type, {}, {float_attribute(node, name, 0)})));
     remove_attribute(node, name);
   }
@@ -14811,7 +14957,7 @@ inline graph raise_opset(graph& input, std::int64_t opset) {
   set_opset(edited.skeleton, opset);
   constexpr std::array ir_versions{6, 7, 7, 7, 8, 8, 8, 8, 9, 9, 10};  // those that came with opsets 11 to 21
   raise_ir_version(edited.skeleton, ir_versions.at(static_cast<std::size_t>(opset - 11)));
-  return graph(std::move(edited));
+  return opset >= 19 ? shield_resizes(graph(std::move(edited))) : graph(std::move(edited));
 }
 
 }  // namespace onnxq::detail
@@ -14942,7 +15088,6 @@ inline void split_gemms(const graph& input, const constants& known, const node_f
 // ---- onnxq/prepare/prepare.hpp
 // The float-to-float rewrites that come before planning.
 
-#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -14975,15 +15120,9 @@ inline graph fold(graph input, const node_filter& allowed) {
 }
 
 /// Runs a pass that writes operators of `opset`. An older model is raised only if the pass finds something to do, and
-/// stays as it is if it cannot be raised. Nor does one with a cubic Resize go past opset 18: from there on, ONNX
-/// Runtime 1.24 may move a Transpose across it, and then refuse its scales.
+/// stays as it is if it cannot be raised.
 inline graph run_in_opset(graph input, const node_filter& allowed, pass fusion, std::int64_t opset) {
   if (opset_of(input.model().skeleton) < opset) {
-    const auto is_cubic = [](const graph::node& node) {
-      const auto* mode = is_op(*node.proto, "Resize") ? find_attribute(*node.proto, "mode") : nullptr;
-      return mode != nullptr && mode->s() == "cubic";
-    };
-    if (opset > 18 && std::ranges::any_of(input.nodes(), is_cubic)) return input;
     builder trial(input);
     fusion(input, constants(input), allowed, trial);
     if (trial.empty()) return input;
@@ -15003,7 +15142,7 @@ inline graph prepare_static(graph input) {
   input = run_in_opset(std::move(input), all, fuse_layer_norms, 17);
   input = run_in_opset(std::move(input), all, fuse_gelus, 20);
   input = run_in_opset(fold(std::move(input), all), all, fuse_hard_swishes, 14);
-  return run_passes(std::move(input), all, {split_gemms, list_all_axes});
+  return shield_resizes(run_passes(std::move(input), all, {split_gemms, list_all_axes}));
 }
 
 }  // namespace onnxq::detail
@@ -15463,6 +15602,10 @@ struct planned_blocks {
   std::vector<source_ptr> encoded = {};
 
   [[nodiscard]] std::size_t inputs() const { return static_cast<std::size_t>(values.dims.back()); }
+  /// Of one output; the last may be short.
+  [[nodiscard]] std::size_t blocks_in_row() const { return divide_up(inputs(), rule.format.size); }
+  /// Under 8 bits. With 8, the noise is too little to be worth rescaling or compensating.
+  [[nodiscard]] bool is_coarse() const { return bits_of(rule.format.type) < 8; }
   [[nodiscard]] bool crosses_rows() const { return layout == block_layout::flat && inputs() % rule.format.size != 0; }
 
   /// The types and shapes of its codes, its scales and, if it has them, its zero points.
@@ -15471,7 +15614,7 @@ struct planned_blocks {
     const std::int64_t length = values.dims.back();
     const auto block = static_cast<std::int64_t>(rule.format.size);
     const auto bits = static_cast<std::int64_t>(bits_of(rule.format.type));
-    const std::int64_t blocks = (length + block - 1) / block;
+    const auto blocks = static_cast<std::int64_t>(blocks_in_row());
     std::array<shape, 3> dims{
         {{outputs, blocks, block * bits / 8}, {outputs, blocks}, {outputs, ((blocks * bits) + 7) / 8}}};
     if (layout == block_layout::columns) dims = {{{length, outputs}, {blocks, outputs}, {blocks, outputs}}};
@@ -15526,6 +15669,8 @@ struct plan {
   std::vector<encoding> encodings = {};
   std::vector<planned_weight> weights = {};
   std::vector<planned_blocks> block_weights = {};
+  /// Under a budget that is not spent yet, what each of those may become. The first is for the recipe's own blocks.
+  std::vector<std::vector<planned_blocks>> block_choices = {};
   /// In the order of the graph.
   std::vector<planned_node> nodes = {};
   onnxq::report report = {};
@@ -15875,7 +16020,7 @@ struct stored_blocks {
         outputs(weight.values.dims.front()),
         inputs(weight.values.dims.back()),
         block(static_cast<std::int64_t>(weight.rule.format.size)),
-        blocks((inputs + block - 1) / block),
+        blocks(static_cast<std::int64_t>(weight.blocks_in_row())),
         bits(static_cast<std::int64_t>(bits_of(weight.rule.format.type))) {
     const auto producer = std::make_shared<const block_job>(weight, origin + ": ");
     const std::vector<tensor> stored = weight.parts();
@@ -16678,6 +16823,7 @@ inline model emit(graph input, const plan& chosen) {
 #include <cmath>
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16872,36 +17018,50 @@ inline void keep_shared_with_float(std::span<candidate> candidates, const graph&
   }
 }
 
-/// The values that are a product of two projections, as in SwiGLU and GeGLU.
-inline std::vector<bool> gated_values(const graph& input, const constants& known) {
-  std::vector<bool> gated(input.values().size());
-  std::vector<value_id> projection(gated.size(), none);  // the only one that a value is a function of
+/// For each value, the only projection that it is a function of, or `none`.
+inline std::vector<value_id> sole_projections(const graph& input, const constants& known) {
+  std::vector<value_id> projection(input.values().size(), none);
   for (const auto& node : input.nodes()) {
-    std::vector<value_id> read;
+    std::optional<value_id> first;
+    bool is_mixed = false;
     for (const value_id id : node.inputs) {
-      if (id != none && known.parameter(id) == nullptr && std::ranges::count(read, projection[id]) == 0 &&
-          read.size() < 3)
-        read.push_back(projection[id]);
+      if (id == none || known.parameter(id) != nullptr) continue;
+      if (!first) first = projection[id];
+      is_mixed = is_mixed || *first != projection[id];
     }
-    const bool known_origins = !read.empty() && std::ranges::count(read, none) == 0;
-    const bool projects = is_one_of(*node.proto, {"MatMul", "Gemm"}) ||
-                          (is_one_of(*node.proto, {"Split", "Slice"}) && !read.empty() && read.front() != none);
-    const bool passes_on = is_one_of(*node.proto, {"Cast", "Dropout", "Identity", "Reshape"}) && node.input(0) != none;
+    const value_id read = first.value_or(none);
+    const bool projects =
+        is_one_of(*node.proto, {"MatMul", "Gemm"}) || (read != none && is_one_of(*node.proto, {"Split", "Slice"}));
     for (const value_id id : node.outputs) {
-      if (id == none) continue;
-      if (projects || (known_origins && read.size() == 1)) projection[id] = projects ? id : read.front();
-      gated[id] = passes_on ? gated[node.input(0)] : is_op(*node.proto, "Mul") && known_origins && read.size() == 2;
+      if (id != none && (projects || !is_mixed)) projection[id] = projects ? id : read;
     }
   }
-  return gated;
+  return projection;
 }
 
-/// A product of two projections has far heavier tails than either, so one scale for it leaves most values no code. Only
-/// samples can show where that is harmless.
+/// The Mul of two activations whose result `id` is, but for its type and shape; otherwise null.
+inline const graph::node* product_behind(const graph& input, const constants& known, value_id id) {
+  const auto varies = [&](value_id read) { return read != none && known.parameter(read) == nullptr; };
+  while (id != none && input.values()[id].producer != none) {
+    const auto& node = input.nodes()[input.values()[id].producer];
+    if (is_op(*node.proto, "Mul") && varies(node.input(0)) && varies(node.input(1))) return &node;
+    id = is_one_of(*node.proto, {"Cast", "Dropout", "Identity", "Reshape"}) ? node.input(0) : none;
+  }
+  return nullptr;
+}
+
+/// A product of two projections, as in SwiGLU and GeGLU, has far heavier tails than either, so one scale for it leaves
+/// most values no code. Only samples can show where that is harmless.
 inline void spare_gated_inputs(std::span<candidate> candidates, const graph& input, const constants& known) {
-  const std::vector<bool> gated = gated_values(input, known);
+  std::vector<value_id> projection;
   for (candidate& each : candidates) {
-    if (!each.is_open() || !each.how.integer || each.is_lookup() || !gated[input.nodes()[each.node].input(0)]) continue;
+    if (!each.is_open() || !each.how.integer || each.is_lookup()) continue;
+    const graph::node* product = product_behind(input, known, input.nodes()[each.node].input(0));
+    if (product == nullptr) continue;
+    if (projection.empty()) projection = sole_projections(input, known);
+    const value_id left = projection[product->input(0)];
+    const value_id right = projection[product->input(1)];
+    if (left == none || right == none || left == right) continue;
     each.how.integer.reset();
     each.how.reason = "a gated input has outliers, and no samples show how large";
   }
@@ -16922,19 +17082,12 @@ inline void apply_safeguards(std::span<candidate> candidates, const graph& input
 
 }  // namespace onnxq::detail
 #endif
-#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ) || defined(ONNXQ_WITH_JSON) || defined(ONNXQ_WITH_ONNXRUNTIME) || defined(ONNXQ_WITH_SAMPLES)
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/core/pattern.hpp
-// Name patterns, and the names that one may have been meant for.
+// Name patterns.
 
-#include <algorithm>
 #include <cstddef>
-#include <iterator>
-#include <set>
-#include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
-
 
 namespace onnxq {
 
@@ -16962,16 +17115,23 @@ constexpr bool matches(std::string_view pattern, std::string_view name) {
   return pattern.find_first_not_of('*', at) == none;
 }
 
-namespace detail {
+}  // namespace onnxq
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ) || defined(ONNXQ_WITH_JSON)
+// ---- onnxq/core/spelling.hpp
+// The names that a mistyped one may have been meant for.
 
-constexpr char lower_case(char letter) {
-  return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-}
+#include <algorithm>
+#include <cstddef>
+#include <iterator>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
-inline std::string lower_case(std::string text) {
-  for (char& letter : text) letter = lower_case(letter);
-  return text;
-}
+
+namespace onnxq::detail {
 
 /// The fewest slips of typing that keep `pattern` from matching some part of `name`, in either case. A slip is a letter
 /// too many, too few or wrong, or two letters swapped.
@@ -17022,8 +17182,7 @@ std::string did_you_mean(std::string_view pattern, const auto& names) {
   fail(in_quotes(name), " is not one of ", kind, all, did_you_mean(name, choices));
 }
 
-}  // namespace detail
-}  // namespace onnxq
+}  // namespace onnxq::detail
 #endif
 #if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/plan/selection.hpp
@@ -17068,6 +17227,9 @@ inline bool is_demanded(const recipe& wanted, const proto::NodeProto& node) {
          });
 }
 
+/// A budget's format for each weight in blocks, in the order of the plan, which formats have no say in.
+using allotment = std::vector<block_format>;
+
 /// How a plan departs from what its recipe alone would give.
 struct plan_mode {
   /// If not empty, why the model cannot have nodes that quantize activations.
@@ -17076,6 +17238,7 @@ struct plan_mode {
   bool despite_outliers = false;
   /// A repair has added to the recipe, so a choice that comes to nothing is no error.
   bool trial = false;
+  allotment blocks = {};
 };
 
 struct node_settings {
@@ -17174,6 +17337,7 @@ inline void check_patterns(const recipe& wanted, const graph& input) {
 #include <cstdint>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17184,10 +17348,22 @@ inline void check_patterns(const recipe& wanted, const graph& input) {
 
 namespace onnxq::detail {
 
+/// The recipe's blocks, then those with more bits or a larger size. Integer math rounds activations by the same blocks,
+/// so the size stops at 128.
+inline std::vector<block_format> formats_within_reach(const block_format& own) {
+  std::vector<block_format> formats;
+  for (std::size_t bits = bits_of(own.type); bits <= 8; bits *= 2) {
+    const block_type type = formats.empty() ? own.type : integer_blocks(bits, bits < 8 && has_zero_points(own.type));
+    for (std::size_t size = own.size; size <= std::max<std::size_t>(own.size, 128); size *= 2)
+      formats.push_back({type, size});
+  }
+  return formats;
+}
+
 class block_planner {
  public:
-  block_planner(const graph& input, const constants& known, const recipe& wanted)
-      : graph_(input), known_(known), recipe_(wanted) {}
+  block_planner(const graph& input, const constants& known, const recipe& wanted, const allotment& allotted)
+      : graph_(input), known_(known), recipe_(wanted), allotted_(allotted) {}
 
   /// Adds the candidates that are not kept to `result`.
   void assign(std::span<candidate> candidates, plan& result) && {
@@ -17207,11 +17383,14 @@ class block_planner {
       tied[entry->second].push_back(&each);
     }
     for (const auto& uses : tied) {
-      const block_type type = result.block_weights.emplace_back(copy_for(uses)).rule.format.type;
-      for (const candidate* each : uses) {
-        result.nodes.push_back(
-            {.node = each->node, .how = each->how, .blocks = use_of(*each, type, result.block_weights.size() - 1)});
-      }
+      const std::size_t at = result.block_weights.size();
+      const auto allotted = at < allotted_.size() ? std::optional(allotted_[at]) : std::nullopt;
+      const block_type type = result.block_weights.emplace_back(copy_for(uses, allotted)).rule.format.type;
+      for (const candidate* each : uses)
+        result.nodes.push_back({.node = each->node, .how = each->how, .blocks = use_of(*each, type, at)});
+      if (!recipe_.has_budget() || allotted) continue;
+      std::vector<planned_blocks>& choices = result.block_choices.emplace_back();
+      for (const block_format& format : formats_within_reach(recipe_.blocks)) choices.push_back(copy_for(uses, format));
     }
   }
 
@@ -17254,13 +17433,16 @@ class block_planner {
     return {.weight = weight, .shields_weight = node.scope != 0, .shields_output = node.scope == 0 && added};
   }
 
-  /// The finest of the formats that the recipe gives the uses one by one, or else its general one. That has 8 bits for
-  /// the output layer, whose errors no later layer averages out, and for a table that is small.
-  [[nodiscard]] block_format format_for(std::span<const candidate* const> uses, std::string& reason) const {
+  /// The finest of the formats that the recipe gives the uses one by one, or else the budget's, or else the
+  /// recipe's general one. That has 8 bits for the output layer, whose errors no later layer averages out, and for a
+  /// table that is small.
+  [[nodiscard]] block_format format_for(std::span<const candidate* const> uses, std::optional<block_format> allotted,
+                                        std::string& reason) const {
     std::vector<block_format> own;
     for (const candidate* each : uses) {
       if (const auto given = settings_of(*each).blocks) own.push_back(*given);
     }
+    if (own.empty() && allotted) own.push_back(*allotted);
     const auto fineness = [](const block_format& each) {
       return std::pair(bits_of(each.type), largest_block - each.size);
     };
@@ -17281,12 +17463,12 @@ class block_planner {
 
   /// Why ONNX Runtime would silently misread the zero points of its operators; empty if it would not. Its integer
   /// kernels pass over those of an outer scope, and up to 1.24 its lookup does not skip the padding of their rows.
-  [[nodiscard]] std::string_view objection_to_zero_points(std::span<const candidate* const> uses, block_format format,
-                                                          std::size_t inputs) const {
-    if (recipe_.format != model_format::block_ops || !has_zero_points(format.type) || !has_fast_kernels(format.type))
-      return "";
+  [[nodiscard]] std::string_view objection_to_zero_points(std::span<const candidate* const> uses,
+                                                          const planned_blocks& copy) const {
+    const block_type type = copy.rule.format.type;
+    if (recipe_.format != model_format::block_ops || !has_zero_points(type) || !has_fast_kernels(type)) return "";
     for (const candidate* each : uses) {
-      if (looks_up(each) && divide_up(inputs, format.size) * bits_of(format.type) % 8 != 0)
+      if (looks_up(each) && copy.blocks_in_row() * bits_of(type) % 8 != 0)
         return "a table with an odd number of blocks can have no zero points";
       if (!looks_up(each) && graph_.nodes()[each->node].scope != 0 && !settings_of(*each).float_math)
         return "integer math in a subgraph can have no zero points";
@@ -17303,33 +17485,34 @@ class block_planner {
     return has_fast_kernels(type) && (half_model || recipe_.float16_scales);
   }
 
-  [[nodiscard]] planned_blocks copy_for(std::span<const candidate* const> uses) const {
+  [[nodiscard]] planned_blocks copy_for(std::span<const candidate* const> uses,
+                                        std::optional<block_format> allotted) const {
     planned_blocks copy{.name = std::string(known_.origin(weight_of(*uses.front()))),
                         .values = matrix_of(*uses.front())};
-    block_format format = format_for(uses, copy.reason);
+    block_format& format = copy.rule.format = format_for(uses, allotted, copy.reason);
     const std::size_t inputs = copy.inputs();
     const bool whole = recipe_.target.whole_blocks_only;
     if (const std::size_t most = whole ? std::gcd(inputs, largest_block) : std::bit_ceil(inputs); most < format.size) {
       format.size = most;
       if (copy.reason.empty()) copy.reason = whole ? needs_whole_blocks : "a larger block would be mostly padding";
     }
-    if (const auto objection = objection_to_zero_points(uses, format, inputs); !objection.empty()) {
+    if (const auto objection = objection_to_zero_points(uses, copy); !objection.empty()) {
       format.type = integer_blocks(bits_of(format.type), false);
       copy.reason = objection;
     }
     const bool half = computes_in_half(uses, format.type);
     copy.math = half ? element_type::float16 : element_type::float32;
     copy.layout = layout_for(recipe_.format, format.type);
-    copy.rule = {.format = format,
-                 .search = recipe_.effort != effort::fast,
-                 .half_scales = half || recipe_.float16_scales,
-                 .offset_codes = copy.layout == block_layout::rows};
+    copy.rule.search = recipe_.effort != effort::fast;
+    copy.rule.half_scales = half || recipe_.float16_scales;
+    copy.rule.offset_codes = copy.layout == block_layout::rows;
     return copy;
   }
 
   const graph& graph_;
   const constants& known_;
   const recipe& recipe_;
+  const allotment& allotted_;
   std::map<scope_id, node_id> last_products_;
 };
 
@@ -19220,6 +19403,7 @@ class activation_solver {
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <string_view>
 #include <vector>
 
 
@@ -19231,6 +19415,7 @@ struct float_bias {
   int slot;
   shape dims;
   std::vector<float> values;
+  std::string_view name = {};
 };
 
 /// A static node's use of a stored weight.
@@ -19317,7 +19502,7 @@ class weight_solver {
     for (std::size_t at = 0; at < codes.size(); ++at) {
       const double code = bias.values[at] == 0 ? 0 : std::nearbyint(double{bias.values[at]} / scales[at % count_]);
       if (!(std::abs(code) <= std::numeric_limits<std::int32_t>::max())) {
-        fail("the bias that goes with ", in_quotes(weight_.name),
+        fail("the bias ", in_quotes(bias.name), " of the weight ", in_quotes(weight_.name),
              std::isfinite(bias.values[at]) ? " does not fit int32 at the scales given" : " holds NaN or infinity");
       }
       codes[at] = static_cast<std::int32_t>(code);
@@ -19644,7 +19829,9 @@ class static_planner {
       bias.slot = place->slot;
     }
     if (bias.slot < 0) return;
-    const tensor& stored = *known_.parameter(graph_.nodes()[bias.node].input(bias.slot));
+    const value_id read = graph_.nodes()[bias.node].input(bias.slot);
+    const tensor& stored = *known_.parameter(read);
+    bias.name = known_.origin(read);
     bias.values = stored.floats();
     bias.dims = stored.dims;
     if (each.form.axis) {
@@ -19792,7 +19979,7 @@ class planner {
   }
 
   void place_block_nodes(std::vector<candidate>& candidates) {
-    block_planner(graph_, known_, recipe_).assign(candidates, result_);
+    block_planner(graph_, known_, recipe_, mode_.blocks).assign(candidates, result_);
     for (const planned_node& each : result_.nodes) {
       if (!each.blocks) continue;
       const planned_blocks& weight = result_.block_weights[each.blocks->weight];
@@ -20744,11 +20931,10 @@ struct rescaling {
 
 inline bool computes_in_integers(const planned_node& node) { return node.calibrated || node.how.integer; }
 
-/// The noise of such a node depends on how the channels of its input are scaled. In blocks of 8 bits it is too
-/// little to matter.
+/// The noise of such a node depends on how the channels of its input are scaled.
 inline bool is_swayed_by_factors(const planned_node& node, const plan& chosen) {
   if (!node.blocks) return computes_in_integers(node);
-  return !node.how.blocks.is_lookup && bits_of(chosen.block_weights[node.blocks->weight].rule.format.type) < 8;
+  return !node.how.blocks.is_lookup && chosen.block_weights[node.blocks->weight].is_coarse();
 }
 
 class equalizer {
@@ -21188,13 +21374,20 @@ class drafter {
     rescalings_ = equalizer(graph_, wanted, gathered_, hopeful.outline()).choose(threads);
   }
 
+  /// For all later drafts.
+  void allot(allotment blocks) { blocks_ = std::move(blocks); }
+
+  [[nodiscard]] const graph& prepared() const { return graph_; }
+
   /// `wanted` is the recipe given above, or a trial: that with more choices for single nodes.
   [[nodiscard]] quantized_model make(const recipe& wanted, bool trial = false, const step& visit = {}) const {
     std::vector<rescaling> used = rescalings_;
     calibrated_graph input =
         used.empty() ? calibrated_graph{graph(graph_.model()), gathered_} : rescaled(graph_, gathered_, wanted, used);
     if (!used.empty() && drop_idle(used, input, wanted)) input = rescaled(graph_, gathered_, wanted, used);
-    const auto planned = [&] { return make_plan(input.indexed, wanted, &input.gathered, threads_, {.trial = trial}); };
+    const auto planned = [&] {
+      return make_plan(input.indexed, wanted, &input.gathered, threads_, {.trial = trial, .blocks = blocks_});
+    };
     plan chosen = planned();
     if (wanted.is_weight_only()) weigh_blocks(input.indexed, input.gathered, chosen);
     if (visit) visit(input.indexed, chosen, input.gathered);
@@ -21224,7 +21417,7 @@ class drafter {
   /// Drops the rescalings that serve no integer node after all, as they would only cost time and harm the weights.
   bool drop_idle(std::vector<rescaling>& used, const calibrated_graph& input, const recipe& wanted) const {
     std::set<std::string> integer;
-    const planner planning(input.indexed, wanted, &input.gathered, {.trial = true});
+    const planner planning(input.indexed, wanted, &input.gathered, {.trial = true, .blocks = blocks_});
     for (const planned_node& each : planning.outline().nodes) {
       if (is_swayed_by_factors(each, planning.outline()))
         integer.insert(label_of(*input.indexed.nodes()[each.node].proto));
@@ -21252,6 +21445,7 @@ class drafter {
   statistics gathered_;
   std::size_t threads_;
   std::vector<rescaling> rescalings_;
+  allotment blocks_;
 };
 
 }  // namespace onnxq::detail
@@ -21265,7 +21459,6 @@ class drafter {
 #include <functional>
 #include <optional>
 #include <queue>
-#include <set>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -21277,72 +21470,58 @@ namespace onnxq::detail {
 /// For each of a plan's weights in blocks, what the model's outputs lose if it alone is rounded, in any one unit.
 using block_losses = std::function<std::vector<double>(const graph&, const plan&)>;
 
-/// The recipe's blocks, then those with more bits or a larger size. Integer math rounds activations by the same blocks,
-/// so the size stops at 128.
-inline std::vector<block_format> formats_within_reach(const block_format& own) {
-  std::vector<block_format> formats;
-  for (std::size_t bits = bits_of(own.type); bits <= 8; bits *= 2) {
-    const block_type type = formats.empty() ? own.type : integer_blocks(bits, bits < 8 && has_zero_points(own.type));
-    for (std::size_t size = own.size; size <= std::max<std::size_t>(own.size, 128); size *= 2)
-      formats.push_back({type, size});
-  }
-  return formats;
-}
-
 /// The most bytes that saving takes: in one file, or with a data file of any name.
 inline std::size_t most_saved_bytes(const model& made) {
-  proto::ModelProto relocated = made.skeleton;
-  const std::size_t data = lay_out_data(relocated, made.payloads, std::string(255, 'x')).size();
-  return std::max(data + lay_out(relocated, made.payloads).size(), lay_out(made.skeleton, made.payloads).size());
+  const std::string longest(250, 'x');  // with ".data", the 255 bytes that a file's name can have
+  return std::max(made.saved_size(longest), made.saved_size(longest, {.external_data = true}));
 }
 
 class budget {
  public:
+  using viewer = std::function<void(const graph&, const plan&)>;
+  /// Makes the model with those formats, and shows its plan on the way.
+  using maker = std::function<quantized_model(const allotment&, const viewer&)>;
+
   /// Without `measure`, every weight's relative noise counts alike, and the planner's 8 bits for the output layer
   /// stand.
-  budget(const drafter& drafts, const recipe& wanted, const block_losses& measure, std::size_t threads)
-      : drafts_(drafts), recipe_(wanted), measure_(measure) {
-    for (const block_format& format : formats_within_reach(wanted.blocks))
-      plan_with(format, [&](const graph& input, const plan& chosen) { add(input, chosen); });
-    parallel_for(weights_.size(), threads, [&](std::size_t at, std::size_t) {
-      const planned_blocks& first = weights_[at].choices.front().planned;
-      const weight_excerpt excerpt(first.values);
-      for (choice& each : weights_[at].choices) {
-        each.planned.powers = first.powers;  // they go with its rescaling, which 8 bits drop
-        each.noise = excerpt.noise(each.planned);
-      }
+  budget(const recipe& wanted, maker make, block_losses measure, std::size_t threads)
+      : recipe_(wanted), make_(std::move(make)), measure_(std::move(measure)) {
+    make_({}, [&](const graph&, const plan& chosen) {
+      weights_.resize(chosen.block_weights.size());
+      parallel_for(weights_.size(), threads, [&](std::size_t at, std::size_t) {
+        weights_[at] = weight_of(chosen.block_weights[at], chosen.block_choices[at]);
+      });
     });
   }
 
-  /// The recipe with blocks for each node.
-  recipe spend() && {
-    if (weights_.empty() && recipe_.bits_per_weight) return recipe_;
+  allotment spend() && {
+    if (weights_.empty() && recipe_.bits_per_weight) return {};
+    const allotment own = formats();
     const double limit = recipe_.max_size ? static_cast<double>(*recipe_.max_size)
                                           : recipe_.bits_per_weight.value_or(0) / 8 * elements();
-    const double least = size_of(within(0));
+    const double least = size_within(0);
     if (least > limit) refuse(least);
-    if (measure_)
-      plan_with(recipe_.blocks, [&](const graph& input, const plan& chosen) { weigh(measure_(input, chosen)); });
+    if (measure_) make_(own, [&](const graph& input, const plan& chosen) { weigh(measure_(input, chosen)); });
+    const double fewest = bytes();
     // The graph's own bytes change a little with the choices.
     for (double spare = limit - least;;) {
-      recipe found = within(spare);
-      const double excess = size_of(found) - limit;
-      if (excess <= 0) return found;
-      spare = std::min(spare, spent()) - std::max(excess, 1.0);
+      const double excess = size_within(spare) - limit;
+      if (excess <= 0) return formats();
+      spare = std::min(spare, bytes() - fewest) - std::max(excess, 1.0);
     }
   }
 
  private:
   struct choice {
-    planned_blocks planned;
+    block_format format;
     double bytes;
-    double noise = 0;
+    double noise;
   };
 
   struct weight {
-    std::set<std::string> labels;
+    std::size_t elements = 0;
     /// The first is for the recipe's own blocks.
-    std::vector<choice> choices;
+    std::vector<choice> choices = {};
     /// What its noise does to the model's outputs.
     double sensitivity = 1;
     std::size_t taken = 0;
@@ -21354,28 +21533,16 @@ class budget {
     }
   };
 
-  /// The user's own choices for nodes come later, and so win.
-  [[nodiscard]] recipe with(const std::vector<node_override>& choices) const {
-    recipe result = recipe_;
-    result.node_overrides.insert(result.node_overrides.begin(), choices.begin(), choices.end());
-    return result;
-  }
-
-  void plan_with(const block_format& format, const std::function<void(const graph&, const plan&)>& visit) const {
-    recipe tried = measure_ ? with({{.pattern = "*", .blocks = format}}) : recipe_;
-    tried.blocks = format;
-    std::ignore =
-        drafts_.make(tried, true, [&](const graph& input, plan& chosen, const auto&) { visit(input, chosen); });
-  }
-
-  /// The format has no say in which weights there are, or in their order.
-  void add(const graph& input, const plan& chosen) {
-    weights_.resize(chosen.block_weights.size());
-    for (std::size_t at = 0; at < weights_.size(); ++at)
-      weights_[at].choices.push_back({chosen.block_weights[at], static_cast<double>(chosen.block_weights[at].bytes())});
-    for (const planned_node& planned : chosen.nodes) {
-      if (planned.blocks) weights_[planned.blocks->weight].labels.insert(label_of(*input.nodes()[planned.node].proto));
+  /// `usual` is the weight as it would be without a budget.
+  [[nodiscard]] weight weight_of(const planned_blocks& usual, const std::vector<planned_blocks>& choices) const {
+    const weight_excerpt excerpt(usual.values);
+    weight result{usual.values.size()};
+    for (planned_blocks each : choices) {
+      if (!measure_ && bits_of(each.rule.format.type) < bits_of(usual.rule.format.type)) continue;
+      each.powers = usual.powers;
+      result.choices.push_back({each.rule.format, static_cast<double>(each.bytes()), excerpt.noise(each)});
     }
+    return result;
   }
 
   /// A weight that the samples did not reach counts as a usual one.
@@ -21389,30 +21556,33 @@ class budget {
 
   [[nodiscard]] double elements() const {
     double sum = 0;
-    for (const weight& each : weights_) sum += static_cast<double>(each.now().planned.values.size());
+    for (const weight& each : weights_) sum += static_cast<double>(each.elements);
     return sum;
   }
 
-  /// The bytes above the least.
-  [[nodiscard]] double spent() const {
+  [[nodiscard]] double bytes() const {
     double sum = 0;
-    for (const weight& each : weights_) sum += each.now().bytes - each.choices[each.smallest()].bytes;
+    for (const weight& each : weights_) sum += each.now().bytes;
     return sum;
   }
 
-  /// The bytes that count against the budget.
-  [[nodiscard]] double size_of(const recipe& tried) const {
-    std::size_t in_blocks = 0;
-    const quantized_model made = drafts_.make(tried, true, [&](const graph&, plan& chosen, const statistics&) {
-      for (const planned_blocks& each : chosen.block_weights) in_blocks += each.bytes();
-    });
-    return static_cast<double>(recipe_.max_size ? most_saved_bytes(made) : in_blocks);
+  [[nodiscard]] allotment formats() const {
+    allotment result(weights_.size());
+    std::ranges::transform(weights_, result.begin(), [](const weight& each) { return each.now().format; });
+    return result;
+  }
+
+  /// Makes the choices, and returns the bytes that count against the budget.
+  double size_within(double spare) {
+    choose(spare);
+    if (!recipe_.max_size) return bytes();
+    return static_cast<double>(most_saved_bytes(make_(formats(), [](const graph&, const plan&) {})));
   }
 
   [[noreturn]] void refuse(double least) const {
     std::string advice = bits_of(recipe_.blocks.type) > 2 ? "; fewer --bits go lower" : "";
     const auto is_raised = [&](const weight& each) {
-      return bits_of(each.now().planned.rule.format.type) > bits_of(recipe_.blocks.type);
+      return bits_of(each.now().format.type) > bits_of(recipe_.blocks.type);
     };
     if (!measure_ && std::ranges::any_of(weights_, is_raised))
       advice += "; with --data, the output layer and small tables need not keep 8 bits";
@@ -21425,7 +21595,7 @@ class budget {
   }
 
   /// From the smallest choices, takes the step with the most gain for its bytes, for as long as one fits.
-  recipe within(double spare) {
+  void choose(double spare) {
     std::priority_queue<std::tuple<double, std::size_t, std::size_t>> steps;  // gain for a byte, weight, choice
     const auto offer = [&](std::size_t at) {
       const weight& each = weights_[at];
@@ -21451,19 +21621,76 @@ class budget {
       }
       offer(at);
     }
-    std::vector<node_override> choices;
-    for (const weight& each : weights_) {
-      for (const std::string& label : each.labels)
-        choices.push_back({.pattern = "exact:" + label, .blocks = each.now().planned.rule.format});
-    }
-    return with(choices);
   }
 
-  const drafter& drafts_;
   const recipe& recipe_;
-  const block_losses& measure_;
+  maker make_;
+  block_losses measure_;
   std::vector<weight> weights_;
 };
+
+inline allotment budget_without_samples(const graph& prepared, const recipe& wanted) {
+  const auto make = [&](const allotment& tried, const budget::viewer& view) {
+    graph input(prepared.model());
+    plan chosen = make_plan(input, wanted, nullptr, 1, {.blocks = tried});
+    view(input, chosen);
+    return carry_out(std::move(input), std::move(chosen));
+  };
+  return budget(wanted, make, {}, 1).spend();
+}
+
+/// Leaves the formats with `drafts`.
+inline void spend_budget(drafter& drafts, const recipe& wanted, const block_losses& measure, std::size_t threads) {
+  const auto make = [&](const allotment& tried, const budget::viewer& view) {
+    drafts.allot(tried);
+    return drafts.make(wanted, false,
+                       [&](const graph& input, plan& chosen, const statistics&) { view(input, chosen); });
+  };
+  drafts.allot(budget(wanted, make, measure, threads).spend());
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
+// ---- onnxq/refine/seeds.hpp
+// Makes the runs of models that draw random numbers repeatable, and so comparable.
+
+#include <algorithm>
+#include <memory>
+#include <span>
+
+
+namespace onnxq::detail {
+
+inline bool draws_floats(const proto::NodeProto& node) {
+  return is_one_of(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"});
+}
+
+inline bool draws(const proto::NodeProto& node) {
+  return draws_floats(node) || is_one_of(node, {"Bernoulli", "Multinomial"}) ||
+         (is_op(node, "Dropout") && node.input_size() > 2);
+}
+
+/// With a seed, every session draws the same numbers for the same run of samples. True if the model draws any.
+inline bool fix_seeds(model& source) {
+  bool found = false;
+  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) {
+    if (!draws(node)) return;
+    is_op(node, "Dropout") ? set_attribute(node, "seed", 1) : set_attribute(node, "seed", 1.0F);
+    found = true;
+  });
+  return found;
+}
+
+/// It copies the model only if that draws.
+inline std::unique_ptr<runner::session> open_seeded(const runner& engine, const graph& input,
+                                                    std::span<const probe> probes) {
+  if (std::ranges::none_of(input.nodes(), [](const graph::node& node) { return draws(*node.proto); }))
+    return engine.open(input.model(), probes);
+  model seeded = input.model();
+  fix_seeds(seeded);
+  return engine.open(seeded, probes);
+}
 
 }  // namespace onnxq::detail
 #endif
@@ -21488,11 +21715,15 @@ inline void check_sample(const sample& inputs) {
     if (given.bytes.size() != byte_size(given.type, element_count(given.dims)))
       fail("the input ", in_quotes(name), " has the wrong size for its shape");
     if (!is_quantizable(given.type)) continue;
-    tensor{given.type, given.dims, in_memory(std::span(given.bytes))}.for_each_tile(
-        [&, &input = name](std::size_t, std::span<const float> values) {
-          if (range_of(values).has_nan())
-            fail("the input ", in_quotes(input), " holds NaN; repair that sample, or leave it out");
-        });
+    const auto check = [&input = name](std::size_t, std::span<const float> values) {
+      if (range_of(values).has_nan())
+        fail("the input ", in_quotes(input), " holds NaN; repair that sample, or leave it out");
+    };
+    if (given.type == element_type::float32) {
+      check(0, {reinterpret_cast<const float*>(given.bytes.data()), element_count(given.dims)});
+    } else {
+      tensor{given.type, given.dims, in_memory(std::span(given.bytes))}.for_each_tile(check);
+    }
   }
 }
 
@@ -21549,7 +21780,7 @@ inline statistics gather(const graph& prepared, const recipe& wanted, const runn
     probes.push_back({std::string(prepared.values()[id].name), prepared.values()[id].scope});
   std::vector gathered(probes.size(), tensor_statistics(any_recipe || wanted.calibration.needs_histogram()));
 
-  const auto session = probes.empty() && !wanted.is_static() ? nullptr : engine.open(prepared.model(), probes);
+  const auto session = probes.empty() && !wanted.is_static() ? nullptr : open_seeded(engine, prepared, probes);
   for (std::size_t index = 0; session && index < samples.count; ++index) {
     if (progress) progress(index, samples.count);
     run_sample(*session, samples, index, [&](std::size_t probe, std::span<const float> values, const shape& dims) {
@@ -21572,24 +21803,117 @@ inline statistics gather(const graph& prepared, const recipe& wanted, const runn
 }  // namespace onnxq::detail
 #endif
 #if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
-// ---- onnxq/refine/seeds.hpp
-// Makes two models that draw random numbers comparable.
+// ---- onnxq/refine/pins.hpp
+// Gives some readers in a quantized model the float model's values, so that what follows them can be compared.
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
 
 
 namespace onnxq::detail {
 
-/// With a seed, every session draws the same numbers for the same run of samples. True if the model draws any.
-inline bool fix_seeds(model& source) {
-  bool draws = false;
-  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) {
-    const bool drops = is_op(node, "Dropout") && node.input_size() > 2;
-    if (!drops && !is_one_of(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
-                                    "Bernoulli", "Multinomial"}))
-      return;
-    drops ? set_attribute(node, "seed", 1) : set_attribute(node, "seed", 1.0F);
-    draws = true;
-  });
-  return draws;
+inline bool reads_only_shape(const proto::NodeProto& node) {
+  return is_one_of(node, {"Shape", "Size", "RandomNormalLike", "RandomUniformLike"});
+}
+
+/// The node of the main graph that `id` is, or is in a subgraph of.
+inline node_id outermost(const graph& input, node_id id) {
+  while (input.nodes()[id].scope != 0) id = input.scopes()[input.nodes()[id].scope].owner;
+  return id;
+}
+
+/// How a value of the main graph is replaced. The model still computes its own, which is checked.
+struct pin {
+  element_type type;
+  /// The labels of the main graph's nodes that get the replacement, their subgraphs included. Empty for all.
+  std::set<std::string> readers = {};
+
+  [[nodiscard]] bool covers(const graph& input, const graph::use& use) const {
+    return use.node != none &&
+           (readers.empty() || readers.contains(label_of(*input.nodes()[outermost(input, use.node)].proto)));
+  }
+};
+
+using pin_set = std::map<std::string, pin>;
+
+inline proto::ValueInfoProto float_input(const std::string& name) {
+  proto::ValueInfoProto input;
+  input.set_name(name);
+  input.mutable_type()->mutable_tensor_type()->set_elem_type(proto::TensorProto::FLOAT);
+  return input;
+}
+
+/// A model with a float32 input for each pinned value that it has.
+struct pinned_model {
+  graph indexed;
+  /// The name of that input, by the value's.
+  std::map<std::string, std::string> inputs;
+
+  pinned_model(model source, const pin_set& pins) : indexed(std::move(source)) {
+    builder edit(indexed);
+    std::vector<std::pair<graph::use, std::string>> moved;
+    for (const auto& [name, how] : pins) {
+      const value_id id = indexed.find(0, name);
+      if (id == none) continue;
+      const std::string typed = edit.fresh(name, "pinned");
+      inputs[name] = edit.fresh(name, "given");
+      set_attribute(edit.add({0}, "Cast", {inputs[name]}, typed), "to", static_cast<std::int64_t>(how.type));
+      for (const graph::use& use : indexed.values()[id].uses) {
+        if (how.covers(indexed, use)) moved.emplace_back(use, typed);
+      }
+    }
+    if (edit.empty()) return;
+    for (const auto& [use, name] : moved) {
+      const graph::scope& scope = indexed.scopes()[use.scope];
+      scope.proto->mutable_node(static_cast<int>(use.node - scope.first_node))->set_input(use.slot, name);
+    }
+    model edited = std::move(edit).apply();
+    for (const auto& [name, input] : inputs) *edited.skeleton.mutable_graph()->add_input() = float_input(input);
+    indexed = graph(std::move(edited));
+  }
+};
+
+/// The labels of the nodes whose errors can reach one of the values `names`, pins being in place.
+inline std::set<std::string> nodes_before(const graph& input, const std::set<std::string>& names, const pin_set& pins) {
+  std::vector<bool> reaches(input.nodes().size());
+  const auto shows = [&](value_id id) {
+    if (id == none) return false;
+    const std::string name(input.values()[id].name);
+    const auto pinned = pins.find(name);
+    return names.contains(name) || std::ranges::any_of(input.values()[id].uses, [&](const graph::use& use) {
+             return use.node != none && reaches[outermost(input, use.node)] &&
+                    !reads_only_shape(*input.nodes()[use.node].proto) &&
+                    (pinned == pins.end() || !pinned->second.covers(input, use));
+           });
+  };
+  for (node_id id = reaches.size(); id-- > 0;)
+    reaches[id] = input.nodes()[id].scope == 0 && std::ranges::any_of(input.nodes()[id].outputs, shows);
+  std::set<std::string> labels;
+  for (node_id id = 0; id < reaches.size(); ++id) {
+    if (reaches[outermost(input, id)]) labels.insert(label_of(*input.nodes()[id].proto));
+  }
+  return labels;
+}
+
+/// Drops the nodes that neither the outputs nor the value `name` need, as those before a pinned value may be.
+inline graph cut_down_to(graph input, const std::string& name) {
+  builder edit(input);
+  const auto is_idle = [&](value_id id) {
+    return id == none || (input.values()[id].uses.empty() && input.values()[id].name != name);
+  };
+  for (node_id id = 0; id < input.nodes().size(); ++id) {
+    const graph::node& node = input.nodes()[id];
+    if (node.scope != 0) break;
+    if (std::ranges::all_of(node.outputs, is_idle)) edit.remove(id);
+    // The builder drops whatever loses its last reader.
+    if (std::ranges::count(node.proto->input(), name) > 0) edit.add({0, id}, "Size", {name}, edit.fresh(name, "kept"));
+  }
+  return graph(std::move(edit).apply());
 }
 
 }  // namespace onnxq::detail
@@ -21612,7 +21936,10 @@ class spool {
   /// Its file loses its name at once, and so goes with the process.
   spool() {
     using std::filesystem::perms;
-    if (!file_.adopt(os::create(file_.name(), perms::owner_read | perms::owner_write))) fail_to("create", file_.name());
+    in_folder([&] {
+      if (!file_.adopt(os::create(file_.name(), perms::owner_read | perms::owner_write)))
+        fail_to("create", file_.name());
+    });
     std::error_code problem;
     if (!std::filesystem::remove(file_.name(), problem)) fail_to("remove", file_.name(), problem);
   }
@@ -21624,7 +21951,7 @@ class spool {
     entry& added = entries_.emplace_back(bytes_);
     for (auto& [name, each] : values) {
       const std::vector<std::byte> content = std::move(each.bytes);
-      with_context([] { return "keeping the float model's outputs"; }, [&] { file_.write(bytes_, content); });
+      in_folder([&] { file_.write(bytes_, content); });
       bytes_ += content.size();
     }
     added.headers = std::move(values);
@@ -21645,6 +21972,15 @@ class spool {
     std::size_t start;
     sample headers = {};
   };
+
+  template <class Work>
+  void in_folder(const Work& work) const {
+    const auto context = [&] {
+      return join("keeping the float model's outputs in ", path_text(file_.name().parent_path()),
+                  " (set TMPDIR to another folder)");
+    };
+    with_context(context, work);
+  }
 
   open_file file_{temporary_path()};
   std::vector<entry> entries_;
@@ -21743,7 +22079,7 @@ struct measurement {
   check_report summary;
   /// For each value, what each sample adds.
   std::map<std::string, std::vector<difference>> by_sample = {};
-  /// For each value, `row_noise::sqnr`.
+  /// For each value that has rows, `row_noise::sqnr`.
   std::map<std::string, double> row_sqnr = {};
 };
 
@@ -21757,14 +22093,17 @@ struct estimator {
 class checker {
  public:
   /// Compares the values that `floors` names or, if there is one, asks `own`. `poll` is called before each inference.
-  checker(const model& reference, const standard& floors, metric own, const runner& engine, const sample_set& samples,
-          std::function<void()> poll)
+  /// The values in `pins` must be among those.
+  checker(model reference, const standard& floors, pin_set pins, metric own, const runner& engine,
+          const sample_set& samples, std::function<void()> poll)
       : floors_(floors), own_(std::move(own)), engine_(engine), samples_(samples), poll_(std::move(poll)) {
-    const auto run = open(reference);
+    const opened original = open(std::move(reference));
+    sample nothing;
     std::map<std::string, bool> has_number;
     while (all_.size() < samples.count && (own_ || (all_.size() < most_samples && expected_.bytes() < most_bytes))) {
       all_.push_back(all_.size());
-      sample values = run(all_.back());
+      sample values = run(original, all_.back(), nothing);
+      std::erase_if(pins, [&](const auto& each) { return !values.contains(each.first); });
       for (const auto& [name, each] : values) {
         if (!own_ && !each.bytes.empty() && !has_number[name]) has_number[name] = holds_a_number(each);
       }
@@ -21773,71 +22112,83 @@ class checker {
     for (const auto& [name, has] : has_number) {
       if (!has) fail("the float model gives only NaN for ", in_quotes(name), "; look at its weights and the samples");
     }
+    pins_ = std::move(pins);
   }
 
   /// Runs `candidate` on all the samples that are checked.
   measurement measure(const model& candidate) { return measure(candidate, all_); }
 
   /// Judges by the value that is worst in `known`, on the samples with most of its noise. One tells enough if all have
-  /// the same, and the more it varies the more are needed.
+  /// the same, and the more it varies the more are needed. A model that draws must take the first samples.
   estimator estimator_for(const standard& wanted, const measurement& known) {
     const std::string* name = wanted.worst(known.summary);
     const std::vector<difference> parts = name != nullptr ? known.by_sample.at(*name) : std::vector<difference>();
     const auto count = static_cast<double>(parts.size());
     const double loss = wanted.loss(known.summary);
     const double mean = total(parts).noise / std::max(count, 1.0);
-    if (draws_ || parts.size() != all_.size() || !std::isnormal(mean) || !std::isfinite(loss))
-      return {[this, &wanted](const model& candidate) { return wanted.loss(measure(candidate).summary); }};
+    estimator whole{[this, &wanted](const model& candidate) { return wanted.loss(measure(candidate).summary); }};
+    if (parts.size() != all_.size() || !std::isnormal(mean) || !std::isfinite(loss)) return whole;
 
     double variance = 0;
     for (const difference& part : parts) variance += std::pow((part.noise / mean) - 1, 2) / count;
     const auto needed = static_cast<std::size_t>(std::clamp((10 * std::sqrt(variance)) - 1, 1.0, 16.0));
     std::vector<std::size_t> noisiest = all_;
-    std::ranges::stable_sort(noisiest, std::greater{}, [&](std::size_t at) { return parts[at].noise; });
+    if (!draws_) std::ranges::stable_sort(noisiest, std::greater{}, [&](std::size_t at) { return parts[at].noise; });
     noisiest.resize(std::min(all_.size(), needed));
     double noise = 0;
     for (const std::size_t at : noisiest) noise += parts[at].noise;
+    if (!(noise > 0)) return whole;
     return {[this, noisiest, name, gain = loss / noise](const model& candidate) {
-              return total(measure(candidate, noisiest).by_sample[*name]).noise * gain;
+              return total(measure(candidate, noisiest, name).by_sample[*name]).noise * gain;
             },
             needed > 8};
   }
 
   /// Opens a model once, and gives its loss with further inputs, on as few samples as give a steady one.
-  std::function<double(const sample&)> feeder_for(const model& candidate) {
+  std::function<double(sample)> feeder_for(const model& candidate) {
     constexpr std::size_t enough_bytes = std::size_t{1} << 14U;
-    const auto fed = std::make_shared<sample>();
     std::vector<std::size_t> places = all_;
     const std::size_t steady = divide_up(enough_bytes * all_.size(), std::max<std::size_t>(expected_.bytes(), 1));
     if (!own_ && !draws_) places.resize(std::min({all_.size(), steady, std::size_t{8}}));
-    return [this, fed, places, run = open(candidate, fed)](sample inputs) {
-      *fed = std::move(inputs);
-      return floors_.loss(measure(run, places).summary);
+    return [this, places, tried = open(candidate)](sample fed) {
+      return floors_.loss(measure(tried, places, std::move(fed)).summary);
     };
   }
 
   [[nodiscard]] std::size_t runs() const { return runs_; }
+  [[nodiscard]] const pin_set& pins() const { return pins_; }
 
  private:
+  struct opened {
+    std::shared_ptr<runner::session> session;
+    std::vector<probe> probes;
+    /// `pinned_model::inputs`
+    std::map<std::string, std::string> pinned;
+  };
+
   static difference total(const std::vector<difference>& parts) {
     difference sum;
     for (const difference& part : parts) sum.merge(part);
     return sum;
   }
 
-  measurement measure(const model& candidate, const std::vector<std::size_t>& places) {
+  measurement measure(const model& candidate, const std::vector<std::size_t>& places,
+                      const std::string* only = nullptr) {
     return measure(with_context([] { return "the check of the quantized model, which --effort fast skips"; },
-                                [&] { return open(candidate); }),
+                                [&] { return open(candidate, only); }),
                    places);
   }
 
-  measurement measure(const std::function<sample(std::size_t)>& run, const std::vector<std::size_t>& places) {
+  measurement measure(const opened& tried, const std::vector<std::size_t>& places, sample fed = {}) {
     measurement found{{.samples = places.size(), .runs = ++runs_}};
+    for (const auto& [name, input] : tried.pinned) found.summary.pinned.push_back(name);
     std::map<std::string, row_noise> rows;
     double loss = 0;
     for (const std::size_t at : places) {
-      const sample actual = run(at);
       const sample expected = expected_.get(at);
+      for (const auto& [name, input] : tried.pinned)
+        fed[input] = array::of(element_type::float32, expected.at(name).dims, floats_of(expected.at(name)));
+      const sample actual = run(tried, at, fed);
       if (actual.empty() && !expected.empty())
         fail(in_quotes(expected.begin()->first), " cannot be checked while its reader is quantized; exclude that node");
       if (own_) loss += own_(spread_index(at, samples_.count), expected, actual);
@@ -21847,7 +22198,9 @@ class checker {
     }
     for (const auto& [name, parts] : found.by_sample) {
       found.summary.sqnr[name] = total(parts).sqnr();
-      found.row_sqnr[name] = rows[name].sqnr(total(parts));
+      // A model that predicts lengths and gives one row, such as a sound, gives no scores to decide by.
+      if (pins_.empty() || rows[name].rows > static_cast<double>(parts.size()))
+        found.row_sqnr[name] = rows[name].sqnr(total(parts));
     }
     if (own_) found.summary.loss = loss / static_cast<double>(places.size());
     return found;
@@ -21856,10 +22209,11 @@ class checker {
   static constexpr std::size_t most_samples = 64;
   static constexpr std::size_t most_bytes = std::size_t{1} << 30U;
 
-  /// A function from a place among the checked samples to the values to compare. It adds `fed` to each sample.
-  std::function<sample(std::size_t)> open(model source, std::shared_ptr<const sample> fed = nullptr) {
+  /// With `only`, other values may be missing from its runs.
+  opened open(model source, const std::string* only = nullptr) {
     draws_ = fix_seeds(source);
-    const graph indexed(std::move(source));
+    auto [indexed, pinned] = pinned_model(std::move(source), pins_);
+    if (only != nullptr && !pinned.empty()) indexed = cut_down_to(std::move(indexed), *only);
     std::vector<probe> probes;
     for (const auto& [name, least] : floors_.min_sqnr) {
       const value_id id = indexed.find(0, name);
@@ -21867,27 +22221,35 @@ class checker {
       if (id != none && std::ranges::none_of(indexed.values()[id].uses, is_output)) probes.push_back({name});
     }
     poll_();
-    const std::shared_ptr session = engine_.open(indexed.model(), probes);
-    return [this, session, probes, fed = std::move(fed)](std::size_t at) {
-      poll_();
-      sample seen;
-      const std::size_t index = spread_index(at, samples_.count);
-      sample inputs = samples_.get(index);
-      if (fed) inputs.insert(fed->begin(), fed->end());
-      sample outputs = run_sample(*session, inputs, samples_.name(index),
-                                  [&](std::size_t probe, std::span<const float> values, const shape& dims) {
-                                    seen[probes.at(probe).tensor] = array::of(element_type::float32, dims, values);
-                                  });
-      if (!own_) drop_caches(inputs, outputs);
-      for (auto& [name, values] : outputs) {
-        const bool is_real = is_quantizable(values.type) || values.type == element_type::float64;
-        if (own_ || (is_real && floors_.min_sqnr.contains(name))) seen[name] = std::move(values);
-      }
-      return seen;
+    return {engine_.open(indexed.model(), probes), probes, std::move(pinned)};
+  }
+
+  /// The values to compare, for a place among the checked samples. `fed` is lent to the sample, and not copied.
+  sample run(const opened& tried, std::size_t at, sample& fed) const {
+    poll_();
+    sample seen;
+    const observer keep = [&](std::size_t probe, std::span<const float> values, const shape& dims) {
+      seen[tried.probes.at(probe).tensor] = array::of(element_type::float32, dims, values);
     };
+    const std::size_t index = spread_index(at, samples_.count);
+    sample inputs = samples_.get(index);
+    sample outputs = with_context([&] { return samples_.name(index); },
+                                  [&] {
+                                    check_sample(inputs);
+                                    for (auto& [name, values] : fed) inputs[name] = std::move(values);
+                                    return tried.session->run(inputs, keep);
+                                  });
+    for (auto& [name, values] : fed) values = std::move(inputs.extract(name).mapped());
+    if (!own_) drop_caches(inputs, outputs);
+    for (auto& [name, values] : outputs) {
+      const bool is_real = is_quantizable(values.type) || values.type == element_type::float64;
+      if (own_ || (is_real && floors_.min_sqnr.contains(name))) seen[name] = std::move(values);
+    }
+    return seen;
   }
 
   const standard& floors_;
+  pin_set pins_;
   metric own_;
   const runner& engine_;
   const sample_set& samples_;
@@ -21908,6 +22270,9 @@ class checker {
 // Mostly its outputs. But labels, indices and the boxes that survive a threshold jump at the least noise, so the
 // scores that they are chosen by stand for them. And an output that joins several values may hide small ones beside
 // large ones, so each of those counts by itself too.
+//
+// Such a jump may also come before further layers, and change how many rows they give, as durations and proposed boxes
+// do. The scores are then checked, and pinned: the choice is made from the float model's, so the rows still match.
 
 #include <algorithm>
 #include <cstdint>
@@ -21924,25 +22289,34 @@ class checked_values {
  public:
   checked_values(const graph& input, const recipe& wanted)
       : graph_(input), types_(input), facts_(input.values().size()) {
-    const std::vector<stage> stages = stages_of(input, wanted);
+    const constants known(input);
+    const std::vector<stage> stages = stages_of(input, known, wanted);
     for (std::size_t at = stages.size(); at-- > 0;) trace_backward(stages[at]);
     for (const stage& each : stages) trace_forward(each);
     for (const auto& output : input.scopes().front().proto->output()) {
       const value_id id = input.find(0, output.name());
       if (!facts_[id].decided) pending_.push_back(id);
     }
+    for (const value_id id : pending_) facts_[id].rows_count = true;
+    for (std::size_t at = stages.size(); at-- > 0;) trace_rows(stages[at]);
+    // Noise that is added at many places would cut the check into pieces, whose errors add up unseen.
+    if (!pins_.empty() && latents_.size() == 1) pin_latent(latents_.front(), known);
     while (!pending_.empty()) {
       const value_id id = pending_.back();
       pending_.pop_back();
       if (std::exchange(facts_[id].checked, true) || may_be_no_tensor(id)) continue;
       const kind found = look_before(id);
-      kinds_[std::string(input.values()[id].name)] = found;
+      kinds_[std::string(input.values()[id].name)] = id == latent_ ? kind::latent : found;
     }
   }
 
+  [[nodiscard]] const pin_set& pins() const { return pins_; }
+
   /// The recipe with the nodes in float that decide by a checked value or join it, on a target that would quantize
-  /// them. They gain no time, and their own rounding would go unseen.
+  /// them. They gain no time, and their own rounding would go unseen. A pinned latent is float on any target.
   [[nodiscard]] recipe with_visible_values(recipe wanted) const {
+    if (latent_ != none && wanted.is_static())
+      wanted.nodes("exact:" + label_of(*graph_.nodes()[graph_.values()[latent_].producer].proto)).keep_float();
     if (wanted.target.placement != placement_style::units) return wanted;
     for (const std::string& label : last_readers_) wanted.nodes("exact:" + label).keep_float();
     return wanted;
@@ -21952,8 +22326,7 @@ class checked_values {
   [[nodiscard]] standard floors(std::optional<double> min_sqnr) const {
     standard result;
     for (const auto& [name, held] : kinds_) {
-      // Nearly all the noise of probabilities is in a few close calls, and tells little. Their logits tell more.
-      const double usual = default_min_sqnr + (held == kind::logits ? 5 : 0) - (held == kind::probabilities ? 5 : 0);
+      const double usual = default_min_sqnr + static_cast<double>(held);
       if (!min_sqnr || held != kind::logits) result.min_sqnr[name] = min_sqnr.value_or(usual);
     }
     return result;
@@ -21969,7 +22342,7 @@ class checked_values {
       // A few rows that are far off change decisions, however good the mean is.
       const auto rows = first.row_sqnr.find(name);
       if (kinds_.at(name) != kind::probabilities && rows != first.row_sqnr.end() && rows->second < least_row_sqnr)
-        least = uneven_sqnr;
+        least = std::max(least, uneven_sqnr);
     }
     return result;
   }
@@ -21978,7 +22351,9 @@ class checked_values {
   static constexpr double least_row_sqnr = 15;
   static constexpr double uneven_sqnr = 30;
 
-  enum class kind : std::uint8_t { plain, probabilities, logits };
+  /// With what each adds to the floor. Nearly all the noise of probabilities is in a few close calls, and tells little;
+  /// their logits tell more. A latent's power is largely that of its draw, and later layers may magnify its error.
+  enum class kind : std::int8_t { probabilities = -5, plain = 0, logits = 5, latent = 10 };
 
   struct facts {
     /// Quantizing may change it.
@@ -21987,6 +22362,14 @@ class checked_values {
     bool inner = false;
     bool decided = false;
     bool checked = false;
+    /// Its noise is gradual: no decision lies between it and some weight.
+    bool smooth = false;
+    /// It is random numbers, times anything.
+    bool drawn = false;
+    /// The number and order of its rows show in a checked value.
+    bool rows_count = false;
+    /// Its elements decide the rows of such a value.
+    bool sets_rows = false;
   };
 
   /// A node of the main graph, with all that its subgraphs read and do.
@@ -21995,22 +22378,23 @@ class checked_values {
     std::vector<value_id> inputs = {};
     bool has_weights = false;
     bool decides = false;
+    /// A subgraph of it makes a list of rows.
+    bool lists_within = false;
   };
 
-  static std::vector<stage> stages_of(const graph& input, const recipe& wanted) {
-    const constants known(input);
+  static std::vector<stage> stages_of(const graph& input, const constants& known, const recipe& wanted) {
     std::vector<stage> stages;
-    std::vector<std::size_t> stage_of(input.nodes().size());
-    for (node_id id = 0; id < stage_of.size(); ++id) {
+    for (node_id id = 0; id < input.nodes().size(); ++id) {
       const auto& node = input.nodes()[id];
-      stage_of[id] = node.scope == 0 ? id : stage_of[input.scopes()[node.scope].owner];
       if (node.scope == 0) stages.push_back({&node});
-      stage& whole = stages[stage_of[id]];
+      stage& whole = stages[outermost(input, id)];
       for (const value_id read : node.inputs) {
         if (read != none && input.values()[read].scope == 0) whole.inputs.push_back(read);
       }
       whole.has_weights = whole.has_weights || may_be_quantized(node, known, wanted);
       whole.decides = whole.decides || decides(*node.proto);
+      if (node.scope != 0 && is_one_of(*node.proto, {"Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique"}))
+        whole.lists_within = true;
     }
     return stages;
   }
@@ -22051,15 +22435,84 @@ class checked_values {
 
   void trace_forward(const stage& each) {
     const graph::node& node = *each.node;
-    const bool reads_noise = any(each.inputs, &facts::affected) && !is_one_of(*node.proto, {"Shape", "Size"});
+    const bool reads_noise = any(each.inputs, &facts::affected) && !reads_only_shape(*node.proto);
     const bool is_last = !each.has_weights && !any(node.outputs, &facts::inner);
     const bool decided = is_last && (any(each.inputs, &facts::decided) || (reads_noise && each.decides));
     for (const value_id id : node.outputs) {
       if (id != none) facts_[id] = {each.has_weights || reads_noise, facts_[id].inner, decided};
     }
+    trace_noise(each);
     for (const value_id id : each.inputs) {
       if (decided && reads_noise && facts_[id].affected && !facts_[id].decided) add(id, node);
     }
+  }
+
+  void trace_noise(const stage& each) {
+    const proto::NodeProto& op = *each.node->proto;
+    const bool reads_smooth = any(each.inputs, &facts::smooth) && !reads_only_shape(op);
+    const bool reads_draw = any(each.inputs, &facts::drawn);
+    for (const value_id id : each.node->outputs) {
+      if (id == none) continue;
+      facts& made = facts_[id];
+      made.smooth = each.has_weights || (reads_smooth && (!each.decides || is_sorted(*each.node, id)));
+      made.drawn = draws_floats(op) || (reads_draw && (is_op(op, "Mul") || only_moves(op)));
+      if (reads_draw && made.smooth && made.inner && is_op(op, "Add")) latents_.push_back(id);
+    }
+  }
+
+  static bool is_sorted(const graph::node& node, value_id id) {
+    return is_op(*node.proto, "TopK") && id == node.output(0);
+  }
+
+  static bool only_moves(const proto::NodeProto& node) {
+    return is_one_of(node, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"});
+  }
+
+  /// True if the elements of that input, and not just its shape, decide the number or the order of the output's rows.
+  static bool sets_rows(const proto::NodeProto& node, std::size_t slot) {
+    if (is_one_of(node, {"ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"})) return true;
+    if (is_one_of(node, {"If", "Loop"})) return slot == 0;
+    return slot > 0 && is_one_of(node, {"Compress", "Expand", "OneHot", "Pad", "Reshape", "Resize", "Slice", "Split",
+                                        "SplitToSequence", "Tile", "TopK"});
+  }
+
+  /// Goes back from the rows of checked values to the last smooth values that decide them, and pins those.
+  void trace_rows(const stage& each) {
+    const graph::node& node = *each.node;
+    const proto::NodeProto& op = *node.proto;
+    const bool ranks = is_op(op, "TopK") && any({node.output(1)}, &facts::rows_count);
+    const bool hides = each.lists_within && !each.has_weights;
+    const bool rows_count = any(node.outputs, &facts::rows_count);
+    const bool passes_on = any(node.outputs, &facts::sets_rows);
+    for (std::size_t slot = 0; slot < each.inputs.size(); ++slot) {
+      const value_id id = each.inputs[slot];
+      facts& read = facts_[id];
+      const bool is_scattered = slot > 0 && is_one_of(op, {"Scatter", "ScatterElements", "ScatterND"});
+      read.rows_count = read.rows_count || passes_on || (rows_count && !is_scattered);
+      if (reads_only_shape(op) || !(passes_on || ranks || (rows_count && (hides || sets_rows(op, slot))))) continue;
+      if (!read.smooth) {
+        read.sets_rows = true;
+      } else if (pin* made = pinned(id)) {
+        made->readers.insert(label_of(op));
+        add(id, node);
+      }
+    }
+  }
+
+  /// Random numbers that are added to a result, as in a variational model, make one of many good latents. Decoders tell
+  /// the nearest of those apart, as by the phase of a sound, so the layers before and after are judged apart.
+  void pin_latent(value_id id, const constants& known) {
+    const auto may_rescale = [&](const channel_space& space) { return space.values.contains(id); };
+    pin* made = std::ranges::none_of(closed_spaces(graph_, known), may_rescale) ? pinned(id) : nullptr;
+    if (made == nullptr) return;
+    made->readers.clear();
+    pending_.push_back(latent_ = id);
+  }
+
+  /// Null if the value is no float tensor.
+  pin* pinned(value_id id) {
+    if (may_be_no_tensor(id) || !is_quantizable(types_.float_type(id))) return nullptr;
+    return &pins_.try_emplace(std::string(graph_.values()[id].name), pin{types_.float_type(id)}).first->second;
   }
 
   void add(value_id id, const graph::node& reader) {
@@ -22081,8 +22534,7 @@ class checked_values {
         kinds_.try_emplace(std::string(graph_.values()[id].name), kind::logits);
         return kind::probabilities;
       }
-      if (!is_one_of(*node.proto, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}))
-        break;
+      if (!only_moves(*node.proto)) break;
     }
     return kind::plain;
   }
@@ -22093,6 +22545,10 @@ class checked_values {
   std::vector<value_id> pending_;
   std::map<std::string, kind> kinds_;
   std::vector<std::string> last_readers_;
+  pin_set pins_;
+  /// The sums of a smooth value and a draw that weights follow, and the one that is pinned.
+  std::vector<value_id> latents_;
+  value_id latent_ = none;
 };
 
 }  // namespace onnxq::detail
@@ -22354,7 +22810,7 @@ inline bool is_settled_by(const recipe& wanted, const graph::node& node, const p
 inline layer layer_in_blocks(const proto::NodeProto& node, const planned_blocks& weight) {
   layer result{{label_of(node)}, node.op_type(), {layer::step::unchanged}};
   result.bytes = static_cast<double>(weight.values.bytes());
-  if (bits_of(weight.rule.format.type) < 8) {
+  if (weight.is_coarse()) {
     result.steps.insert(result.steps.begin(), layer::step::more_bits);
     result.wider_blocks = {block_type::int8, weight.rule.format.size};
   }
@@ -22425,6 +22881,7 @@ inline std::vector<searched_layer> with_costs(const std::vector<layer>& layers) 
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -22484,6 +22941,21 @@ class repairer {
     return made;
   }
 
+  /// A layer that a pin cuts off from all the values that fail is the last to be tried.
+  [[nodiscard]] std::vector<searched_layer> suspects(const standard& wanted, const check_report& found) const {
+    std::vector<searched_layer> result = with_costs(layers_);
+    if (check_.pins().empty()) return result;
+    std::set<std::string> failing;
+    for (const auto& [name, sqnr] : found.sqnr) {
+      if (sqnr < wanted.min_sqnr.at(name)) failing.insert(name);
+    }
+    const std::set<std::string> before = nodes_before(drafts_.prepared(), failing, check_.pins());
+    for (std::size_t at = 0; at < result.size(); ++at) {
+      if (!before.contains(layers_[at].labels.front())) result[at].suspicion *= 1e-9;
+    }
+    return result;
+  }
+
   /// Nothing if no result that meets `wanted` has a quantized layer. `least` is the result with every step taken.
   std::optional<trial> search(trial last, const standard& wanted, const check_report& least) {
     if (!wanted.passes(least)) return std::nullopt;
@@ -22497,10 +22969,10 @@ class repairer {
       quick = check_.estimator_for(wanted, last.found);
       return wanted.loss(last.found.summary);
     };
-    const bool met =
-        layer_search(with_costs(layers_), {wanted.limit, estimate, verify, wanted.loss(least), quick.is_erratic})
-            .meet_limit(wanted.loss(last.found.summary))
-            .has_value();
+    const bool met = layer_search(suspects(wanted, last.found.summary),
+                                  {wanted.limit, estimate, verify, wanted.loss(least), quick.is_erratic})
+                         .meet_limit(wanted.loss(last.found.summary))
+                         .has_value();
     return met && quantizes(last.result) ? std::optional(std::move(last)) : std::nullopt;
   }
 
@@ -22601,10 +23073,8 @@ struct model_with_fed_weights {
 
  private:
   static proto::ValueInfoProto declared(const std::string& name, const shape& dims) {
-    proto::ValueInfoProto input;
-    input.set_name(name);
+    proto::ValueInfoProto input = float_input(name);
     auto& type = *input.mutable_type()->mutable_tensor_type();
-    type.set_elem_type(proto::TensorProto::FLOAT);
     for (const std::int64_t length : dims) type.mutable_shape()->add_dim()->set_dim_value(length);
     return input;
   }
@@ -22760,8 +23230,8 @@ inline timed_recipe tune(const drafter& drafts, const recipe& wanted, const runn
 namespace onnxq {
 namespace detail {
 
-inline graph prepare(model source, const recipe& wanted) {
-  graph prepared = normalize(std::move(source));
+/// Takes a normalized graph.
+inline graph prepare(graph prepared, const recipe& wanted) {
   check_patterns(wanted, prepared);
   if (wanted.is_weight_only()) {  // nothing is folded: a factor would make a weight's blocks uneven
     const auto is_wanted = [&](const proto::NodeProto& node) { return reason_to_pass_over(wanted, node).empty(); };
@@ -22775,12 +23245,12 @@ inline graph prepare(model source, const recipe& wanted) {
   });
 }
 
-/// Runs `work` with errors that begin with the model's name.
+/// Runs `work` on the normalized graph, with errors that begin with the model's name.
 template <class Work>
 auto on_model(model source, const recipe& wanted, const Work& work) {
   validate(wanted);
   std::string origin = source.origin;
-  return with_context([&] { return origin; }, [&] { return work(prepare(std::move(source), wanted)); });
+  return with_context([&] { return origin; }, [&] { return work(normalize(std::move(source))); });
 }
 
 inline void check_needs_no_samples(const recipe& wanted) {
@@ -22788,9 +23258,8 @@ inline void check_needs_no_samples(const recipe& wanted) {
   if (wanted.is_weight_only() && wanted.effort == effort::max) fail("the effort max needs samples");
 }
 
-inline quantized_model quantize_on_samples(const model& source, graph prepared, const recipe& given,
-                                           const runner& engine, const sample_set& samples,
-                                           const quantize_options& options) {
+inline quantized_model quantize_on_samples(graph normalized, const recipe& given, const runner& engine,
+                                           const sample_set& samples, const quantize_options& options) {
   const std::size_t threads = thread_count(options.threads);
   const auto stage = [&](std::string_view name) -> progress_callback {
     return [&options, name](std::size_t done, std::size_t total) {
@@ -22799,25 +23268,33 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
   };
   std::size_t inferences = 0;
   const auto counter = [&](std::string_view name) { return [&, name] { stage(name)(inferences++, 0); }; };
-  const checked_values values(prepared, given);
   const bool checks = given.effort != effort::fast || given.min_sqnr || options.metric;
-  const recipe wanted = checks ? values.with_visible_values(given) : given;
+  // The reference is the model before any rewrite, so the check covers those too.
+  model reference;
+  if (checks || given.has_budget()) reference = normalized.model();
+  graph prepared = prepare(std::move(normalized), given);
+  std::optional<checked_values> values;
+  if (checks || given.has_budget()) values.emplace(prepared, given);
+  const recipe wanted = checks ? values->with_visible_values(given) : given;
   statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
   const auto floor = wanted.is_weight_only() ? wanted.min_sqnr.value_or(default_block_sqnr) : wanted.min_sqnr;
-  const standard floors = options.metric ? standard{.limit = options.max_loss} : values.floors(floor);
+  const bool by_noise = values && !options.metric;
+  const standard floors = by_noise ? values->floors(floor) : standard{.limit = options.max_loss};
   repairer::ambition goals;
-  if (!options.metric && !floor) goals = [&](const measurement& first) { return values.goals(first); };
-  const drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
+  if (by_noise && !floor) goals = [&](const measurement& first) { return values->goals(first); };
+  drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
   std::optional<checker> check;
-  if (checks || wanted.has_budget())
-    check.emplace(normalize(source).model(), floors, options.metric, engine, samples, counter("checking"));
+  if (values) {
+    check.emplace(std::move(reference), floors, by_noise ? values->pins() : pin_set(), options.metric, engine, samples,
+                  counter("checking"));
+  }
   timed_recipe timed =
       options.time_layers ? tune(drafts, wanted, engine, samples.get(0), counter("timing")) : timed_recipe{wanted};
   if (check && wanted.has_budget()) {
     const block_losses measure = [&](const graph& input, const plan& chosen) {
       return measure_block_losses(input, chosen, *check, threads, stage("weighing"));
     };
-    timed.chosen = budget(drafts, wanted, measure, threads).spend();
+    spend_budget(drafts, wanted, measure, threads);
   }
 
   drafter::step round;
@@ -22837,12 +23314,10 @@ inline quantized_model quantize_on_samples(const model& source, graph prepared, 
 ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted) {
   if (wanted.is_static()) detail::fail("static quantization needs statistics; see calibrate");
   detail::check_needs_no_samples(wanted);
-  return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
-    if (wanted.has_budget()) {
-      const detail::drafter drafts(std::move(prepared), wanted, {}, 1);
-      return drafts.make(detail::budget(drafts, wanted, {}, 1).spend());
-    }
-    detail::plan chosen = detail::make_plan(prepared, wanted, nullptr, 1);
+  return detail::on_model(std::move(source), wanted, [&](detail::graph normalized) {
+    detail::graph prepared = detail::prepare(std::move(normalized), wanted);
+    const auto blocks = wanted.has_budget() ? detail::budget_without_samples(prepared, wanted) : detail::allotment();
+    detail::plan chosen = detail::make_plan(prepared, wanted, nullptr, 1, {.blocks = blocks});
     return detail::carry_out(std::move(prepared), std::move(chosen));
   });
 }
@@ -22856,7 +23331,8 @@ ONNXQ_ENTRY_POINT quantized_model quantize(model source, const recipe& wanted, c
                  ", or of other weights; calibrate it again");
   }
   return detail::cancellable(progress, {0, 0}, [&](const progress_callback&) {
-    return detail::on_model(std::move(source), wanted, [&](detail::graph prepared) {
+    return detail::on_model(std::move(source), wanted, [&](detail::graph normalized) {
+      detail::graph prepared = detail::prepare(std::move(normalized), wanted);
       return detail::drafter(std::move(prepared), wanted, gathered, detail::thread_count(threads)).make(wanted);
     });
   });
@@ -22873,8 +23349,8 @@ ONNXQ_ENTRY_POINT quantized_model quantize(const model& source, const recipe& wa
   quantize_options watched = options;
   return detail::cancellable(options.progress, {"calibrating", 0, samples.count}, [&](const auto& progress) {
     watched.progress = progress;
-    return detail::on_model(source, wanted, [&](detail::graph prepared) {
-      return detail::quantize_on_samples(source, std::move(prepared), wanted, engine, samples, watched);
+    return detail::on_model(source, wanted, [&](detail::graph normalized) {
+      return detail::quantize_on_samples(std::move(normalized), wanted, engine, samples, watched);
     });
   });
 }
@@ -22884,7 +23360,8 @@ ONNXQ_ENTRY_POINT statistics calibrate(const model& source, const recipe& wanted
   if (!wanted.is_static()) detail::fail(wanted.kind(), " quantization needs no calibration");
   if (samples.count == 0) detail::fail("calibration needs at least one sample");
   statistics result = detail::cancellable(options.progress, {0, samples.count}, [&](const progress_callback& progress) {
-    return detail::on_model(source, wanted, [&](const detail::graph& prepared) {
+    return detail::on_model(source, wanted, [&](detail::graph normalized) {
+      const detail::graph prepared = detail::prepare(std::move(normalized), wanted);
       return detail::gather(prepared, wanted, engine, samples, options.for_any_recipe, progress);
     });
   });
@@ -23376,8 +23853,6 @@ class output_sums {
   }
 
  private:
-  static bool is_float(element_type type) { return is_quantizable(type) || type == element_type::float64; }
-
   void add(const array& expected, const array& actual) {
     const bool floats = is_float(expected.type) && is_float(actual.type);
     if (expected.dims != actual.dims) {
@@ -23848,7 +24323,6 @@ class layer_comparison {
     for (const pairing& each : site.pairs) {
       if (!each.sums.is_valid()) continue;
       const auto& value = original_.values()[probed_[each.probe]];
-
       layer_error layer{std::string(value.name), "", "", std::string(quantized_.values()[site.tap].name)};
       each.sums.report(layer);
       layer.encoded = codings_[site.tap].node != none;
@@ -23885,12 +24359,18 @@ class layer_comparison {
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 
 namespace onnxq {
 namespace detail {
+
+/// For messages. A model that was quantized in memory is from the file of its source.
+inline std::string compared_name(std::string_view role, const model& compared) {
+  return join("the ", role, " model", compared.origin == model().origin ? "" : " from " + compared.origin);
+}
 
 /// The inputs that have no default.
 inline std::map<std::string, const proto::TypeProto*> inputs_to_feed(const model& source) {
@@ -23903,6 +24383,8 @@ inline std::map<std::string, const proto::TypeProto*> inputs_to_feed(const model
 inline void check_same_inputs(const model& original, const model& quantized) {
   const auto ours = inputs_to_feed(original);
   const auto theirs = inputs_to_feed(quantized);
+  const std::string our_name = compared_name("float", original);
+  const std::string their_name = compared_name("quantized", quantized);
   const auto differ = [](const std::string& name, const auto&... how) {
     fail("the models take different inputs: ", in_quotes(name), how...);
   };
@@ -23913,7 +24395,7 @@ inline void check_same_inputs(const model& original, const model& quantized) {
     return join(name_of(static_cast<element_type>(type.elem_type())), "[", type.has_shape() ? axes : "...", "]");
   };
   for (const auto& [name, type] : ours) {
-    if (!theirs.contains(name)) differ(name, " is an input of the float model only");
+    if (!theirs.contains(name)) differ(name, " is an input of ", our_name, " only");
     const auto& a = type->tensor_type();
     const auto& b = theirs.at(name)->tensor_type();
     const bool shapes_fit = !a.has_shape() || !b.has_shape() ||
@@ -23921,10 +24403,10 @@ inline void check_same_inputs(const model& original, const model& quantized) {
                               return x.dim_value() <= 0 || y.dim_value() <= 0 || x.dim_value() == y.dim_value();
                             });
     if (a.elem_type() != b.elem_type() || !shapes_fit)
-      differ(name, " is ", describe_type(a), " in the float model and ", describe_type(b), " in the quantized one");
+      differ(name, " is ", describe_type(a), " in ", our_name, " and ", describe_type(b), " in ", their_name);
   }
   for (const auto& [name, type] : theirs) {
-    if (!ours.contains(name)) differ(name, " is an input of the quantized model only");
+    if (!ours.contains(name)) differ(name, " is an input of ", their_name, " only");
   }
 }
 
@@ -23975,9 +24457,6 @@ inline std::vector<layer_bytes> bytes_by_layer(const graph& original, const grap
   return result;
 }
 
-/// `source_bytes` will not do: for a model that was quantized in memory, it is the size of its source.
-inline std::size_t saved_size(const model& source) { return lay_out(source.skeleton, source.payloads).size(); }
-
 /// The passes over the samples. No more than two sessions are open at a time.
 class comparer {
  public:
@@ -23988,8 +24467,8 @@ class comparer {
       : models_{original, quantized}, engine_(engine), samples_(samples), options_(options) {}
 
   comparison run() && {
-    result_.float_model.bytes = saved_size(models_[0]);
-    result_.quantized_model.bytes = saved_size(models_[1]);
+    result_.float_model.bytes = models_[0].saved_size();
+    result_.quantized_model.bytes = models_[1].saved_size();
     std::ranges::for_each(models_, fix_seeds);
     result_.samples = samples_.count;
     result_.timed_runs = options_.timed_runs;
@@ -24004,7 +24483,7 @@ class comparer {
  private:
   template <class Work>
   [[nodiscard]] auto on_side(std::size_t side, const Work& work) const {
-    return with_context([&] { return side == 0 ? "the float model" : "the quantized model"; }, work);
+    return with_context([&] { return compared_name(side == 0 ? "float" : "quantized", models_.at(side)); }, work);
   }
 
   template <class Work>
@@ -24745,7 +25224,7 @@ struct sample_files {
   explicit sample_files(const std::filesystem::path& path) {
     std::error_code problem;
     const auto status = std::filesystem::status(path, problem);
-    if (problem) fail("cannot open ", path_text(path), ": ", problem.message());
+    if (problem) fail_to("open", path, problem);
     if (std::filesystem::is_directory(status)) {
       std::set<std::filesystem::path> above;
       add_folder(path, above);
@@ -24778,7 +25257,7 @@ struct sample_files {
       if (!name.starts_with('.'))
         (entry->is_directory(ignored) ? folders : files).emplace_back(natural_key(name), name);
     }
-    if (problem) fail("cannot list ", path_text(folder), ": ", problem.message());
+    if (problem) fail_to("list", folder, problem);
     std::ranges::sort(files);
     std::ranges::sort(folders);
     for (const auto& file : files) add_file(folder / utf8_path(file.second));
@@ -25532,7 +26011,7 @@ class array_group {
 #endif
 #if defined(ONNXQ_WITH_SAMPLES)
 // ---- onnxq/samples/array_samples.hpp
-// The samples of many array files as one sequence, with one group of files open at a time.
+// The samples of many array files as one sequence, with one stack open at a time.
 
 #include <algorithm>
 #include <cstddef>
@@ -25587,18 +26066,17 @@ class array_samples {
     return size_of(group) == 1 ? group_name(group) : join("sample ", index - starts_[group], " of ", group_name(group));
   }
 
+  /// Only checksums and inflating repay a thread. A stack is read in order.
+  [[nodiscard]] std::size_t most_ahead(std::size_t index, std::size_t bytes) const {
+    const std::size_t group = group_of(index);
+    if (bytes < 32768 || kind_of(groups_[group][0]) != file_kind::npz) return 0;
+    return size_of(group) == 1 ? count() : 1;
+  }
+
   sample get(std::size_t index) {
-    const std::scoped_lock lock(mutex_);
     const std::size_t group = group_of(index);
     const auto read = [&] {
-      if (!open_ || open_index_ != group) {
-        open_.reset();
-        auto opened = std::make_unique<array_group>(groups_[group], inputs_);
-        if (opened->count() != size_of(group)) fail("it changed after its samples were counted");
-        open_ = std::move(opened);
-        open_index_ = group;
-      }
-      sample values = open_->get(index - starts_[group]);
+      sample values = size_of(group) == 1 ? open(group)->get(0) : from_stack(group, index - starts_[group]);
       check_unchanged(group);
       return values;
     };
@@ -25606,6 +26084,22 @@ class array_samples {
   }
 
  private:
+  [[nodiscard]] std::unique_ptr<array_group> open(std::size_t group) const {
+    auto opened = std::make_unique<array_group>(groups_[group], inputs_);
+    if (opened->count() != size_of(group)) fail("it changed after its samples were counted");
+    return opened;
+  }
+
+  sample from_stack(std::size_t group, std::size_t index) {
+    const std::scoped_lock lock(mutex_);
+    if (!open_ || open_index_ != group) {
+      open_.reset();
+      open_ = open(group);
+      open_index_ = group;
+    }
+    return open_->get(index);
+  }
+
   void check_unchanged(std::size_t group) const {
     for (const auto& file : groups_[group]) seen_.check(file);
   }
@@ -25644,6 +26138,7 @@ class array_samples {
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 namespace onnxq {
@@ -25673,6 +26168,10 @@ struct sample_options {
   image_options images = {};
   /// Takes only the first so many samples; 0 takes all.
   std::size_t limit = 0;
+  /// With more than 1, a few samples are decoded ahead of their use. 0 means one per core.
+  std::size_t threads = 0;
+
+  [[nodiscard]] std::size_t most() const { return limit == 0 ? std::numeric_limits<std::size_t>::max() : limit; }
 };
 
 }  // namespace onnxq
@@ -26189,6 +26688,7 @@ inline image decode_png(std::string_view file) {
 
 #include <cstddef>
 #include <filesystem>
+#include <limits>
 #include <string>
 #include <utility>
 
@@ -26209,6 +26709,10 @@ class image_samples {
 
   [[nodiscard]] std::string name(std::size_t index) const {
     return join(format_.batch() > 1 ? "the batch from " : "", path_text(file(index, 0)));
+  }
+
+  static std::size_t most_ahead(std::size_t /*index*/, std::size_t /*bytes*/) {
+    return std::numeric_limits<std::size_t>::max();
   }
 
   [[nodiscard]] sample get(std::size_t index) const {
@@ -26252,13 +26756,79 @@ class image_samples {
 }  // namespace onnxq::detail
 #endif
 #if defined(ONNXQ_WITH_SAMPLES)
-// ---- onnxq/samples.hpp
-// Reads samples from NumPy files, ONNX test data and images. Opt-in: it needs miniz, libpng and TurboJPEG 3.
+// ---- onnxq/samples/read_ahead.hpp
+// Decodes the samples that are likely to be asked for next, on other threads.
 
 #include <algorithm>
 #include <cstddef>
+#include <deque>
+#include <future>
+#include <mutex>
+#include <string>
+#include <utility>
+
+
+namespace onnxq::detail {
+
+/// `Samples` has `get(index)`, and tells with `most_ahead(index, bytes)` how many may be pending with that
+/// sample, if the last one had so many bytes. An error waits until its sample is asked for.
+template <class Samples>
+class read_ahead {
+ public:
+  template <class... Arguments>
+  explicit read_ahead(const sample_options& options, Arguments&&... arguments)
+      : samples_(std::forward<Arguments>(arguments)...),
+        count_(std::min(samples_.count(), options.most())),
+        depth_(options.threads == 1 ? 0 : std::min(thread_count(options.threads), most_pending)) {}
+
+  [[nodiscard]] std::size_t count() const { return count_; }
+  [[nodiscard]] std::string name(std::size_t index) const { return samples_.name(index); }
+
+  sample get(std::size_t index) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return samples_.get(index);  // the caller has threads of its own
+    sample values = take(index);
+    std::size_t bytes = 0;
+    for (const auto& [name, each] : values) bytes += each.bytes.size();
+    const std::size_t step = index > last_ ? index - last_ : 1;  // a shard takes every so many
+    last_ = index;
+    for (std::size_t next = (pending_.empty() ? index : pending_.back().first) + step;
+         bytes <= most_bytes && next < count_ && pending_.size() < std::min(depth_, samples_.most_ahead(next, bytes));
+         next += step) {
+      pending_.emplace_back(next, std::async([&samples = samples_, next] { return samples.get(next); }));
+    }
+    return values;
+  }
+
+ private:
+  static constexpr std::size_t most_pending = 4;
+  static constexpr std::size_t most_bytes = std::size_t{16} << 20U;
+
+  sample take(std::size_t index) {
+    if (pending_.empty() || pending_.front().first != index) {
+      pending_.clear();
+      return samples_.get(index);
+    }
+    std::future<sample> first = std::move(pending_.front().second);
+    pending_.pop_front();
+    return first.get();
+  }
+
+  Samples samples_;
+  std::size_t count_, depth_;
+  std::mutex mutex_;
+  std::size_t last_ = 0;
+  std::deque<std::pair<std::size_t, std::future<sample>>> pending_;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if defined(ONNXQ_WITH_SAMPLES)
+// ---- onnxq/samples.hpp
+// Reads samples from NumPy files, ONNX test data and images. Opt-in: it needs miniz, libpng and TurboJPEG 3.
+
+#include <cstddef>
 #include <filesystem>
-#include <limits>
 #include <memory>
 #include <string>
 #include <utility>
@@ -26268,9 +26838,10 @@ class image_samples {
 namespace onnxq {
 namespace detail {
 
-template <class Samples>
-sample_set share_samples(const std::shared_ptr<Samples>& samples, std::size_t wanted) {
-  const std::size_t count = std::min(samples->count(), wanted);
+template <class Samples, class... Arguments>
+sample_set share_samples(const sample_options& options, Arguments&&... arguments) {
+  const auto samples = std::make_shared<read_ahead<Samples>>(options, std::forward<Arguments>(arguments)...);
+  const std::size_t count = samples->count();
   const auto checked = [count](std::size_t index) {
     if (index >= count) fail("there is no sample ", index, " among ", count);
     return index;
@@ -26317,7 +26888,6 @@ inline sample_set read_samples(const model& for_model, const std::filesystem::pa
   // Beside arrays, a picture that the model could not take is a stray file.
   if (image_input == nullptr && !(files.arrays.empty() && files.tensors.empty())) files.images.clear();
   check_one_kind(files, path);
-  const std::size_t wanted = options.limit == 0 ? std::numeric_limits<std::size_t>::max() : options.limit;
 
   if (!files.images.empty()) {
     if (image_input == nullptr) {
@@ -26327,15 +26897,14 @@ inline sample_set read_samples(const model& for_model, const std::filesystem::pa
       fail("images such as ", path_text(files.images[0]), " feed one float or uint8 input of rank 3 or 4, but ",
            for_model.origin, " needs ", needs.empty() ? "none" : needs);
     }
-    return share_samples(std::make_shared<image_samples>(std::move(files.images), *image_input, options.images),
-                         wanted);
+    return share_samples<image_samples>(options, std::move(files.images), *image_input, options.images);
   }
   if (options.images != image_options())
     fail("image options were given, but the samples in ", path_text(path), " are not images");
-  const auto arrays =
-      std::make_shared<array_samples>(files.arrays.empty() ? files.tensors : files.arrays, std::move(inputs), wanted);
-  if (arrays->count() == 0) fail("found no samples in ", path_text(path), ": its arrays are stacks of none");
-  return share_samples(arrays, wanted);
+  sample_set arrays = share_samples<array_samples>(options, files.arrays.empty() ? files.tensors : files.arrays,
+                                                   std::move(inputs), options.most());
+  if (arrays.count == 0) fail("found no samples in ", path_text(path), ": its arrays are stacks of none");
+  return arrays;
 }
 
 }  // namespace onnxq
@@ -26643,7 +27212,7 @@ struct layer_input {
 
 /// A planned weight as a matrix, whose inputs are the entries of a patch.
 struct layer_weight {
-  /// Into `plan::weights`, or in a weight-only plan into `plan::block_weights`.
+  /// Into `plan::weights`, or if its layer is in blocks into `plan::block_weights`.
   std::size_t index;
   bool outputs_first;
   /// It is a Conv's, and is stored with its last two axes swapped.
@@ -26656,6 +27225,7 @@ struct layer_weight {
 struct gptq_layer {
   std::vector<layer_input> inputs = {};
   std::vector<layer_weight> weights = {};
+  bool in_blocks = false;
 
   [[nodiscard]] std::size_t width() const { return inputs.front().form.width(); }
   [[nodiscard]] std::size_t groups() const { return inputs.front().form.groups; }
@@ -26663,19 +27233,17 @@ struct gptq_layer {
 
 /// Neighbours in the transpose `perm` of one output's weights, whose shape is `dims`.
 inline std::vector<std::size_t> partners_in(const shape& dims, const shape& perm) {
-  std::vector<std::size_t> order(element_count(dims));
+  shape order(element_count(dims));
   std::iota(order.begin(), order.end(), 0);
-  if (!perm.empty()) {
-    const tensor indices = tensor::of(element_type::int64, dims, shape(order.begin(), order.end()));
-    const shape moved = transposed(indices, perm).read_all<std::int64_t>();
-    order.assign(moved.begin(), moved.end());
-  }
+  if (!perm.empty()) order = transposed(tensor::of(element_type::int64, dims, order), perm).read_all<std::int64_t>();
+  const auto input_at = [&](std::size_t at) { return static_cast<std::size_t>(order[at]); };
   std::vector<std::size_t> partners(order.size(), none);
-  for (std::size_t at = 0; at < order.size() / 2 * 2; ++at) partners[order[at]] = order[at ^ 1U];
+  for (std::size_t at = 0; at < order.size() / 2 * 2; ++at) partners[input_at(at)] = input_at(at ^ 1U);
   return partners;
 }
 
-/// The layer that one use of a weight makes, if it is a matrix of a MatMul or Gemm or the kernel of a Conv.
+/// The layer that one use of a weight makes, if it is a matrix of a MatMul or Gemm or the kernel of a Conv, and its
+/// codes are integers of at most a byte.
 inline std::optional<gptq_layer> layer_of(const graph& input, const plan& chosen, const planned_node& planned,
                                           std::size_t at, std::size_t widest) {
   const auto& node = input.nodes()[planned.node];
@@ -26684,8 +27252,9 @@ inline std::optional<gptq_layer> layer_of(const graph& input, const plan& chosen
   const bool is_conv = is_op(*node.proto, "Conv") && role.slot == 1 && use.dims.size() > 2;
   const bool is_matrix =
       (is_op(*node.proto, "MatMul") || is_op(*node.proto, "Gemm")) && role.slot < 2 && use.dims.size() == 2;
-  // With float weights it is the runtime that rounds.
-  if ((!is_conv && !is_matrix) || (planned.calibrated && chosen.float_weights)) return std::nullopt;
+  const scheme& format = chosen.weights[use.weight].format;
+  if ((!is_conv && !is_matrix) || !format.integer_codes() || format.code_size() != 1) return std::nullopt;
+  if (planned.calibrated && chosen.float_weights) return std::nullopt;  // it is the runtime that rounds
 
   const bool integer = planned.how.integer || planned.calibrated;
   const bool flipped = use.flipped != (integer && role.flipped);  // from how the float node sees it
@@ -26703,7 +27272,7 @@ inline std::optional<gptq_layer> layer_of(const graph& input, const plan& chosen
 
   layer_weight weight{use.weight, is_conv || sums_last(role.slot) != flipped, is_conv && flipped};
   const shape perm = planned.calibrated ? planned.calibrated->form.pair_order : shape();
-  if (chosen.weights[use.weight].format.type() == element_type::int8 && integer && (role.paired || !perm.empty())) {
+  if (format.type() == element_type::int8 && integer && (role.paired || !perm.empty())) {
     shape dims = is_conv ? use.dims : shape{1, static_cast<std::int64_t>(width)};
     dims.front() = 1;
     weight.partners = partners_in(dims, perm);
@@ -26715,10 +27284,10 @@ inline std::optional<gptq_layer> layer_of(const graph& input, const plan& chosen
 inline std::optional<gptq_layer> layer_of_blocks(const graph& input, const planned_node& planned, std::size_t index,
                                                  const planned_blocks& weight, std::size_t widest) {
   const block_form& form = planned.how.blocks;
-  if (form.is_lookup || weight.crosses_rows() || weight.inputs() > widest) return std::nullopt;
+  if (form.is_lookup || !weight.is_coarse() || weight.crosses_rows() || weight.inputs() > widest) return std::nullopt;
   const layer_input source{input.nodes()[planned.node].input(0),
                            {.channels = weight.inputs(), .sums_last = form.input_perm.empty()}};
-  return gptq_layer{{source}, {{index, true}}};
+  return gptq_layer{{source}, {{index, true}}, true};
 }
 
 /// Adds another use of a layer's one weight. False if that sees the weight differently.
@@ -26730,13 +27299,6 @@ inline bool merge_use(gptq_layer& layer, const gptq_layer& use) {
   if (first.partners.empty()) first.partners = other.partners;
   layer.inputs.push_back(use.inputs.front());
   return true;
-}
-
-/// Integer codes of at most a byte. Blocks of 8 bits have too little noise for the time that it would take.
-inline bool gains_from_compensation(const plan& chosen, std::size_t index) {
-  if (!chosen.block_weights.empty()) return bits_of(chosen.block_weights[index].rule.format.type) < 8;
-  const scheme& format = chosen.weights[index].format;
-  return format.integer_codes() && format.code_size() == 1;
 }
 
 /// The layers with at most `widest` inputs.
@@ -26759,7 +27321,7 @@ inline std::vector<gptq_layer> gptq_layers(const graph& input, const plan& chose
   std::vector<gptq_layer> layers;
   for (std::size_t index = 0; index < by_weight.size(); ++index) {
     gptq_layer& layer = by_weight[index];
-    if (refused[index] || layer.weights.empty() || !gains_from_compensation(chosen, index)) continue;
+    if (refused[index] || layer.weights.empty()) continue;
     const auto same = std::ranges::find(layers, layer.inputs, &gptq_layer::inputs);
     if (same == layers.end()) {
       layers.push_back(std::move(layer));
@@ -26967,7 +27529,9 @@ class layer_grams {
     taken_[input] += taking;
   }
 
-  [[nodiscard]] std::vector<std::optional<compensation>> factor(double doubt) && {
+  [[nodiscard]] std::vector<std::optional<compensation>> factor() && {
+    // Blocks are for language models, and how their inputs correlate depends much on the kind of text.
+    const double doubt = layer_->in_blocks ? 0.25 : 0;
     std::vector<std::optional<compensation>> groups;
     groups.reserve(grams_.size());
     for (gram_matrix& gram : grams_) {
@@ -26999,7 +27563,7 @@ inline std::vector<layer_grams> gather_grams(const graph& prepared, std::span<co
       readers.emplace_back(at, input);
     }
   }
-  const auto session = engine.open(prepared.model(), probes);
+  const auto session = open_seeded(engine, prepared, probes);
   for (std::size_t index = 0; index < samples.count; ++index) {
     run_sample(*session, samples, index, [&](std::size_t probe, std::span<const float> values, const shape& dims) {
       const auto [layer, input] = readers.at(probe);
@@ -27027,15 +27591,18 @@ inline std::vector<std::vector<gptq_layer>> gptq_batches(std::vector<gptq_layer>
   return batches;
 }
 
-inline void round_weight(plan& chosen, const layer_weight& layout, std::size_t width,
-                         std::span<const std::optional<compensation>> groups, std::size_t threads) {
-  if (chosen.block_weights.empty()) {
-    planned_weight& weight = chosen.weights[layout.index];
-    on_weight("", weight.name, [&] { weight.params = params_of(weight, threads); });
-    weight.values = compensated_weight(weight, layout, width).round(groups, threads);
-  } else if (const auto& solver = groups.front()) {
-    planned_blocks& weight = chosen.block_weights[layout.index];
-    weight.encoded = compensated_blocks(weight, *solver, threads);
+inline void round_layer(plan& chosen, const gptq_layer& layer, std::span<const std::optional<compensation>> groups,
+                        std::size_t threads) {
+  if (std::ranges::none_of(groups, [](const auto& each) { return each.has_value(); })) return;
+  for (const layer_weight& layout : layer.weights) {
+    if (!layer.in_blocks) {
+      planned_weight& weight = chosen.weights[layout.index];
+      on_weight("", weight.name, [&] { weight.params = params_of(weight, threads); });
+      weight.values = compensated_weight(weight, layout, layer.width()).round(groups, threads);
+    } else if (const auto& solver = groups.front()) {
+      planned_blocks& weight = chosen.block_weights[layout.index];
+      weight.encoded = compensated_blocks(weight, *solver, threads);
+    }
   }
 }
 
@@ -27043,8 +27610,6 @@ inline void gptq_within(std::size_t budget, const graph& prepared, plan& chosen,
                         const sample_set& samples, std::size_t threads, const progress_callback& progress) {
   if (samples.count == 0) fail("error-compensating rounding needs at least one sample");
   const auto batches = gptq_batches(gptq_layers(prepared, chosen, gptq_widest), budget);
-  // How the inputs of a language model correlate depends much on the kind of text.
-  const double doubt = chosen.block_weights.empty() ? 0 : 0.25;
   std::size_t done = 0;
   std::size_t total = 0;
   for (const auto& batch : batches) total += samples.count + batch.size();
@@ -27055,13 +27620,9 @@ inline void gptq_within(std::size_t budget, const graph& prepared, plan& chosen,
     std::vector<layer_grams> grams = gather_grams(prepared, batch, engine, samples, threads, step);
     std::vector<std::vector<std::optional<compensation>>> solvers(batch.size());
     parallel_for(batch.size(), threads,
-                 [&](std::size_t at, std::size_t) { solvers[at] = std::move(grams[at]).factor(doubt); });
+                 [&](std::size_t at, std::size_t) { solvers[at] = std::move(grams[at]).factor(); });
     for (std::size_t at = 0; at < batch.size(); ++at) {
-      const auto groups = std::move(solvers[at]);
-      const bool seen = std::ranges::any_of(groups, [](const auto& each) { return each.has_value(); });
-      for (const layer_weight& layout : seen ? batch[at].weights : std::vector<layer_weight>()) {
-        round_weight(chosen, layout, batch[at].width(), groups, threads);
-      }
+      round_layer(chosen, batch[at], std::exchange(solvers[at], {}), threads);
       step();
     }
   }
@@ -27115,13 +27676,9 @@ inline void put_text(ordered_json& object, const std::string& key, const std::st
     object[key] = text;
     return;
   }
-  constexpr std::string_view digits = "0123456789abcdef";
-  std::string hex;
-  for (const char letter : text) {
-    const unsigned code = static_cast<unsigned char>(letter);
-    hex += {digits[code >> 4U], digits[code & 15U]};
-  }
-  object[key + "_hex"] = hex;
+  std::string digits;
+  for (const char byte : text) digits += hex(byte);
+  object[key + "_hex"] = digits;
 }
 
 /// As `not a number, but "1.5"`.
@@ -27167,11 +27724,11 @@ inline bool flag(const json& object, const std::string& key) {
 
 inline std::string text(const json& object, const std::string& key) {
   if (!object.contains(key + "_hex")) return field(object, key, &json::is_string, "text").get<std::string>();
-  const auto hex = field(object, key + "_hex", &json::is_string, "text").get<std::string>();
+  const auto digits = field(object, key + "_hex", &json::is_string, "text").get<std::string>();
   std::string bytes;
-  for (std::size_t at = 0; at < hex.size(); at += 2) {
+  for (std::size_t at = 0; at < digits.size(); at += 2) {
     unsigned char byte = 0;
-    if (at + 2 > hex.size() || std::from_chars(&hex[at], &hex[at + 2], byte, 16).ptr != &hex[at + 2]) {
+    if (at + 2 > digits.size() || std::from_chars(&digits[at], &digits[at + 2], byte, 16).ptr != &digits[at + 2]) {
       fail("\"", key, "_hex\" is not hexadecimal");
     }
     bytes += static_cast<char>(byte);
@@ -27221,7 +27778,7 @@ inline std::string made_strict(std::string_view source) {
   const bool closes = source[at] == '}' || source[at] == ']';
   if (closes && before.substr(0, before.find_last_not_of(" \t\r\n") + 1).ends_with(','))
     fail(place, "; remove the comma before its ", source.substr(at, 1));
-  fail(place, ", near '", onnxq::text::readable(source.substr(at - std::min<std::size_t>(at, 16), 24)), "'");
+  fail(place, ", near '", printable(source.substr(at - std::min<std::size_t>(at, 16), 24)), "'");
 }
 
 inline json parse(std::string_view source, bool check_keys) {
@@ -27256,8 +27813,7 @@ inline json read_root(const input_file& file, std::size_t max_mebibytes, std::st
   refuse_lfs_pointer(head);
   if (head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF")) fail("it is UTF-16; save it as UTF-8");
   const std::string start = head.substr(std::min(head.find_first_not_of(blank), head.size()), 8);
-  if (!start.empty() && start[0] != '{' && start[0] != '/')
-    fail(foreign, ": it starts with '", onnxq::text::readable(start), "'");
+  if (!start.empty() && start[0] != '{' && start[0] != '/') fail(foreign, ": it starts with '", printable(start), "'");
   if (file.size() > max_mebibytes << 20U)
     fail("it has ", file.size(), " bytes, above the limit of ", max_mebibytes, " MiB");
   std::string text(file.size(), '\0');
@@ -27387,6 +27943,7 @@ inline scheme make_scheme(const scheme_description& wanted) {
 
 #include <algorithm>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <limits>
@@ -27407,25 +27964,6 @@ inline constexpr std::size_t max_mebibytes = 64;
 
 // The keys of each object, for reading and writing alike. A third argument makes a key required.
 
-void activation_mode_fields(auto& field, recipe& value) {
-  field("activations", value.activations);
-  field("weights", value.weights);
-  field("granularity", value.weight_granularity);
-  field("activation_products", value.activation_products);
-  field("integer_conv", value.integer_conv);
-  field("effort", value.effort);
-  field("equalize", value.equalize);
-  field("smooth", value.smooth);
-  field("correct_bias", value.correct_bias);
-  field("min_sqnr", value.min_sqnr);
-  field("calibration", value.calibration);
-  field("keep_activations", value.keep_activations);
-  field("nnapi_sigmoid", value.nnapi_sigmoid);
-  field("dedicated_pairs", value.dedicated_pairs);
-  field("float_weights", value.float_weights);
-  field("float_bias", value.float_bias);
-}
-
 void fields(auto& field, recipe& value) {
   field("mode", value.format, true);
   field("target", value.target);
@@ -27434,10 +27972,24 @@ void fields(auto& field, recipe& value) {
     field("float16_scales", value.float16_scales);
     field("max_size", value.max_size);
     field("bits_per_weight", value.bits_per_weight);
-    field("effort", value.effort);
   } else {
-    activation_mode_fields(field, value);
+    field("activations", value.activations);
+    field("weights", value.weights);
+    field("granularity", value.weight_granularity);
+    field("activation_products", value.activation_products);
+    field("integer_conv", value.integer_conv);
+    field("correct_bias", value.correct_bias);
+    field("calibration", value.calibration);
+    field("keep_activations", value.keep_activations);
+    field("nnapi_sigmoid", value.nnapi_sigmoid);
+    field("dedicated_pairs", value.dedicated_pairs);
+    field("float_weights", value.float_weights);
+    field("float_bias", value.float_bias);
   }
+  field("effort", value.effort);
+  field("equalize", value.equalize);
+  field("smooth", value.smooth);
+  field("min_sqnr", value.min_sqnr);
   field("include", value.included);
   field("exclude", value.excluded);
   field("quantize", value.forced);
@@ -27543,8 +28095,7 @@ template <class T>
 void read_object(const json& given, T& value) {
   if (!given.is_object()) fail("it is ", not_a("an object", given));
   if constexpr (std::same_as<T, recipe>) {  // the mode decides which keys there are
-    if (given.contains("mode"))
-      with_context([] { return std::string("\"mode\""); }, [&] { read(given["mode"], value.format); });
+    if (given.contains("mode")) with_context([] { return "\"mode\""; }, [&] { read(given["mode"], value.format); });
   }
   std::set<std::string> keys;
   auto list = [&](const char* key, auto&, bool = false) { keys.insert(key); };
@@ -27553,9 +28104,8 @@ void read_object(const json& given, T& value) {
     if (!keys.contains(item.key())) fail_to_choose(item.key(), "the keys ", keys);
   }
   auto field = [&](const char* key, auto& member, bool required = false) {
-    if (required && !given.contains(key)) fail('"' + std::string(key), "\" is missing");
-    if (given.contains(key))
-      with_context([&] { return '"' + std::string(key) + '"'; }, [&] { read(given[key], member); });
+    if (required && !given.contains(key)) fail("\"", key, "\" is missing");
+    if (given.contains(key)) with_context([&] { return join("\"", key, "\""); }, [&] { read(given[key], member); });
     // The mode comes before the target, and the keys that change the target's defaults after it.
     if constexpr (std::same_as<T, recipe>) {
       if (std::string_view(key) == "target") value.aim_at(value.target);
@@ -27598,9 +28148,10 @@ void read(const json& given, T& value) {
     } else if constexpr (std::same_as<T, std::string>) {
       expect(given.is_string(), "text");
     } else {
-      // Every whole number of a recipe fits 32 bits.
-      using bounds = std::numeric_limits<std::conditional_t<std::floating_point<T>, T, std::int32_t>>;
-      expect(given.is_number() && std::abs(given.get<double>()) <= bounds::max() &&
+      // The greatest size_t would round up as a double, and so let in a number that it cannot hold.
+      constexpr double most =
+          std::same_as<T, std::size_t> ? 0x1p63 : static_cast<double>(std::numeric_limits<T>::max());
+      expect(given.is_number() && std::abs(given.get<double>()) <= most &&
                  (std::is_signed_v<T> || given.get<double>() >= 0),
              "a number in range");
       expect(std::floating_point<T> || given.get<double>() == std::trunc(given.get<double>()), "a whole number");
@@ -27688,9 +28239,16 @@ inline ordered_json packed_counts(const histogram& bins, value_range extremes) {
   return counts;
 }
 
+/// An ordered object copies its values whenever it grows.
+inline ordered_json roomy_object() {
+  ordered_json::object_t members;
+  members.reserve(16);
+  return members;
+}
+
 inline ordered_json entry_of(const std::string& name, const tensor_statistics& tensor) {
   const tensor_record& record = tensor.record();
-  ordered_json entry;
+  ordered_json entry = roomy_object();
   put_text(entry, "name", name);
   if (record.given) entry["given"] = true;
   if (record.nan) entry["nan"] = true;
@@ -27712,11 +28270,12 @@ inline ordered_json entry_of(const std::string& name, const tensor_statistics& t
     entry["bins"] = tensor.empty() ? ordered_json::array() : packed_counts(*record.bins, tensor.extremes());
   }
   if (const auto& each = record.channels) {
-    entry["channels"] = {{"trailing_axes", each->trailing},
-                         {"min", each->min},
-                         {"max", each->max},
-                         {"sum", each->sums},
-                         {"sum_of_squares", each->squares}};
+    ordered_json& channels = entry["channels"] = roomy_object();
+    channels["trailing_axes"] = each->trailing;
+    channels["min"] = each->min;
+    channels["max"] = each->max;
+    channels["sum"] = each->sums;
+    channels["sum_of_squares"] = each->squares;
   }
   return entry;
 }
@@ -27969,10 +28528,7 @@ inline flatbuffers::DetachedBuffer tensorrt_flatbuffer(const std::vector<tensorr
 
 /// A line of TensorRT's own format: the name, and the bits of the scale as 8 hexadecimal digits.
 inline std::string tensorrt_line(const tensorrt_range& range) {
-  const auto bits = std::bit_cast<std::uint32_t>(range.magnitude / 127);
-  std::string line = range.tensor + ": ";
-  for (unsigned shift = 32; shift > 0; shift -= 4) line += "0123456789abcdef"[(bits >> (shift - 4)) & 15U];
-  return line + "\n";
+  return join(range.tensor, ": ", hex(std::bit_cast<std::uint32_t>(range.magnitude / 127)), "\n");
 }
 
 }  // namespace detail
@@ -28023,7 +28579,7 @@ namespace onnxq::detail::page {
 /// Any bytes as the text of an element or of a quoted attribute.
 inline std::string escape(std::string_view name) {
   std::string result;
-  for (const char letter : text::readable(name)) {
+  for (const char letter : printable(name)) {
     const bool is_markup = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
     result += is_markup ? join("&#", static_cast<int>(letter), ";") : std::string(1, letter);
   }
@@ -28179,9 +28735,8 @@ inline std::string histogram_plot(const layer_error& layer) {
 
 /// The layers whose constants are at least a thousandth of the largest's, in the order of the graph.
 inline std::string bytes_plot(std::vector<layer_bytes> rows) {
-  const auto larger = [](const layer_bytes& row) { return std::max(row.float_bytes, row.quantized_bytes); };
-  const std::size_t most = larger(std::ranges::max(rows, {}, larger));
-  std::erase_if(rows, [&](const layer_bytes& row) { return larger(row) < most / 1000; });
+  const std::size_t most = std::ranges::max(rows, {}, &layer_bytes::larger).larger();
+  std::erase_if(rows, [&](const layer_bytes& row) { return row.larger() < most / 1000; });
   const axis x{0, static_cast<double>(rows.size()), 64, 990};
   const axis y{0, static_cast<double>(most), 170, 10};
   drawing plot(1000, 196, "Bytes by layer");
@@ -28392,11 +28947,10 @@ inline std::string worst_layers(const comparison& found) {
 inline std::string bytes(const comparison& found) {
   if (found.bytes.empty()) return {};
   constexpr std::size_t listed = 8;
-  const auto larger = [](const layer_bytes& row) { return std::max(row.float_bytes, row.quantized_bytes); };
   std::vector<layer_bytes> sorted = found.bytes;
-  std::ranges::stable_sort(sorted, std::greater{}, larger);
+  std::ranges::stable_sort(sorted, std::greater{}, &layer_bytes::larger);
   const auto bar = [&](std::string_view style, std::size_t size) {
-    return join("<i class=\"", style, "\" style=\"width:", text::share(size, larger(sorted.front())), "\"></i>");
+    return join("<i class=\"", style, "\" style=\"width:", text::share(size, sorted.front().larger()), "\"></i>");
   };
   const auto list = [&](std::span<const layer_bytes> part) {
     table rows("nlwrr", {"Operator", "Node", "", "Float", "Quantized"});
