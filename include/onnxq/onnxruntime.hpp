@@ -112,10 +112,10 @@ inline model with_taps(const model& source, std::span<const probe> probes) {
 }
 
 inline void choose_provider(Ort::SessionOptions& options, const std::string& name) {
-  std::string available;
-  for (const std::string& full : Ort::GetAvailableProviders()) {
-    const std::string brief = full.substr(0, full.find("ExecutionProvider"));
-    available += join(available.empty() ? "" : ", ", brief);
+  const std::vector<std::string> available = Ort::GetAvailableProviders();
+  const auto shortened = [](const std::string& full) { return full.substr(0, full.find("ExecutionProvider")); };
+  for (const std::string& full : available) {
+    const std::string brief = shortened(full);
     if (lower_case(name) != lower_case(brief) && name != full) continue;
     if (brief == "CUDA") {
       options.AppendExecutionProvider_CUDA(OrtCUDAProviderOptions{});
@@ -126,7 +126,7 @@ inline void choose_provider(Ort::SessionOptions& options, const std::string& nam
     }
     return;
   }
-  fail("this ONNX Runtime has no execution provider ", in_quotes(name), "; it has ", available);
+  fail("this ONNX Runtime has no execution provider ", in_quotes(name), "; it has ", listed(available, shortened));
 }
 
 class ort_session final : public runner::session {

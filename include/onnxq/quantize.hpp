@@ -10,10 +10,10 @@
 #include "onnxq/prepare/tie_tables.hpp"
 #include "onnxq/refine/budget.hpp"
 #include "onnxq/refine/calls.hpp"
-#include "onnxq/refine/checked_values.hpp"
 #include "onnxq/refine/repair.hpp"
 #include "onnxq/refine/sensitivity.hpp"
 #include "onnxq/refine/tune.hpp"
+#include "onnxq/refine/value_tracer.hpp"
 
 namespace onnxq {
 namespace detail {
@@ -57,25 +57,22 @@ inline quantized_model quantize_on_samples(graph normalized, const recipe& given
   std::size_t inferences = 0;
   const auto counter = [&](std::string_view name) { return [&, name] { stage(name)(inferences++, 0); }; };
   const bool checks = given.effort != effort::fast || given.min_sqnr || options.metric;
+  const bool measures = checks || given.has_budget();
+  const bool by_noise = measures && !options.metric;
   // The reference is the model before any rewrite, so the check covers those too.
-  model reference;
-  if (checks || given.has_budget()) reference = normalized.model();
+  model reference = measures ? normalized.model() : model();
   graph prepared = prepare(std::move(normalized), given);
-  std::optional<checked_values> values;
-  if (checks || given.has_budget()) values.emplace(prepared, given);
-  const recipe wanted = checks ? values->with_visible_values(given) : given;
+  const checked_values values = by_noise ? value_tracer(prepared, given).run() : checked_values();
+  const recipe wanted = checks ? values.with_visible_values(given) : given;
   statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
   const auto floor = wanted.is_weight_only() ? wanted.min_sqnr.value_or(default_block_sqnr) : wanted.min_sqnr;
-  const bool by_noise = values && !options.metric;
-  const standard floors = by_noise ? values->floors(floor) : standard{.limit = options.max_loss};
+  const standard floors = by_noise ? values.floors(floor) : standard{.limit = options.max_loss};
   repairer::ambition goals;
-  if (by_noise && !floor) goals = [&](const measurement& first) { return values->goals(first); };
+  if (by_noise && !floor) goals = [&](const measurement& first) { return values.goals(first); };
   drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
   std::optional<checker> check;
-  if (values) {
-    check.emplace(std::move(reference), floors, by_noise ? values->pins() : pin_set(), options.metric, engine, samples,
-                  counter("checking"));
-  }
+  if (measures)
+    check.emplace(std::move(reference), floors, values.pins, options.metric, engine, samples, counter("checking"));
   timed_recipe timed =
       options.time_layers ? tune(drafts, wanted, engine, samples.get(0), counter("timing")) : timed_recipe{wanted};
   if (check && wanted.has_budget()) {

@@ -71,9 +71,8 @@ inline sample_set read_samples(const model& for_model, const std::filesystem::pa
 
   if (!files.images.empty()) {
     if (image_input == nullptr) {
-      std::string needs;
-      for (const declared_input* input : required_inputs(inputs))
-        needs += join(needs.empty() ? "" : ", and ", input->text());
+      const std::string needs =
+          listed(required_inputs(inputs), [](const auto* input) { return input->text(); }, ", and ");
       fail("images such as ", path_text(files.images[0]), " feed one float or uint8 input of rank 3 or 4, but ",
            for_model.origin, " needs ", needs.empty() ? "none" : needs);
     }

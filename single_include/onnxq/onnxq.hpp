@@ -42,6 +42,7 @@ inline constexpr std::string_view version = "0.1.0";
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -66,6 +67,12 @@ std::string hex(T value) {
   auto rest = static_cast<std::make_unsigned_t<T>>(value);
   for (std::size_t at = text.size(); at-- > 0; rest /= 16) text[at] = digits[rest % 16];
   return text;
+}
+
+/// The FNV-1a hash, which is the same on every system. It goes on from `hash`.
+constexpr std::uint64_t stable_hash(std::string_view bytes, std::uint64_t hash = 0xcbf29ce484222325) {
+  for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
+  return hash;
 }
 
 /// The length of the UTF-8 sequence that `bytes` begins with, or 0 if there is none (Unicode's table 3-7).
@@ -110,10 +117,12 @@ inline std::string printable(std::string_view text) {
 
 #include <concepts>
 #include <cstddef>
+#include <functional>
 #include <new>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 
 
 namespace onnxq {
@@ -143,6 +152,15 @@ template <class... Parts>
 std::string join(const Parts&... parts) {
   std::string text;
   (detail::append(text, parts), ...);
+  return text;
+}
+
+/// Joins what `spell` gives for each item, with `separator` between them.
+template <class Range, class Spell = std::identity>
+std::string listed(Range&& items, const Spell& spell = {}, std::string_view separator = ", ") {
+  std::string text;
+  for (std::string_view before; const auto& item : std::forward<Range>(items))
+    text += detail::join(std::exchange(before, separator), spell(item));
   return text;
 }
 
@@ -186,11 +204,7 @@ inline constexpr std::size_t max_elements = std::size_t{1} << 48U;
 inline constexpr int max_rank = 64;
 
 /// A shape as "[2, 3]".
-inline std::string to_string(std::span<const std::int64_t> dims) {
-  std::string text;
-  for (const auto dim : dims) text += detail::join(text.empty() ? "" : ", ", dim);
-  return "[" + text + "]";
-}
+inline std::string to_string(std::span<const std::int64_t> dims) { return "[" + detail::listed(dims) + "]"; }
 
 /// The product of `dims`. Throws if one is negative or the product exceeds `max_elements`.
 inline std::size_t element_count(std::span<const std::int64_t> dims) {
@@ -1462,8 +1476,113 @@ struct observing_kernels {
     for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
   }
 };
+// ---- onnxq/kernels/rearrange.inc
+// The kernels that only move values: packing and transposing. kernels.inc includes this for every target.
 
-struct kernels : observing_kernels, block_kernels {
+struct rearranging_kernels {
+  /// Joins the low halves of 2 * `pairs` bytes, two to a byte. `out` may be `codes`.
+  static void pack(const std::uint8_t* codes, std::size_t pairs, std::uint8_t* out) {
+    const hn::ScalableTag<std::uint8_t> bytes;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(bytes) <= pairs; at += hn::Lanes(bytes)) {
+      auto low = hn::Zero(bytes);
+      auto high = low;
+      hn::LoadInterleaved2(bytes, codes + (2 * at), low, high);
+      hn::StoreU(hn::Or(hn::And(low, hn::Set(bytes, 15)), hn::ShiftLeft<4>(high)), bytes, out + at);
+    }
+    for (; at < pairs; ++at) out[at] = static_cast<std::uint8_t>((codes[2 * at] & 15) | (codes[(2 * at) + 1] << 4));
+  }
+
+  /// Splits `pairs` bytes into 4-bit codes, extending the sign if `Code` has one.
+  template <class Code>
+  static void unpack(const std::uint8_t* packed, std::size_t pairs, Code* out) {
+    const hn::ScalableTag<Code> codes;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(codes) <= pairs; at += hn::Lanes(codes)) {
+      const auto both = hn::BitCast(codes, hn::LoadU(hn::RebindToUnsigned<decltype(codes)>{}, packed + at));
+      hn::StoreInterleaved2(hn::ShiftRight<4>(hn::ShiftLeft<4>(both)), hn::ShiftRight<4>(both), codes, out + (2 * at));
+    }
+    for (; at < pairs; ++at) {
+      out[2 * at] = static_cast<Code>(static_cast<Code>(packed[at] << 4) >> 4);
+      out[(2 * at) + 1] = static_cast<Code>(static_cast<Code>(packed[at]) >> 4);
+    }
+  }
+
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
+  /// out[column * rows + row] = bytes[row * stride + column]
+  static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
+                        std::uint8_t* out) {
+#if HWY_TARGET != HWY_SCALAR
+    if (rows >= 16 && columns >= 16) {
+      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+        for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
+          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+        }
+      }
+      return;
+    }
+#endif
+    for (std::size_t column = 0; column < columns; ++column) {
+      for (std::size_t row = 0; row < rows; ++row) out[(column * rows) + row] = bytes[(row * stride) + column];
+    }
+  }
+
+ private:
+#if HWY_TARGET != HWY_SCALAR
+  /// Each perfect shuffle rotates the 8 bits of a byte's position by one, so four of them swap row and column.
+  static void transpose_16x16(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to,
+                              std::size_t to_stride) {
+    const hn::Full128<std::uint8_t> tag;
+    using row = hn::Vec<decltype(tag)>;
+    row rows[16];      // NOLINT(*-avoid-c-arrays): std::array's members lack the target's instructions
+    row shuffled[16];  // NOLINT(*-avoid-c-arrays)
+    HWY_UNROLL(16)
+    for (std::size_t at = 0; at < 16; ++at) rows[at] = hn::LoadU(tag, from + (at * from_stride));
+    HWY_UNROLL(4)
+    for (int round = 0; round < 4; ++round) {
+      HWY_UNROLL(8)
+      for (std::size_t at = 0; at < 8; ++at) {
+        shuffled[2 * at] = hn::InterleaveLower(tag, rows[at], rows[at + 8]);
+        shuffled[(2 * at) + 1] = hn::InterleaveUpper(tag, rows[at], rows[at + 8]);
+      }
+      HWY_UNROLL(16)
+      for (std::size_t at = 0; at < 16; ++at) rows[at] = shuffled[at];
+    }
+    HWY_UNROLL(16)
+    for (std::size_t at = 0; at < 16; ++at) hn::StoreU(rows[at], tag, to + (at * to_stride));
+  }
+#endif
+};
+
+struct kernels : observing_kernels, block_kernels, rearranging_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -1615,81 +1734,6 @@ struct kernels : observing_kernels, block_kernels {
     for (; at < count; ++at) values[at] *= factors[at];
   }
 
-  /// Joins the low halves of 2 * `pairs` bytes, two to a byte. `out` may be `codes`.
-  static void pack(const std::uint8_t* codes, std::size_t pairs, std::uint8_t* out) {
-    const hn::ScalableTag<std::uint8_t> bytes;
-    std::size_t at = 0;
-    for (; at + hn::Lanes(bytes) <= pairs; at += hn::Lanes(bytes)) {
-      auto low = hn::Zero(bytes);
-      auto high = low;
-      hn::LoadInterleaved2(bytes, codes + (2 * at), low, high);
-      hn::StoreU(hn::Or(hn::And(low, hn::Set(bytes, 15)), hn::ShiftLeft<4>(high)), bytes, out + at);
-    }
-    for (; at < pairs; ++at) out[at] = static_cast<std::uint8_t>((codes[2 * at] & 15) | (codes[(2 * at) + 1] << 4));
-  }
-
-  /// Splits `pairs` bytes into 4-bit codes, extending the sign if `Code` has one.
-  template <class Code>
-  static void unpack(const std::uint8_t* packed, std::size_t pairs, Code* out) {
-    const hn::ScalableTag<Code> codes;
-    std::size_t at = 0;
-    for (; at + hn::Lanes(codes) <= pairs; at += hn::Lanes(codes)) {
-      const auto both = hn::BitCast(codes, hn::LoadU(hn::RebindToUnsigned<decltype(codes)>{}, packed + at));
-      hn::StoreInterleaved2(hn::ShiftRight<4>(hn::ShiftLeft<4>(both)), hn::ShiftRight<4>(both), codes, out + (2 * at));
-    }
-    for (; at < pairs; ++at) {
-      out[2 * at] = static_cast<Code>(static_cast<Code>(packed[at] << 4) >> 4);
-      out[(2 * at) + 1] = static_cast<Code>(static_cast<Code>(packed[at]) >> 4);
-    }
-  }
-
-  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
-  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
-    std::size_t left = 0;
-#if HWY_TARGET != HWY_SCALAR
-    const hn::Full128<float> tag;
-    for (; left + 4 <= columns; left += 4) {
-      for (std::size_t top = 0; top < rows; top += 4) {
-        const float* from = values + (top * stride) + left;
-        float* to = out + (left * rows) + top;
-        const auto first = hn::LoadU(tag, from);
-        const auto second = hn::LoadU(tag, from + stride);
-        const auto third = hn::LoadU(tag, from + (2 * stride));
-        const auto fourth = hn::LoadU(tag, from + (3 * stride));
-        const auto low_even = hn::InterleaveLower(tag, first, third);
-        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
-        const auto high_even = hn::InterleaveUpper(tag, first, third);
-        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
-        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
-        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
-        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
-        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
-      }
-    }
-#endif
-    for (; left < columns; ++left) {
-      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
-    }
-  }
-
-  /// out[column * rows + row] = bytes[row * stride + column]
-  static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
-                        std::uint8_t* out) {
-#if HWY_TARGET != HWY_SCALAR
-    if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
-        for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
-        }
-      }
-      return;
-    }
-#endif
-    for (std::size_t column = 0; column < columns; ++column) {
-      for (std::size_t row = 0; row < rows; ++row) out[(column * rows) + row] = bytes[(row * stride) + column];
-    }
-  }
-
  private:
   /// One vector of the first values, and ones after them.
   template <class T>
@@ -1725,31 +1769,6 @@ struct kernels : observing_kernels, block_kernels {
     }
     return finite;
   }
-
-#if HWY_TARGET != HWY_SCALAR
-  /// Each perfect shuffle rotates the 8 bits of a byte's position by one, so four of them swap row and column.
-  static void transpose_16x16(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to,
-                              std::size_t to_stride) {
-    const hn::Full128<std::uint8_t> tag;
-    using row = hn::Vec<decltype(tag)>;
-    row rows[16];      // NOLINT(*-avoid-c-arrays): std::array's members lack the target's instructions
-    row shuffled[16];  // NOLINT(*-avoid-c-arrays)
-    HWY_UNROLL(16)
-    for (std::size_t at = 0; at < 16; ++at) rows[at] = hn::LoadU(tag, from + (at * from_stride));
-    HWY_UNROLL(4)
-    for (int round = 0; round < 4; ++round) {
-      HWY_UNROLL(8)
-      for (std::size_t at = 0; at < 8; ++at) {
-        shuffled[2 * at] = hn::InterleaveLower(tag, rows[at], rows[at + 8]);
-        shuffled[(2 * at) + 1] = hn::InterleaveUpper(tag, rows[at], rows[at + 8]);
-      }
-      HWY_UNROLL(16)
-      for (std::size_t at = 0; at < 16; ++at) rows[at] = shuffled[at];
-    }
-    HWY_UNROLL(16)
-    for (std::size_t at = 0; at < 16; ++at) hn::StoreU(rows[at], tag, to + (at * to_stride));
-  }
-#endif
 };
 }  // namespace onnxq::detail::ONNXQ_TARGET
 HWY_AFTER_NAMESPACE();
@@ -2356,8 +2375,113 @@ struct observing_kernels {
     for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
   }
 };
+// ---- onnxq/kernels/rearrange.inc
+// The kernels that only move values: packing and transposing. kernels.inc includes this for every target.
 
-struct kernels : observing_kernels, block_kernels {
+struct rearranging_kernels {
+  /// Joins the low halves of 2 * `pairs` bytes, two to a byte. `out` may be `codes`.
+  static void pack(const std::uint8_t* codes, std::size_t pairs, std::uint8_t* out) {
+    const hn::ScalableTag<std::uint8_t> bytes;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(bytes) <= pairs; at += hn::Lanes(bytes)) {
+      auto low = hn::Zero(bytes);
+      auto high = low;
+      hn::LoadInterleaved2(bytes, codes + (2 * at), low, high);
+      hn::StoreU(hn::Or(hn::And(low, hn::Set(bytes, 15)), hn::ShiftLeft<4>(high)), bytes, out + at);
+    }
+    for (; at < pairs; ++at) out[at] = static_cast<std::uint8_t>((codes[2 * at] & 15) | (codes[(2 * at) + 1] << 4));
+  }
+
+  /// Splits `pairs` bytes into 4-bit codes, extending the sign if `Code` has one.
+  template <class Code>
+  static void unpack(const std::uint8_t* packed, std::size_t pairs, Code* out) {
+    const hn::ScalableTag<Code> codes;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(codes) <= pairs; at += hn::Lanes(codes)) {
+      const auto both = hn::BitCast(codes, hn::LoadU(hn::RebindToUnsigned<decltype(codes)>{}, packed + at));
+      hn::StoreInterleaved2(hn::ShiftRight<4>(hn::ShiftLeft<4>(both)), hn::ShiftRight<4>(both), codes, out + (2 * at));
+    }
+    for (; at < pairs; ++at) {
+      out[2 * at] = static_cast<Code>(static_cast<Code>(packed[at] << 4) >> 4);
+      out[(2 * at) + 1] = static_cast<Code>(static_cast<Code>(packed[at]) >> 4);
+    }
+  }
+
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
+  /// out[column * rows + row] = bytes[row * stride + column]
+  static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
+                        std::uint8_t* out) {
+#if HWY_TARGET != HWY_SCALAR
+    if (rows >= 16 && columns >= 16) {
+      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+        for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
+          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+        }
+      }
+      return;
+    }
+#endif
+    for (std::size_t column = 0; column < columns; ++column) {
+      for (std::size_t row = 0; row < rows; ++row) out[(column * rows) + row] = bytes[(row * stride) + column];
+    }
+  }
+
+ private:
+#if HWY_TARGET != HWY_SCALAR
+  /// Each perfect shuffle rotates the 8 bits of a byte's position by one, so four of them swap row and column.
+  static void transpose_16x16(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to,
+                              std::size_t to_stride) {
+    const hn::Full128<std::uint8_t> tag;
+    using row = hn::Vec<decltype(tag)>;
+    row rows[16];      // NOLINT(*-avoid-c-arrays): std::array's members lack the target's instructions
+    row shuffled[16];  // NOLINT(*-avoid-c-arrays)
+    HWY_UNROLL(16)
+    for (std::size_t at = 0; at < 16; ++at) rows[at] = hn::LoadU(tag, from + (at * from_stride));
+    HWY_UNROLL(4)
+    for (int round = 0; round < 4; ++round) {
+      HWY_UNROLL(8)
+      for (std::size_t at = 0; at < 8; ++at) {
+        shuffled[2 * at] = hn::InterleaveLower(tag, rows[at], rows[at + 8]);
+        shuffled[(2 * at) + 1] = hn::InterleaveUpper(tag, rows[at], rows[at + 8]);
+      }
+      HWY_UNROLL(16)
+      for (std::size_t at = 0; at < 16; ++at) rows[at] = shuffled[at];
+    }
+    HWY_UNROLL(16)
+    for (std::size_t at = 0; at < 16; ++at) hn::StoreU(rows[at], tag, to + (at * to_stride));
+  }
+#endif
+};
+
+struct kernels : observing_kernels, block_kernels, rearranging_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -2509,81 +2633,6 @@ struct kernels : observing_kernels, block_kernels {
     for (; at < count; ++at) values[at] *= factors[at];
   }
 
-  /// Joins the low halves of 2 * `pairs` bytes, two to a byte. `out` may be `codes`.
-  static void pack(const std::uint8_t* codes, std::size_t pairs, std::uint8_t* out) {
-    const hn::ScalableTag<std::uint8_t> bytes;
-    std::size_t at = 0;
-    for (; at + hn::Lanes(bytes) <= pairs; at += hn::Lanes(bytes)) {
-      auto low = hn::Zero(bytes);
-      auto high = low;
-      hn::LoadInterleaved2(bytes, codes + (2 * at), low, high);
-      hn::StoreU(hn::Or(hn::And(low, hn::Set(bytes, 15)), hn::ShiftLeft<4>(high)), bytes, out + at);
-    }
-    for (; at < pairs; ++at) out[at] = static_cast<std::uint8_t>((codes[2 * at] & 15) | (codes[(2 * at) + 1] << 4));
-  }
-
-  /// Splits `pairs` bytes into 4-bit codes, extending the sign if `Code` has one.
-  template <class Code>
-  static void unpack(const std::uint8_t* packed, std::size_t pairs, Code* out) {
-    const hn::ScalableTag<Code> codes;
-    std::size_t at = 0;
-    for (; at + hn::Lanes(codes) <= pairs; at += hn::Lanes(codes)) {
-      const auto both = hn::BitCast(codes, hn::LoadU(hn::RebindToUnsigned<decltype(codes)>{}, packed + at));
-      hn::StoreInterleaved2(hn::ShiftRight<4>(hn::ShiftLeft<4>(both)), hn::ShiftRight<4>(both), codes, out + (2 * at));
-    }
-    for (; at < pairs; ++at) {
-      out[2 * at] = static_cast<Code>(static_cast<Code>(packed[at] << 4) >> 4);
-      out[(2 * at) + 1] = static_cast<Code>(static_cast<Code>(packed[at]) >> 4);
-    }
-  }
-
-  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
-  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
-    std::size_t left = 0;
-#if HWY_TARGET != HWY_SCALAR
-    const hn::Full128<float> tag;
-    for (; left + 4 <= columns; left += 4) {
-      for (std::size_t top = 0; top < rows; top += 4) {
-        const float* from = values + (top * stride) + left;
-        float* to = out + (left * rows) + top;
-        const auto first = hn::LoadU(tag, from);
-        const auto second = hn::LoadU(tag, from + stride);
-        const auto third = hn::LoadU(tag, from + (2 * stride));
-        const auto fourth = hn::LoadU(tag, from + (3 * stride));
-        const auto low_even = hn::InterleaveLower(tag, first, third);
-        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
-        const auto high_even = hn::InterleaveUpper(tag, first, third);
-        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
-        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
-        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
-        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
-        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
-      }
-    }
-#endif
-    for (; left < columns; ++left) {
-      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
-    }
-  }
-
-  /// out[column * rows + row] = bytes[row * stride + column]
-  static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
-                        std::uint8_t* out) {
-#if HWY_TARGET != HWY_SCALAR
-    if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
-        for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
-        }
-      }
-      return;
-    }
-#endif
-    for (std::size_t column = 0; column < columns; ++column) {
-      for (std::size_t row = 0; row < rows; ++row) out[(column * rows) + row] = bytes[(row * stride) + column];
-    }
-  }
-
  private:
   /// One vector of the first values, and ones after them.
   template <class T>
@@ -2619,31 +2668,6 @@ struct kernels : observing_kernels, block_kernels {
     }
     return finite;
   }
-
-#if HWY_TARGET != HWY_SCALAR
-  /// Each perfect shuffle rotates the 8 bits of a byte's position by one, so four of them swap row and column.
-  static void transpose_16x16(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to,
-                              std::size_t to_stride) {
-    const hn::Full128<std::uint8_t> tag;
-    using row = hn::Vec<decltype(tag)>;
-    row rows[16];      // NOLINT(*-avoid-c-arrays): std::array's members lack the target's instructions
-    row shuffled[16];  // NOLINT(*-avoid-c-arrays)
-    HWY_UNROLL(16)
-    for (std::size_t at = 0; at < 16; ++at) rows[at] = hn::LoadU(tag, from + (at * from_stride));
-    HWY_UNROLL(4)
-    for (int round = 0; round < 4; ++round) {
-      HWY_UNROLL(8)
-      for (std::size_t at = 0; at < 8; ++at) {
-        shuffled[2 * at] = hn::InterleaveLower(tag, rows[at], rows[at + 8]);
-        shuffled[(2 * at) + 1] = hn::InterleaveUpper(tag, rows[at], rows[at + 8]);
-      }
-      HWY_UNROLL(16)
-      for (std::size_t at = 0; at < 16; ++at) rows[at] = shuffled[at];
-    }
-    HWY_UNROLL(16)
-    for (std::size_t at = 0; at < 16; ++at) hn::StoreU(rows[at], tag, to + (at * to_stride));
-  }
-#endif
 };
 }  // namespace onnxq::detail::ONNXQ_TARGET
 HWY_AFTER_NAMESPACE();
@@ -3250,8 +3274,113 @@ struct observing_kernels {
     for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
   }
 };
+// ---- onnxq/kernels/rearrange.inc
+// The kernels that only move values: packing and transposing. kernels.inc includes this for every target.
 
-struct kernels : observing_kernels, block_kernels {
+struct rearranging_kernels {
+  /// Joins the low halves of 2 * `pairs` bytes, two to a byte. `out` may be `codes`.
+  static void pack(const std::uint8_t* codes, std::size_t pairs, std::uint8_t* out) {
+    const hn::ScalableTag<std::uint8_t> bytes;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(bytes) <= pairs; at += hn::Lanes(bytes)) {
+      auto low = hn::Zero(bytes);
+      auto high = low;
+      hn::LoadInterleaved2(bytes, codes + (2 * at), low, high);
+      hn::StoreU(hn::Or(hn::And(low, hn::Set(bytes, 15)), hn::ShiftLeft<4>(high)), bytes, out + at);
+    }
+    for (; at < pairs; ++at) out[at] = static_cast<std::uint8_t>((codes[2 * at] & 15) | (codes[(2 * at) + 1] << 4));
+  }
+
+  /// Splits `pairs` bytes into 4-bit codes, extending the sign if `Code` has one.
+  template <class Code>
+  static void unpack(const std::uint8_t* packed, std::size_t pairs, Code* out) {
+    const hn::ScalableTag<Code> codes;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(codes) <= pairs; at += hn::Lanes(codes)) {
+      const auto both = hn::BitCast(codes, hn::LoadU(hn::RebindToUnsigned<decltype(codes)>{}, packed + at));
+      hn::StoreInterleaved2(hn::ShiftRight<4>(hn::ShiftLeft<4>(both)), hn::ShiftRight<4>(both), codes, out + (2 * at));
+    }
+    for (; at < pairs; ++at) {
+      out[2 * at] = static_cast<Code>(static_cast<Code>(packed[at] << 4) >> 4);
+      out[(2 * at) + 1] = static_cast<Code>(static_cast<Code>(packed[at]) >> 4);
+    }
+  }
+
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
+  /// out[column * rows + row] = bytes[row * stride + column]
+  static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
+                        std::uint8_t* out) {
+#if HWY_TARGET != HWY_SCALAR
+    if (rows >= 16 && columns >= 16) {
+      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+        for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
+          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+        }
+      }
+      return;
+    }
+#endif
+    for (std::size_t column = 0; column < columns; ++column) {
+      for (std::size_t row = 0; row < rows; ++row) out[(column * rows) + row] = bytes[(row * stride) + column];
+    }
+  }
+
+ private:
+#if HWY_TARGET != HWY_SCALAR
+  /// Each perfect shuffle rotates the 8 bits of a byte's position by one, so four of them swap row and column.
+  static void transpose_16x16(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to,
+                              std::size_t to_stride) {
+    const hn::Full128<std::uint8_t> tag;
+    using row = hn::Vec<decltype(tag)>;
+    row rows[16];      // NOLINT(*-avoid-c-arrays): std::array's members lack the target's instructions
+    row shuffled[16];  // NOLINT(*-avoid-c-arrays)
+    HWY_UNROLL(16)
+    for (std::size_t at = 0; at < 16; ++at) rows[at] = hn::LoadU(tag, from + (at * from_stride));
+    HWY_UNROLL(4)
+    for (int round = 0; round < 4; ++round) {
+      HWY_UNROLL(8)
+      for (std::size_t at = 0; at < 8; ++at) {
+        shuffled[2 * at] = hn::InterleaveLower(tag, rows[at], rows[at + 8]);
+        shuffled[(2 * at) + 1] = hn::InterleaveUpper(tag, rows[at], rows[at + 8]);
+      }
+      HWY_UNROLL(16)
+      for (std::size_t at = 0; at < 16; ++at) rows[at] = shuffled[at];
+    }
+    HWY_UNROLL(16)
+    for (std::size_t at = 0; at < 16; ++at) hn::StoreU(rows[at], tag, to + (at * to_stride));
+  }
+#endif
+};
+
+struct kernels : observing_kernels, block_kernels, rearranging_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -3403,81 +3532,6 @@ struct kernels : observing_kernels, block_kernels {
     for (; at < count; ++at) values[at] *= factors[at];
   }
 
-  /// Joins the low halves of 2 * `pairs` bytes, two to a byte. `out` may be `codes`.
-  static void pack(const std::uint8_t* codes, std::size_t pairs, std::uint8_t* out) {
-    const hn::ScalableTag<std::uint8_t> bytes;
-    std::size_t at = 0;
-    for (; at + hn::Lanes(bytes) <= pairs; at += hn::Lanes(bytes)) {
-      auto low = hn::Zero(bytes);
-      auto high = low;
-      hn::LoadInterleaved2(bytes, codes + (2 * at), low, high);
-      hn::StoreU(hn::Or(hn::And(low, hn::Set(bytes, 15)), hn::ShiftLeft<4>(high)), bytes, out + at);
-    }
-    for (; at < pairs; ++at) out[at] = static_cast<std::uint8_t>((codes[2 * at] & 15) | (codes[(2 * at) + 1] << 4));
-  }
-
-  /// Splits `pairs` bytes into 4-bit codes, extending the sign if `Code` has one.
-  template <class Code>
-  static void unpack(const std::uint8_t* packed, std::size_t pairs, Code* out) {
-    const hn::ScalableTag<Code> codes;
-    std::size_t at = 0;
-    for (; at + hn::Lanes(codes) <= pairs; at += hn::Lanes(codes)) {
-      const auto both = hn::BitCast(codes, hn::LoadU(hn::RebindToUnsigned<decltype(codes)>{}, packed + at));
-      hn::StoreInterleaved2(hn::ShiftRight<4>(hn::ShiftLeft<4>(both)), hn::ShiftRight<4>(both), codes, out + (2 * at));
-    }
-    for (; at < pairs; ++at) {
-      out[2 * at] = static_cast<Code>(static_cast<Code>(packed[at] << 4) >> 4);
-      out[(2 * at) + 1] = static_cast<Code>(static_cast<Code>(packed[at]) >> 4);
-    }
-  }
-
-  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
-  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
-    std::size_t left = 0;
-#if HWY_TARGET != HWY_SCALAR
-    const hn::Full128<float> tag;
-    for (; left + 4 <= columns; left += 4) {
-      for (std::size_t top = 0; top < rows; top += 4) {
-        const float* from = values + (top * stride) + left;
-        float* to = out + (left * rows) + top;
-        const auto first = hn::LoadU(tag, from);
-        const auto second = hn::LoadU(tag, from + stride);
-        const auto third = hn::LoadU(tag, from + (2 * stride));
-        const auto fourth = hn::LoadU(tag, from + (3 * stride));
-        const auto low_even = hn::InterleaveLower(tag, first, third);
-        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
-        const auto high_even = hn::InterleaveUpper(tag, first, third);
-        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
-        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
-        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
-        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
-        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
-      }
-    }
-#endif
-    for (; left < columns; ++left) {
-      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
-    }
-  }
-
-  /// out[column * rows + row] = bytes[row * stride + column]
-  static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
-                        std::uint8_t* out) {
-#if HWY_TARGET != HWY_SCALAR
-    if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
-        for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
-        }
-      }
-      return;
-    }
-#endif
-    for (std::size_t column = 0; column < columns; ++column) {
-      for (std::size_t row = 0; row < rows; ++row) out[(column * rows) + row] = bytes[(row * stride) + column];
-    }
-  }
-
  private:
   /// One vector of the first values, and ones after them.
   template <class T>
@@ -3513,31 +3567,6 @@ struct kernels : observing_kernels, block_kernels {
     }
     return finite;
   }
-
-#if HWY_TARGET != HWY_SCALAR
-  /// Each perfect shuffle rotates the 8 bits of a byte's position by one, so four of them swap row and column.
-  static void transpose_16x16(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to,
-                              std::size_t to_stride) {
-    const hn::Full128<std::uint8_t> tag;
-    using row = hn::Vec<decltype(tag)>;
-    row rows[16];      // NOLINT(*-avoid-c-arrays): std::array's members lack the target's instructions
-    row shuffled[16];  // NOLINT(*-avoid-c-arrays)
-    HWY_UNROLL(16)
-    for (std::size_t at = 0; at < 16; ++at) rows[at] = hn::LoadU(tag, from + (at * from_stride));
-    HWY_UNROLL(4)
-    for (int round = 0; round < 4; ++round) {
-      HWY_UNROLL(8)
-      for (std::size_t at = 0; at < 8; ++at) {
-        shuffled[2 * at] = hn::InterleaveLower(tag, rows[at], rows[at + 8]);
-        shuffled[(2 * at) + 1] = hn::InterleaveUpper(tag, rows[at], rows[at + 8]);
-      }
-      HWY_UNROLL(16)
-      for (std::size_t at = 0; at < 16; ++at) rows[at] = shuffled[at];
-    }
-    HWY_UNROLL(16)
-    for (std::size_t at = 0; at < 16; ++at) hn::StoreU(rows[at], tag, to + (at * to_stride));
-  }
-#endif
 };
 }  // namespace onnxq::detail::ONNXQ_TARGET
 HWY_AFTER_NAMESPACE();
@@ -4144,8 +4173,113 @@ struct observing_kernels {
     for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
   }
 };
+// ---- onnxq/kernels/rearrange.inc
+// The kernels that only move values: packing and transposing. kernels.inc includes this for every target.
 
-struct kernels : observing_kernels, block_kernels {
+struct rearranging_kernels {
+  /// Joins the low halves of 2 * `pairs` bytes, two to a byte. `out` may be `codes`.
+  static void pack(const std::uint8_t* codes, std::size_t pairs, std::uint8_t* out) {
+    const hn::ScalableTag<std::uint8_t> bytes;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(bytes) <= pairs; at += hn::Lanes(bytes)) {
+      auto low = hn::Zero(bytes);
+      auto high = low;
+      hn::LoadInterleaved2(bytes, codes + (2 * at), low, high);
+      hn::StoreU(hn::Or(hn::And(low, hn::Set(bytes, 15)), hn::ShiftLeft<4>(high)), bytes, out + at);
+    }
+    for (; at < pairs; ++at) out[at] = static_cast<std::uint8_t>((codes[2 * at] & 15) | (codes[(2 * at) + 1] << 4));
+  }
+
+  /// Splits `pairs` bytes into 4-bit codes, extending the sign if `Code` has one.
+  template <class Code>
+  static void unpack(const std::uint8_t* packed, std::size_t pairs, Code* out) {
+    const hn::ScalableTag<Code> codes;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(codes) <= pairs; at += hn::Lanes(codes)) {
+      const auto both = hn::BitCast(codes, hn::LoadU(hn::RebindToUnsigned<decltype(codes)>{}, packed + at));
+      hn::StoreInterleaved2(hn::ShiftRight<4>(hn::ShiftLeft<4>(both)), hn::ShiftRight<4>(both), codes, out + (2 * at));
+    }
+    for (; at < pairs; ++at) {
+      out[2 * at] = static_cast<Code>(static_cast<Code>(packed[at] << 4) >> 4);
+      out[(2 * at) + 1] = static_cast<Code>(static_cast<Code>(packed[at]) >> 4);
+    }
+  }
+
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
+  /// out[column * rows + row] = bytes[row * stride + column]
+  static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
+                        std::uint8_t* out) {
+#if HWY_TARGET != HWY_SCALAR
+    if (rows >= 16 && columns >= 16) {
+      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+        for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
+          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+        }
+      }
+      return;
+    }
+#endif
+    for (std::size_t column = 0; column < columns; ++column) {
+      for (std::size_t row = 0; row < rows; ++row) out[(column * rows) + row] = bytes[(row * stride) + column];
+    }
+  }
+
+ private:
+#if HWY_TARGET != HWY_SCALAR
+  /// Each perfect shuffle rotates the 8 bits of a byte's position by one, so four of them swap row and column.
+  static void transpose_16x16(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to,
+                              std::size_t to_stride) {
+    const hn::Full128<std::uint8_t> tag;
+    using row = hn::Vec<decltype(tag)>;
+    row rows[16];      // NOLINT(*-avoid-c-arrays): std::array's members lack the target's instructions
+    row shuffled[16];  // NOLINT(*-avoid-c-arrays)
+    HWY_UNROLL(16)
+    for (std::size_t at = 0; at < 16; ++at) rows[at] = hn::LoadU(tag, from + (at * from_stride));
+    HWY_UNROLL(4)
+    for (int round = 0; round < 4; ++round) {
+      HWY_UNROLL(8)
+      for (std::size_t at = 0; at < 8; ++at) {
+        shuffled[2 * at] = hn::InterleaveLower(tag, rows[at], rows[at + 8]);
+        shuffled[(2 * at) + 1] = hn::InterleaveUpper(tag, rows[at], rows[at + 8]);
+      }
+      HWY_UNROLL(16)
+      for (std::size_t at = 0; at < 16; ++at) rows[at] = shuffled[at];
+    }
+    HWY_UNROLL(16)
+    for (std::size_t at = 0; at < 16; ++at) hn::StoreU(rows[at], tag, to + (at * to_stride));
+  }
+#endif
+};
+
+struct kernels : observing_kernels, block_kernels, rearranging_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -4297,81 +4431,6 @@ struct kernels : observing_kernels, block_kernels {
     for (; at < count; ++at) values[at] *= factors[at];
   }
 
-  /// Joins the low halves of 2 * `pairs` bytes, two to a byte. `out` may be `codes`.
-  static void pack(const std::uint8_t* codes, std::size_t pairs, std::uint8_t* out) {
-    const hn::ScalableTag<std::uint8_t> bytes;
-    std::size_t at = 0;
-    for (; at + hn::Lanes(bytes) <= pairs; at += hn::Lanes(bytes)) {
-      auto low = hn::Zero(bytes);
-      auto high = low;
-      hn::LoadInterleaved2(bytes, codes + (2 * at), low, high);
-      hn::StoreU(hn::Or(hn::And(low, hn::Set(bytes, 15)), hn::ShiftLeft<4>(high)), bytes, out + at);
-    }
-    for (; at < pairs; ++at) out[at] = static_cast<std::uint8_t>((codes[2 * at] & 15) | (codes[(2 * at) + 1] << 4));
-  }
-
-  /// Splits `pairs` bytes into 4-bit codes, extending the sign if `Code` has one.
-  template <class Code>
-  static void unpack(const std::uint8_t* packed, std::size_t pairs, Code* out) {
-    const hn::ScalableTag<Code> codes;
-    std::size_t at = 0;
-    for (; at + hn::Lanes(codes) <= pairs; at += hn::Lanes(codes)) {
-      const auto both = hn::BitCast(codes, hn::LoadU(hn::RebindToUnsigned<decltype(codes)>{}, packed + at));
-      hn::StoreInterleaved2(hn::ShiftRight<4>(hn::ShiftLeft<4>(both)), hn::ShiftRight<4>(both), codes, out + (2 * at));
-    }
-    for (; at < pairs; ++at) {
-      out[2 * at] = static_cast<Code>(static_cast<Code>(packed[at] << 4) >> 4);
-      out[(2 * at) + 1] = static_cast<Code>(static_cast<Code>(packed[at]) >> 4);
-    }
-  }
-
-  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
-  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
-    std::size_t left = 0;
-#if HWY_TARGET != HWY_SCALAR
-    const hn::Full128<float> tag;
-    for (; left + 4 <= columns; left += 4) {
-      for (std::size_t top = 0; top < rows; top += 4) {
-        const float* from = values + (top * stride) + left;
-        float* to = out + (left * rows) + top;
-        const auto first = hn::LoadU(tag, from);
-        const auto second = hn::LoadU(tag, from + stride);
-        const auto third = hn::LoadU(tag, from + (2 * stride));
-        const auto fourth = hn::LoadU(tag, from + (3 * stride));
-        const auto low_even = hn::InterleaveLower(tag, first, third);
-        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
-        const auto high_even = hn::InterleaveUpper(tag, first, third);
-        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
-        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
-        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
-        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
-        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
-      }
-    }
-#endif
-    for (; left < columns; ++left) {
-      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
-    }
-  }
-
-  /// out[column * rows + row] = bytes[row * stride + column]
-  static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
-                        std::uint8_t* out) {
-#if HWY_TARGET != HWY_SCALAR
-    if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
-        for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
-        }
-      }
-      return;
-    }
-#endif
-    for (std::size_t column = 0; column < columns; ++column) {
-      for (std::size_t row = 0; row < rows; ++row) out[(column * rows) + row] = bytes[(row * stride) + column];
-    }
-  }
-
  private:
   /// One vector of the first values, and ones after them.
   template <class T>
@@ -4407,31 +4466,6 @@ struct kernels : observing_kernels, block_kernels {
     }
     return finite;
   }
-
-#if HWY_TARGET != HWY_SCALAR
-  /// Each perfect shuffle rotates the 8 bits of a byte's position by one, so four of them swap row and column.
-  static void transpose_16x16(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to,
-                              std::size_t to_stride) {
-    const hn::Full128<std::uint8_t> tag;
-    using row = hn::Vec<decltype(tag)>;
-    row rows[16];      // NOLINT(*-avoid-c-arrays): std::array's members lack the target's instructions
-    row shuffled[16];  // NOLINT(*-avoid-c-arrays)
-    HWY_UNROLL(16)
-    for (std::size_t at = 0; at < 16; ++at) rows[at] = hn::LoadU(tag, from + (at * from_stride));
-    HWY_UNROLL(4)
-    for (int round = 0; round < 4; ++round) {
-      HWY_UNROLL(8)
-      for (std::size_t at = 0; at < 8; ++at) {
-        shuffled[2 * at] = hn::InterleaveLower(tag, rows[at], rows[at + 8]);
-        shuffled[(2 * at) + 1] = hn::InterleaveUpper(tag, rows[at], rows[at + 8]);
-      }
-      HWY_UNROLL(16)
-      for (std::size_t at = 0; at < 16; ++at) rows[at] = shuffled[at];
-    }
-    HWY_UNROLL(16)
-    for (std::size_t at = 0; at < 16; ++at) hn::StoreU(rows[at], tag, to + (at * to_stride));
-  }
-#endif
 };
 }  // namespace onnxq::detail::ONNXQ_TARGET
 HWY_AFTER_NAMESPACE();
@@ -5046,8 +5080,113 @@ struct observing_kernels {
     for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
   }
 };
+// ---- onnxq/kernels/rearrange.inc
+// The kernels that only move values: packing and transposing. kernels.inc includes this for every target.
 
-struct kernels : observing_kernels, block_kernels {
+struct rearranging_kernels {
+  /// Joins the low halves of 2 * `pairs` bytes, two to a byte. `out` may be `codes`.
+  static void pack(const std::uint8_t* codes, std::size_t pairs, std::uint8_t* out) {
+    const hn::ScalableTag<std::uint8_t> bytes;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(bytes) <= pairs; at += hn::Lanes(bytes)) {
+      auto low = hn::Zero(bytes);
+      auto high = low;
+      hn::LoadInterleaved2(bytes, codes + (2 * at), low, high);
+      hn::StoreU(hn::Or(hn::And(low, hn::Set(bytes, 15)), hn::ShiftLeft<4>(high)), bytes, out + at);
+    }
+    for (; at < pairs; ++at) out[at] = static_cast<std::uint8_t>((codes[2 * at] & 15) | (codes[(2 * at) + 1] << 4));
+  }
+
+  /// Splits `pairs` bytes into 4-bit codes, extending the sign if `Code` has one.
+  template <class Code>
+  static void unpack(const std::uint8_t* packed, std::size_t pairs, Code* out) {
+    const hn::ScalableTag<Code> codes;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(codes) <= pairs; at += hn::Lanes(codes)) {
+      const auto both = hn::BitCast(codes, hn::LoadU(hn::RebindToUnsigned<decltype(codes)>{}, packed + at));
+      hn::StoreInterleaved2(hn::ShiftRight<4>(hn::ShiftLeft<4>(both)), hn::ShiftRight<4>(both), codes, out + (2 * at));
+    }
+    for (; at < pairs; ++at) {
+      out[2 * at] = static_cast<Code>(static_cast<Code>(packed[at] << 4) >> 4);
+      out[(2 * at) + 1] = static_cast<Code>(static_cast<Code>(packed[at]) >> 4);
+    }
+  }
+
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
+  /// out[column * rows + row] = bytes[row * stride + column]
+  static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
+                        std::uint8_t* out) {
+#if HWY_TARGET != HWY_SCALAR
+    if (rows >= 16 && columns >= 16) {
+      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+        for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
+          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+        }
+      }
+      return;
+    }
+#endif
+    for (std::size_t column = 0; column < columns; ++column) {
+      for (std::size_t row = 0; row < rows; ++row) out[(column * rows) + row] = bytes[(row * stride) + column];
+    }
+  }
+
+ private:
+#if HWY_TARGET != HWY_SCALAR
+  /// Each perfect shuffle rotates the 8 bits of a byte's position by one, so four of them swap row and column.
+  static void transpose_16x16(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to,
+                              std::size_t to_stride) {
+    const hn::Full128<std::uint8_t> tag;
+    using row = hn::Vec<decltype(tag)>;
+    row rows[16];      // NOLINT(*-avoid-c-arrays): std::array's members lack the target's instructions
+    row shuffled[16];  // NOLINT(*-avoid-c-arrays)
+    HWY_UNROLL(16)
+    for (std::size_t at = 0; at < 16; ++at) rows[at] = hn::LoadU(tag, from + (at * from_stride));
+    HWY_UNROLL(4)
+    for (int round = 0; round < 4; ++round) {
+      HWY_UNROLL(8)
+      for (std::size_t at = 0; at < 8; ++at) {
+        shuffled[2 * at] = hn::InterleaveLower(tag, rows[at], rows[at + 8]);
+        shuffled[(2 * at) + 1] = hn::InterleaveUpper(tag, rows[at], rows[at + 8]);
+      }
+      HWY_UNROLL(16)
+      for (std::size_t at = 0; at < 16; ++at) rows[at] = shuffled[at];
+    }
+    HWY_UNROLL(16)
+    for (std::size_t at = 0; at < 16; ++at) hn::StoreU(rows[at], tag, to + (at * to_stride));
+  }
+#endif
+};
+
+struct kernels : observing_kernels, block_kernels, rearranging_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -5199,81 +5338,6 @@ struct kernels : observing_kernels, block_kernels {
     for (; at < count; ++at) values[at] *= factors[at];
   }
 
-  /// Joins the low halves of 2 * `pairs` bytes, two to a byte. `out` may be `codes`.
-  static void pack(const std::uint8_t* codes, std::size_t pairs, std::uint8_t* out) {
-    const hn::ScalableTag<std::uint8_t> bytes;
-    std::size_t at = 0;
-    for (; at + hn::Lanes(bytes) <= pairs; at += hn::Lanes(bytes)) {
-      auto low = hn::Zero(bytes);
-      auto high = low;
-      hn::LoadInterleaved2(bytes, codes + (2 * at), low, high);
-      hn::StoreU(hn::Or(hn::And(low, hn::Set(bytes, 15)), hn::ShiftLeft<4>(high)), bytes, out + at);
-    }
-    for (; at < pairs; ++at) out[at] = static_cast<std::uint8_t>((codes[2 * at] & 15) | (codes[(2 * at) + 1] << 4));
-  }
-
-  /// Splits `pairs` bytes into 4-bit codes, extending the sign if `Code` has one.
-  template <class Code>
-  static void unpack(const std::uint8_t* packed, std::size_t pairs, Code* out) {
-    const hn::ScalableTag<Code> codes;
-    std::size_t at = 0;
-    for (; at + hn::Lanes(codes) <= pairs; at += hn::Lanes(codes)) {
-      const auto both = hn::BitCast(codes, hn::LoadU(hn::RebindToUnsigned<decltype(codes)>{}, packed + at));
-      hn::StoreInterleaved2(hn::ShiftRight<4>(hn::ShiftLeft<4>(both)), hn::ShiftRight<4>(both), codes, out + (2 * at));
-    }
-    for (; at < pairs; ++at) {
-      out[2 * at] = static_cast<Code>(static_cast<Code>(packed[at] << 4) >> 4);
-      out[(2 * at) + 1] = static_cast<Code>(static_cast<Code>(packed[at]) >> 4);
-    }
-  }
-
-  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
-  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
-    std::size_t left = 0;
-#if HWY_TARGET != HWY_SCALAR
-    const hn::Full128<float> tag;
-    for (; left + 4 <= columns; left += 4) {
-      for (std::size_t top = 0; top < rows; top += 4) {
-        const float* from = values + (top * stride) + left;
-        float* to = out + (left * rows) + top;
-        const auto first = hn::LoadU(tag, from);
-        const auto second = hn::LoadU(tag, from + stride);
-        const auto third = hn::LoadU(tag, from + (2 * stride));
-        const auto fourth = hn::LoadU(tag, from + (3 * stride));
-        const auto low_even = hn::InterleaveLower(tag, first, third);
-        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
-        const auto high_even = hn::InterleaveUpper(tag, first, third);
-        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
-        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
-        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
-        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
-        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
-      }
-    }
-#endif
-    for (; left < columns; ++left) {
-      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
-    }
-  }
-
-  /// out[column * rows + row] = bytes[row * stride + column]
-  static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
-                        std::uint8_t* out) {
-#if HWY_TARGET != HWY_SCALAR
-    if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
-        for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
-        }
-      }
-      return;
-    }
-#endif
-    for (std::size_t column = 0; column < columns; ++column) {
-      for (std::size_t row = 0; row < rows; ++row) out[(column * rows) + row] = bytes[(row * stride) + column];
-    }
-  }
-
  private:
   /// One vector of the first values, and ones after them.
   template <class T>
@@ -5309,31 +5373,6 @@ struct kernels : observing_kernels, block_kernels {
     }
     return finite;
   }
-
-#if HWY_TARGET != HWY_SCALAR
-  /// Each perfect shuffle rotates the 8 bits of a byte's position by one, so four of them swap row and column.
-  static void transpose_16x16(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to,
-                              std::size_t to_stride) {
-    const hn::Full128<std::uint8_t> tag;
-    using row = hn::Vec<decltype(tag)>;
-    row rows[16];      // NOLINT(*-avoid-c-arrays): std::array's members lack the target's instructions
-    row shuffled[16];  // NOLINT(*-avoid-c-arrays)
-    HWY_UNROLL(16)
-    for (std::size_t at = 0; at < 16; ++at) rows[at] = hn::LoadU(tag, from + (at * from_stride));
-    HWY_UNROLL(4)
-    for (int round = 0; round < 4; ++round) {
-      HWY_UNROLL(8)
-      for (std::size_t at = 0; at < 8; ++at) {
-        shuffled[2 * at] = hn::InterleaveLower(tag, rows[at], rows[at + 8]);
-        shuffled[(2 * at) + 1] = hn::InterleaveUpper(tag, rows[at], rows[at + 8]);
-      }
-      HWY_UNROLL(16)
-      for (std::size_t at = 0; at < 16; ++at) rows[at] = shuffled[at];
-    }
-    HWY_UNROLL(16)
-    for (std::size_t at = 0; at < 16; ++at) hn::StoreU(rows[at], tag, to + (at * to_stride));
-  }
-#endif
 };
 }  // namespace onnxq::detail::ONNXQ_TARGET
 HWY_AFTER_NAMESPACE();
@@ -5947,8 +5986,113 @@ struct observing_kernels {
     for (std::size_t table = 0; table < tables; ++table) counts[last] += counters[(table * table_size) + last];
   }
 };
+// ---- onnxq/kernels/rearrange.inc
+// The kernels that only move values: packing and transposing. kernels.inc includes this for every target.
 
-struct kernels : observing_kernels, block_kernels {
+struct rearranging_kernels {
+  /// Joins the low halves of 2 * `pairs` bytes, two to a byte. `out` may be `codes`.
+  static void pack(const std::uint8_t* codes, std::size_t pairs, std::uint8_t* out) {
+    const hn::ScalableTag<std::uint8_t> bytes;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(bytes) <= pairs; at += hn::Lanes(bytes)) {
+      auto low = hn::Zero(bytes);
+      auto high = low;
+      hn::LoadInterleaved2(bytes, codes + (2 * at), low, high);
+      hn::StoreU(hn::Or(hn::And(low, hn::Set(bytes, 15)), hn::ShiftLeft<4>(high)), bytes, out + at);
+    }
+    for (; at < pairs; ++at) out[at] = static_cast<std::uint8_t>((codes[2 * at] & 15) | (codes[(2 * at) + 1] << 4));
+  }
+
+  /// Splits `pairs` bytes into 4-bit codes, extending the sign if `Code` has one.
+  template <class Code>
+  static void unpack(const std::uint8_t* packed, std::size_t pairs, Code* out) {
+    const hn::ScalableTag<Code> codes;
+    std::size_t at = 0;
+    for (; at + hn::Lanes(codes) <= pairs; at += hn::Lanes(codes)) {
+      const auto both = hn::BitCast(codes, hn::LoadU(hn::RebindToUnsigned<decltype(codes)>{}, packed + at));
+      hn::StoreInterleaved2(hn::ShiftRight<4>(hn::ShiftLeft<4>(both)), hn::ShiftRight<4>(both), codes, out + (2 * at));
+    }
+    for (; at < pairs; ++at) {
+      out[2 * at] = static_cast<Code>(static_cast<Code>(packed[at] << 4) >> 4);
+      out[(2 * at) + 1] = static_cast<Code>(static_cast<Code>(packed[at]) >> 4);
+    }
+  }
+
+  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
+  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
+    std::size_t left = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Full128<float> tag;
+    for (; left + 4 <= columns; left += 4) {
+      for (std::size_t top = 0; top < rows; top += 4) {
+        const float* from = values + (top * stride) + left;
+        float* to = out + (left * rows) + top;
+        const auto first = hn::LoadU(tag, from);
+        const auto second = hn::LoadU(tag, from + stride);
+        const auto third = hn::LoadU(tag, from + (2 * stride));
+        const auto fourth = hn::LoadU(tag, from + (3 * stride));
+        const auto low_even = hn::InterleaveLower(tag, first, third);
+        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
+        const auto high_even = hn::InterleaveUpper(tag, first, third);
+        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
+        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
+        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
+        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
+        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
+      }
+    }
+#endif
+    for (; left < columns; ++left) {
+      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
+    }
+  }
+
+  /// out[column * rows + row] = bytes[row * stride + column]
+  static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
+                        std::uint8_t* out) {
+#if HWY_TARGET != HWY_SCALAR
+    if (rows >= 16 && columns >= 16) {
+      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+        for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
+          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+        }
+      }
+      return;
+    }
+#endif
+    for (std::size_t column = 0; column < columns; ++column) {
+      for (std::size_t row = 0; row < rows; ++row) out[(column * rows) + row] = bytes[(row * stride) + column];
+    }
+  }
+
+ private:
+#if HWY_TARGET != HWY_SCALAR
+  /// Each perfect shuffle rotates the 8 bits of a byte's position by one, so four of them swap row and column.
+  static void transpose_16x16(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to,
+                              std::size_t to_stride) {
+    const hn::Full128<std::uint8_t> tag;
+    using row = hn::Vec<decltype(tag)>;
+    row rows[16];      // NOLINT(*-avoid-c-arrays): std::array's members lack the target's instructions
+    row shuffled[16];  // NOLINT(*-avoid-c-arrays)
+    HWY_UNROLL(16)
+    for (std::size_t at = 0; at < 16; ++at) rows[at] = hn::LoadU(tag, from + (at * from_stride));
+    HWY_UNROLL(4)
+    for (int round = 0; round < 4; ++round) {
+      HWY_UNROLL(8)
+      for (std::size_t at = 0; at < 8; ++at) {
+        shuffled[2 * at] = hn::InterleaveLower(tag, rows[at], rows[at + 8]);
+        shuffled[(2 * at) + 1] = hn::InterleaveUpper(tag, rows[at], rows[at + 8]);
+      }
+      HWY_UNROLL(16)
+      for (std::size_t at = 0; at < 16; ++at) rows[at] = shuffled[at];
+    }
+    HWY_UNROLL(16)
+    for (std::size_t at = 0; at < 16; ++at) hn::StoreU(rows[at], tag, to + (at * to_stride));
+  }
+#endif
+};
+
+struct kernels : observing_kernels, block_kernels, rearranging_kernels {
   static constexpr std::int64_t target = HWY_TARGET;
 
   /// Merges each of `runs` consecutive runs of `length` values into its entry of `ranges`.
@@ -6100,81 +6244,6 @@ struct kernels : observing_kernels, block_kernels {
     for (; at < count; ++at) values[at] *= factors[at];
   }
 
-  /// Joins the low halves of 2 * `pairs` bytes, two to a byte. `out` may be `codes`.
-  static void pack(const std::uint8_t* codes, std::size_t pairs, std::uint8_t* out) {
-    const hn::ScalableTag<std::uint8_t> bytes;
-    std::size_t at = 0;
-    for (; at + hn::Lanes(bytes) <= pairs; at += hn::Lanes(bytes)) {
-      auto low = hn::Zero(bytes);
-      auto high = low;
-      hn::LoadInterleaved2(bytes, codes + (2 * at), low, high);
-      hn::StoreU(hn::Or(hn::And(low, hn::Set(bytes, 15)), hn::ShiftLeft<4>(high)), bytes, out + at);
-    }
-    for (; at < pairs; ++at) out[at] = static_cast<std::uint8_t>((codes[2 * at] & 15) | (codes[(2 * at) + 1] << 4));
-  }
-
-  /// Splits `pairs` bytes into 4-bit codes, extending the sign if `Code` has one.
-  template <class Code>
-  static void unpack(const std::uint8_t* packed, std::size_t pairs, Code* out) {
-    const hn::ScalableTag<Code> codes;
-    std::size_t at = 0;
-    for (; at + hn::Lanes(codes) <= pairs; at += hn::Lanes(codes)) {
-      const auto both = hn::BitCast(codes, hn::LoadU(hn::RebindToUnsigned<decltype(codes)>{}, packed + at));
-      hn::StoreInterleaved2(hn::ShiftRight<4>(hn::ShiftLeft<4>(both)), hn::ShiftRight<4>(both), codes, out + (2 * at));
-    }
-    for (; at < pairs; ++at) {
-      out[2 * at] = static_cast<Code>(static_cast<Code>(packed[at] << 4) >> 4);
-      out[(2 * at) + 1] = static_cast<Code>(static_cast<Code>(packed[at]) >> 4);
-    }
-  }
-
-  /// out[column * rows + row] = values[row * stride + column], for a multiple of 4 rows.
-  static void transpose(const float* values, std::size_t rows, std::size_t columns, std::size_t stride, float* out) {
-    std::size_t left = 0;
-#if HWY_TARGET != HWY_SCALAR
-    const hn::Full128<float> tag;
-    for (; left + 4 <= columns; left += 4) {
-      for (std::size_t top = 0; top < rows; top += 4) {
-        const float* from = values + (top * stride) + left;
-        float* to = out + (left * rows) + top;
-        const auto first = hn::LoadU(tag, from);
-        const auto second = hn::LoadU(tag, from + stride);
-        const auto third = hn::LoadU(tag, from + (2 * stride));
-        const auto fourth = hn::LoadU(tag, from + (3 * stride));
-        const auto low_even = hn::InterleaveLower(tag, first, third);
-        const auto low_odd = hn::InterleaveLower(tag, second, fourth);
-        const auto high_even = hn::InterleaveUpper(tag, first, third);
-        const auto high_odd = hn::InterleaveUpper(tag, second, fourth);
-        hn::StoreU(hn::InterleaveLower(tag, low_even, low_odd), tag, to);
-        hn::StoreU(hn::InterleaveUpper(tag, low_even, low_odd), tag, to + rows);
-        hn::StoreU(hn::InterleaveLower(tag, high_even, high_odd), tag, to + (2 * rows));
-        hn::StoreU(hn::InterleaveUpper(tag, high_even, high_odd), tag, to + (3 * rows));
-      }
-    }
-#endif
-    for (; left < columns; ++left) {
-      for (std::size_t row = 0; row < rows; ++row) out[(left * rows) + row] = values[(row * stride) + left];
-    }
-  }
-
-  /// out[column * rows + row] = bytes[row * stride + column]
-  static void transpose(const std::uint8_t* bytes, std::size_t rows, std::size_t columns, std::size_t stride,
-                        std::uint8_t* out) {
-#if HWY_TARGET != HWY_SCALAR
-    if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
-        for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
-        }
-      }
-      return;
-    }
-#endif
-    for (std::size_t column = 0; column < columns; ++column) {
-      for (std::size_t row = 0; row < rows; ++row) out[(column * rows) + row] = bytes[(row * stride) + column];
-    }
-  }
-
  private:
   /// One vector of the first values, and ones after them.
   template <class T>
@@ -6210,31 +6279,6 @@ struct kernels : observing_kernels, block_kernels {
     }
     return finite;
   }
-
-#if HWY_TARGET != HWY_SCALAR
-  /// Each perfect shuffle rotates the 8 bits of a byte's position by one, so four of them swap row and column.
-  static void transpose_16x16(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to,
-                              std::size_t to_stride) {
-    const hn::Full128<std::uint8_t> tag;
-    using row = hn::Vec<decltype(tag)>;
-    row rows[16];      // NOLINT(*-avoid-c-arrays): std::array's members lack the target's instructions
-    row shuffled[16];  // NOLINT(*-avoid-c-arrays)
-    HWY_UNROLL(16)
-    for (std::size_t at = 0; at < 16; ++at) rows[at] = hn::LoadU(tag, from + (at * from_stride));
-    HWY_UNROLL(4)
-    for (int round = 0; round < 4; ++round) {
-      HWY_UNROLL(8)
-      for (std::size_t at = 0; at < 8; ++at) {
-        shuffled[2 * at] = hn::InterleaveLower(tag, rows[at], rows[at + 8]);
-        shuffled[(2 * at) + 1] = hn::InterleaveUpper(tag, rows[at], rows[at + 8]);
-      }
-      HWY_UNROLL(16)
-      for (std::size_t at = 0; at < 16; ++at) rows[at] = shuffled[at];
-    }
-    HWY_UNROLL(16)
-    for (std::size_t at = 0; at < 16; ++at) hn::StoreU(rows[at], tag, to + (at * to_stride));
-  }
-#endif
 };
 }  // namespace onnxq::detail::ONNXQ_TARGET
 HWY_AFTER_NAMESPACE();
@@ -8005,6 +8049,10 @@ inline bool is_one_of(const proto::NodeProto& node, std::initializer_list<std::s
   return std::ranges::any_of(op_types, [&](std::string_view op_type) { return is_op(node, op_type); });
 }
 
+inline bool reads_only_shape(const proto::NodeProto& node) {
+  return is_one_of(node, {"Shape", "Size", "RandomNormalLike", "RandomUniformLike"});
+}
+
 /// A node's name or, if it has none, that of its first output.
 inline const std::string& label_of(const proto::NodeProto& node) {
   const auto output = std::ranges::find_if(node.output(), [](const std::string& name) { return !name.empty(); });
@@ -9253,7 +9301,9 @@ class name_table {
 // An index of a model's graph and all its subgraphs. It adds no representation of its own: entries point into the
 // proto.
 
+#include <algorithm>
 #include <cstddef>
+#include <initializer_list>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -9350,6 +9400,23 @@ class graph {
   [[nodiscard]] bool is_fed_by_owner(value_id id) const {
     const value& input = values_[id];
     return input.is_input && input.scope != 0 && (input.initializer == nullptr || model_.skeleton.ir_version() >= 4);
+  }
+
+  /// True for the outputs of the main graph.
+  [[nodiscard]] bool is_output(value_id id) const {
+    return std::ranges::any_of(values_[id].uses, [](const use& each) { return each.node == none && each.scope == 0; });
+  }
+
+  /// The node that gives `id`, if it is one of these standard operators; otherwise null.
+  [[nodiscard]] const node* made_by(value_id id, std::initializer_list<std::string_view> op_types) const {
+    const node_id producer = id != none ? values_[id].producer : none;
+    return producer != none && is_one_of(*nodes_[producer].proto, op_types) ? &nodes_[producer] : nullptr;
+  }
+
+  /// The node of the main graph that `id` is, or is in a subgraph of.
+  [[nodiscard]] node_id outermost(node_id id) const {
+    while (nodes_[id].scope != 0) id = scopes_[nodes_[id].scope].owner;
+    return id;
   }
 
   /// The node that alone reads `id`, once and in its own scope; otherwise `none`.
@@ -12436,6 +12503,21 @@ class builder {
     return constant(std::move(name), values.type, values.dims, values);
   }
 
+  /// Adds a float32 input to the main graph. Without `dims` it takes any shape.
+  void add_input(const std::string& name, const shape& dims = {}) {
+    changed_ = true;
+    inputs_.emplace_back().set_name(name);
+    auto& type = *inputs_.back().mutable_type()->mutable_tensor_type();
+    type.set_elem_type(proto::TensorProto::FLOAT);
+    for (const std::int64_t length : dims) type.mutable_shape()->add_dim()->set_dim_value(length);
+  }
+
+  /// Has a node that stays read `name` at one of its inputs. What it read before stays too.
+  void redirect(const graph::use& use, std::string name) {
+    changed_ = true;
+    redirected_.emplace_back(use, std::move(name));
+  }
+
   /// Notes that a new weight stands for an old one, whose name users know.
   void derive(const std::string& name, std::string_view ancestor) { ancestors_.emplace(name, ancestor); }
 
@@ -12445,6 +12527,10 @@ class builder {
     const std::vector<bool> dead = sweep();
     const auto& scopes = graph_.scopes();
     model edited = std::move(graph_).release();
+    for (const auto& [use, name] : redirected_) {
+      const graph::scope& scope = scopes[use.scope];
+      scope.proto->mutable_node(static_cast<int>(use.node - scope.first_node))->set_input(use.slot, name);
+    }
     for (scope_id id = scopes.size(); id-- > 0;) {
       proto::GraphProto& body = *scopes[id].proto;
       const auto is_gone = [&](const auto& item) {
@@ -12463,6 +12549,7 @@ class builder {
     }
     edited.ancestors.merge(ancestors_);
     if (!constants_.empty()) raise_ir_version(edited.skeleton, 4);
+    scopes.front().proto->mutable_input()->Add(inputs_.begin(), inputs_.end());
     for (const auto& domain : domains_) import_domain(edited.skeleton, domain);
     return edited;
   }
@@ -12550,6 +12637,8 @@ class builder {
   std::vector<bool> removed_;
   std::map<std::pair<scope_id, node_id>, std::vector<std::unique_ptr<proto::NodeProto>>> added_;
   std::deque<new_constant> constants_;
+  std::vector<proto::ValueInfoProto> inputs_;
+  std::vector<std::pair<graph::use, std::string>> redirected_;
   std::set<std::string> domains_;
   std::map<std::string, std::string, std::less<>> ancestors_;
   bool changed_ = false;
@@ -13509,6 +13598,17 @@ class value_types {
     return *only_float32_ ? element_type::float32 : type(id);
   }
 
+  /// Inference gives a sequence or a map no type, as it does the result of an unknown operator.
+  [[nodiscard]] bool may_be_no_tensor(value_id id) const {
+    const node_id producer = graph_.values()[id].producer;
+    if (producer == none) return false;
+    const proto::NodeProto& node = *graph_.nodes()[producer].proto;
+    return (node.op_type() == "ZipMap" ||
+            is_one_of(node, {"Identity", "If", "Loop", "Optional", "OptionalGetElement", "SequenceConstruct",
+                             "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceMap", "SplitToSequence"})) &&
+           type(id) == element_type::undefined;
+  }
+
  private:
   struct facts {
     element_type type = element_type::undefined;
@@ -13772,14 +13872,10 @@ namespace onnxq::detail {
 
 /// Relu and its kin, or a product with a gate as in HardSwish and SiLU.
 inline bool is_activated(const graph& input, value_id id) {
-  const auto made_by = [&](value_id value, std::initializer_list<std::string_view> op_types) {
-    const node_id producer = value != none ? input.values()[value].producer : none;
-    return producer != none &&
-           std::ranges::any_of(op_types, [&](auto op_type) { return is_op(*input.nodes()[producer].proto, op_type); });
-  };
-  const auto is_gate = [&](value_id value) { return made_by(value, {"HardSigmoid", "Sigmoid"}); };
-  return made_by(id, {"Relu", "LeakyRelu", "PRelu", "HardSwish"}) ||
-         (made_by(id, {"Mul"}) && std::ranges::any_of(input.nodes()[input.values()[id].producer].inputs, is_gate));
+  const auto is_gate = [&](value_id value) { return input.made_by(value, {"HardSigmoid", "Sigmoid"}) != nullptr; };
+  const graph::node* product = input.made_by(id, {"Mul"});
+  return input.made_by(id, {"Relu", "LeakyRelu", "PRelu", "HardSwish"}) != nullptr ||
+         (product != nullptr && std::ranges::any_of(product->inputs, is_gate));
 }
 
 inline bool is_padded(const proto::NodeProto& conv) {
@@ -13897,12 +13993,6 @@ inline void fold_shapes(const graph& input, const constants& known, const node_f
 
 namespace onnxq::detail {
 
-/// The node that gives `value`, if it is the standard operator `op_type`; otherwise `none`.
-inline node_id producer_of(const graph& input, value_id value, std::string_view op_type) {
-  const node_id id = value != none ? input.values()[value].producer : none;
-  return id != none && is_op(*input.nodes()[id].proto, op_type) ? id : none;
-}
-
 /// The node that alone reads the result of `id`; otherwise `none`.
 inline node_id sole_successor(const graph& input, node_id id) {
   const value_id output = id != none ? input.nodes()[id].output(0) : none;
@@ -13921,9 +14011,9 @@ inline std::optional<double> scalar_of(const tensor* values) {
 inline bool has_rank(const graph& input, const constants& known, const value_types& types, value_id value,
                      std::size_t rank) {
   const auto reaches = [&](value_id id) { return known.find(id) != nullptr && known.find(id)->rank() >= rank; };
-  const node_id biased = producer_of(input, value, "Add");
-  return rank == 0 || (biased != none && std::ranges::any_of(input.nodes()[biased].inputs, reaches)) ||
-         (rank <= 3 && producer_of(input, value, "Conv") != none) || types.rank(value).value_or(0) >= rank;
+  const graph::node* biased = input.made_by(value, {"Add"});
+  return rank == 0 || (biased != nullptr && std::ranges::any_of(biased->inputs, reaches)) ||
+         (rank <= 3 && input.made_by(value, {"Conv"}) != nullptr) || types.rank(value).value_or(0) >= rank;
 }
 
 /// Replaces `members` by a node `op_type` on `operand`, which takes the name and output of the last of them. Returns
@@ -14260,10 +14350,9 @@ class layer_norm_match {
 
   /// The producer of `value`, which joins the match if it is an `op_type`; otherwise null.
   const graph::node* take(value_id value, std::string_view op_type) {
-    const node_id id = producer_of(graph_, value, op_type);
-    if (id == none) return nullptr;
-    members_.insert(id);
-    return &graph_.nodes()[id];
+    const graph::node* node = graph_.made_by(value, {op_type});
+    if (node != nullptr) members_.insert(graph_.values()[value].producer);
+    return node;
   }
 
   [[nodiscard]] bool adds_no_axes(const tensor& operand) const {
@@ -14647,7 +14736,6 @@ inline void check_arity(const graph& input) {
 
 #include <algorithm>
 #include <string>
-#include <string_view>
 #include <utility>
 
 
@@ -14662,17 +14750,14 @@ inline graph shield_resizes(graph input) {
   if (std::ranges::none_of(input.nodes(), [](const auto& node) { return is_cubic_without_antialias(*node.proto); }))
     return input;
   const constants known(input);
-  const auto before = [&](value_id id, std::string_view op_type) {
-    const node_id at = id != none ? input.values()[id].producer : none;
-    return at != none && is_op(*input.nodes()[at].proto, op_type) ? input.nodes()[at].input(0) : none;
-  };
   builder edit(input);
   for (node_id id = 0; id < input.nodes().size(); ++id) {
     const graph::node& node = input.nodes()[id];
     if (!is_cubic_without_antialias(*node.proto) || node.input(0) == none) continue;
     const tensor* scales = known.find(node.input(2));
     const bool enlarges = scales != nullptr && scales->size() > 0 && scales->extremes().min >= 1;
-    if (enlarges || before(before(node.input(0), "Reshape"), "Flatten") != none) continue;
+    const graph::node* before = input.made_by(node.input(0), {"Reshape"});
+    if (enlarges || (before != nullptr && input.made_by(before->input(0), {"Flatten"}) != nullptr)) continue;
     const place where = edit.remove(id);
     const std::string& read = node.proto->input(0);
     const std::string flat = edit.add(where, "Flatten", {read}, edit.fresh(read, "flat")).output(0);
@@ -16895,12 +16980,9 @@ inline void keep_unscaled_inputs(std::span<candidate> candidates, const graph& i
     const auto& node = input.nodes()[each.node];
     if (!each.is_open() || each.how.weights.front().slot != 1 || each.elements > default_tile * 8) continue;
     value_id read = node.input(0);
-    while (input.values()[read].producer != none) {
-      const auto& before = input.nodes()[input.values()[read].producer];
-      if (before.input(0) == none || (!is_op(*before.proto, "Cast") && !is_op(*before.proto, "Concat") &&
-                                      !is_op(*before.proto, "Flatten") && !is_op(*before.proto, "Reshape")))
-        break;
-      read = before.input(0);
+    while (const graph::node* before = input.made_by(read, {"Cast", "Concat", "Flatten", "Reshape"})) {
+      if (before->input(0) == none) break;
+      read = before->input(0);
     }
     const tensor& weight = *known.parameter(node.input(1));
     const std::int64_t axis = each.how.weights.front().layout.channels.front() == 1 ? 0 : 1;
@@ -17042,12 +17124,10 @@ inline std::vector<value_id> sole_projections(const graph& input, const constant
 /// The Mul of two activations whose result `id` is, but for its type and shape; otherwise null.
 inline const graph::node* product_behind(const graph& input, const constants& known, value_id id) {
   const auto varies = [&](value_id read) { return read != none && known.parameter(read) == nullptr; };
-  while (id != none && input.values()[id].producer != none) {
-    const auto& node = input.nodes()[input.values()[id].producer];
-    if (is_op(*node.proto, "Mul") && varies(node.input(0)) && varies(node.input(1))) return &node;
-    id = is_one_of(*node.proto, {"Cast", "Dropout", "Identity", "Reshape"}) ? node.input(0) : none;
-  }
-  return nullptr;
+  while (const graph::node* before = input.made_by(id, {"Cast", "Dropout", "Identity", "Reshape"}))
+    id = before->input(0);
+  const graph::node* product = input.made_by(id, {"Mul"});
+  return product != nullptr && varies(product->input(0)) && varies(product->input(1)) ? product : nullptr;
 }
 
 /// A product of two projections, as in SwiGLU and GeGLU, has far heavier tails than either, so one scale for it leaves
@@ -17177,9 +17257,7 @@ std::string did_you_mean(std::string_view pattern, const auto& names) {
 
 /// Refuses `name` for being none of a few `choices`, which `kind` may introduce.
 [[noreturn]] void fail_to_choose(std::string_view name, std::string_view kind, const auto& choices) {
-  std::string all;
-  for (const std::string_view choice : choices) all += join(all.empty() ? "" : ", ", choice);
-  fail(in_quotes(name), " is not one of ", kind, all, did_you_mean(name, choices));
+  fail(in_quotes(name), " is not one of ", kind, listed(choices), did_you_mean(name, choices));
 }
 
 }  // namespace onnxq::detail
@@ -17546,14 +17624,11 @@ inline std::vector<std::string> statistics_keys(const graph& input) {
   return keys;
 }
 
-/// FNV-1a of the nodes and of three stretches of each tensor. That tells a retrained model from its parent without
+/// A hash of the nodes and of three stretches of each tensor. That tells a retrained model from its parent without
 /// reading the weights, and does not depend on how the tensors are stored.
 inline std::string fingerprint(model source) {
-  std::uint64_t hash = 0xcbf29ce484222325;
-  const auto add = [&](std::string_view bytes) {
-    for (const char byte : join(bytes.size(), ":", bytes))
-      hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
-  };
+  std::uint64_t hash = stable_hash("");
+  const auto add = [&](std::string_view bytes) { hash = stable_hash(join(bytes.size(), ":", bytes), hash); };
   const auto add_node = [&](const proto::NodeProto& node) {
     add(node.op_type());
     std::ranges::for_each(node.input(), add);
@@ -20782,11 +20857,6 @@ class space_finder {
     return id;
   }
 
-  [[nodiscard]] bool is_made_by(value_id id, std::initializer_list<std::string_view> op_types) const {
-    const node_id producer = graph_.values()[id].producer;
-    return producer != none && is_one_of(*graph_.nodes()[producer].proto, op_types);
-  }
-
   /// True if `id` is absent, or a float32 constant with one value or one for each channel.
   static bool is_offset(const tensor* values, value_id id, const channel_axis& axis) {
     return id == none || (values != nullptr && values->type == element_type::float32 && axis.spread(values));
@@ -20835,7 +20905,7 @@ class space_finder {
   [[nodiscard]] int gated_slot(const graph::node& node) const {
     const value_id first = node.input(0);
     const bool second_serves = node.input(1) != none && facts_[node.input(1)].leader != none;
-    return second_serves && (facts_[first].leader == none || is_made_by(first, {"Mul"})) ? 1 : 0;
+    return second_serves && (facts_[first].leader == none || graph_.made_by(first, {"Mul"}) != nullptr) ? 1 : 0;
   }
 
   [[nodiscard]] bool averages_positions(const graph::node& node, std::size_t trailing) const {
@@ -20861,7 +20931,7 @@ class space_finder {
     } else if (read.trailing > 0 && averages_positions(node, read.trailing)) {
       if (int_attribute(op, "keepdims", 1) == 0) made.trailing = 0;
     } else if (read.trailing > 0 && is_one_of(op, {"Flatten", "Reshape", "Squeeze"}) &&
-               is_made_by(node.input(0), {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"})) {
+               graph_.made_by(node.input(0), {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"}) != nullptr) {
       made.trailing = 0;
       made.reshaped = true;
     } else if (!is_one_of(op, {"Relu", "LeakyRelu", "PRelu", "Identity", "Mul", "Div"}) &&
@@ -21651,12 +21721,143 @@ inline void spend_budget(drafter& drafts, const recipe& wanted, const block_loss
 
 }  // namespace onnxq::detail
 #endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/spool.hpp
+// Keeps samples and the float model's results on disk, so that memory does not grow with them.
+
+#include <cstddef>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+class spool {
+ public:
+  /// Its file loses its name at once, and so goes with the process.
+  spool() {
+    using std::filesystem::perms;
+    in_folder([&] {
+      if (!file_.adopt(os::create(file_.name(), perms::owner_read | perms::owner_write)))
+        fail_to("create", file_.name());
+    });
+    std::error_code problem;
+    if (!std::filesystem::remove(file_.name(), problem)) fail_to("remove", file_.name(), problem);
+  }
+
+  [[nodiscard]] std::size_t size() const { return entries_.size(); }
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+
+  void add(sample values) {
+    entry& added = entries_.emplace_back(bytes_);
+    for (auto& [name, each] : values) {
+      const std::vector<std::byte> content = std::move(each.bytes);
+      in_folder([&] { file_.write(bytes_, content); });
+      bytes_ += content.size();
+    }
+    added.headers = std::move(values);
+  }
+
+  [[nodiscard]] sample get(std::size_t index) const {
+    auto [offset, values] = entries_[index];
+    for (auto& [name, each] : values) {
+      each.bytes.resize(byte_size(each.type, element_count(each.dims)));
+      file_.read(offset, each.bytes);
+      offset += each.bytes.size();
+    }
+    return values;
+  }
+
+ private:
+  struct entry {
+    std::size_t start;
+    sample headers = {};
+  };
+
+  template <class Work>
+  void in_folder(const Work& work) const {
+    const auto context = [&] {
+      return join("keeping the check's inputs and outputs in ", path_text(file_.name().parent_path()),
+                  " (set TMPDIR to another folder)");
+    };
+    with_context(context, work);
+  }
+
+  open_file file_{temporary_path()};
+  std::vector<entry> entries_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/checked_samples.hpp
+// The samples that a check runs again and again.
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <numeric>
+#include <set>
+#include <string>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// All samples in their order, or some in an order of which every beginning is spread over them all. An archive can
+/// only be read forwards and images are slow to decode, so those are read once, and wait on disk while they fit
+/// `most_bytes`.
+class checked_samples {
+ public:
+  static constexpr std::size_t most_bytes = std::size_t{1} << 30U;
+
+  checked_samples(const sample_set& samples, bool all, const std::function<void()>& poll) : samples_(samples) {
+    constexpr std::size_t most_samples = 64;
+    auto step = all ? 1 : static_cast<std::size_t>(0.618034 * static_cast<double>(samples.count));
+    while (std::gcd(step, samples.count) != 1) ++step;
+    while (size() < samples.count && (all || size() < most_samples)) indices_.push_back(size() * step % samples.count);
+    if (all) return;
+    for (const std::size_t index : std::set(indices_.begin(), indices_.end())) {
+      if (kept_.bytes() >= most_bytes) break;
+      poll();
+      places_[index] = kept_.size();
+      kept_.add(samples.get(index));
+    }
+  }
+
+  [[nodiscard]] std::size_t size() const { return indices_.size(); }
+
+  /// The index among all samples.
+  [[nodiscard]] std::size_t index(std::size_t at) const { return indices_[at]; }
+
+  [[nodiscard]] std::string name(std::size_t at) const { return samples_.name(index(at)); }
+
+  [[nodiscard]] sample get(std::size_t at) const {
+    const auto found = places_.find(index(at));
+    return found != places_.end() ? kept_.get(found->second) : samples_.get(index(at));
+  }
+
+ private:
+  const sample_set& samples_;
+  std::vector<std::size_t> indices_;
+  spool kept_;
+  /// In `kept_`, by index.
+  std::map<std::size_t, std::size_t> places_;
+};
+
+}  // namespace onnxq::detail
+#endif
 #if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION) || defined(ONNXQ_WITH_GPTQ)
 // ---- onnxq/refine/seeds.hpp
 // Makes the runs of models that draw random numbers repeatable, and so comparable.
 
 #include <algorithm>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 
@@ -21666,27 +21867,35 @@ inline bool draws_floats(const proto::NodeProto& node) {
   return is_one_of(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"});
 }
 
-inline bool draws(const proto::NodeProto& node) {
+inline bool may_draw(const proto::NodeProto& node) {
   return draws_floats(node) || is_one_of(node, {"Bernoulli", "Multinomial"}) ||
          (is_op(node, "Dropout") && node.input_size() > 2);
 }
 
-/// With a seed, every session draws the same numbers for the same run of samples. True if the model draws any.
-inline bool fix_seeds(model& source) {
-  bool found = false;
-  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) {
-    if (!draws(node)) return;
-    is_op(node, "Dropout") ? set_attribute(node, "seed", 1) : set_attribute(node, "seed", 1.0F);
-    found = true;
+inline bool draws(const graph& input) {
+  std::optional<constants> known;
+  return std::ranges::any_of(input.nodes(), [&](const graph::node& node) {
+    if (!may_draw(*node.proto)) return false;
+    if (!is_op(*node.proto, "Dropout")) return true;
+    const tensor* training = (known ? *known : known.emplace(input)).find(node.input(2));
+    return training != nullptr ? training->read_all<std::uint8_t>().front() != 0 : node.input(2) != none;
   });
-  return found;
+}
+
+/// With a seed, every session draws the same numbers for the same run of samples. The name of its result gives each
+/// node numbers of its own.
+inline void fix_seeds(model& source) {
+  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [](proto::NodeProto& node) {
+    if (!may_draw(node) || node.output().empty()) return;
+    const auto seed = static_cast<std::int32_t>(stable_hash(node.output(0)) % 16777213);  // a prime that a float holds
+    is_op(node, "Dropout") ? set_attribute(node, "seed", seed) : set_attribute(node, "seed", static_cast<float>(seed));
+  });
 }
 
 /// It copies the model only if that draws.
 inline std::unique_ptr<runner::session> open_seeded(const runner& engine, const graph& input,
                                                     std::span<const probe> probes) {
-  if (std::ranges::none_of(input.nodes(), [](const graph::node& node) { return draws(*node.proto); }))
-    return engine.open(input.model(), probes);
+  if (!draws(input)) return engine.open(input.model(), probes);
   model seeded = input.model();
   fix_seeds(seeded);
   return engine.open(seeded, probes);
@@ -21817,16 +22026,6 @@ inline statistics gather(const graph& prepared, const recipe& wanted, const runn
 
 namespace onnxq::detail {
 
-inline bool reads_only_shape(const proto::NodeProto& node) {
-  return is_one_of(node, {"Shape", "Size", "RandomNormalLike", "RandomUniformLike"});
-}
-
-/// The node of the main graph that `id` is, or is in a subgraph of.
-inline node_id outermost(const graph& input, node_id id) {
-  while (input.nodes()[id].scope != 0) id = input.scopes()[input.nodes()[id].scope].owner;
-  return id;
-}
-
 /// How a value of the main graph is replaced. The model still computes its own, which is checked.
 struct pin {
   element_type type;
@@ -21835,18 +22034,11 @@ struct pin {
 
   [[nodiscard]] bool covers(const graph& input, const graph::use& use) const {
     return use.node != none &&
-           (readers.empty() || readers.contains(label_of(*input.nodes()[outermost(input, use.node)].proto)));
+           (readers.empty() || readers.contains(label_of(*input.nodes()[input.outermost(use.node)].proto)));
   }
 };
 
 using pin_set = std::map<std::string, pin>;
-
-inline proto::ValueInfoProto float_input(const std::string& name) {
-  proto::ValueInfoProto input;
-  input.set_name(name);
-  input.mutable_type()->mutable_tensor_type()->set_elem_type(proto::TensorProto::FLOAT);
-  return input;
-}
 
 /// A model with a float32 input for each pinned value that it has.
 struct pinned_model {
@@ -21856,25 +22048,18 @@ struct pinned_model {
 
   pinned_model(model source, const pin_set& pins) : indexed(std::move(source)) {
     builder edit(indexed);
-    std::vector<std::pair<graph::use, std::string>> moved;
     for (const auto& [name, how] : pins) {
       const value_id id = indexed.find(0, name);
       if (id == none) continue;
       const std::string typed = edit.fresh(name, "pinned");
       inputs[name] = edit.fresh(name, "given");
+      edit.add_input(inputs[name]);
       set_attribute(edit.add({0}, "Cast", {inputs[name]}, typed), "to", static_cast<std::int64_t>(how.type));
       for (const graph::use& use : indexed.values()[id].uses) {
-        if (how.covers(indexed, use)) moved.emplace_back(use, typed);
+        if (how.covers(indexed, use)) edit.redirect(use, typed);
       }
     }
-    if (edit.empty()) return;
-    for (const auto& [use, name] : moved) {
-      const graph::scope& scope = indexed.scopes()[use.scope];
-      scope.proto->mutable_node(static_cast<int>(use.node - scope.first_node))->set_input(use.slot, name);
-    }
-    model edited = std::move(edit).apply();
-    for (const auto& [name, input] : inputs) *edited.skeleton.mutable_graph()->add_input() = float_input(input);
-    indexed = graph(std::move(edited));
+    if (!edit.empty()) indexed = graph(std::move(edit).apply());
   }
 };
 
@@ -21886,7 +22071,7 @@ inline std::set<std::string> nodes_before(const graph& input, const std::set<std
     const std::string name(input.values()[id].name);
     const auto pinned = pins.find(name);
     return names.contains(name) || std::ranges::any_of(input.values()[id].uses, [&](const graph::use& use) {
-             return use.node != none && reaches[outermost(input, use.node)] &&
+             return use.node != none && reaches[input.outermost(use.node)] &&
                     !reads_only_shape(*input.nodes()[use.node].proto) &&
                     (pinned == pins.end() || !pinned->second.covers(input, use));
            });
@@ -21895,7 +22080,7 @@ inline std::set<std::string> nodes_before(const graph& input, const std::set<std
     reaches[id] = input.nodes()[id].scope == 0 && std::ranges::any_of(input.nodes()[id].outputs, shows);
   std::set<std::string> labels;
   for (node_id id = 0; id < reaches.size(); ++id) {
-    if (reaches[outermost(input, id)]) labels.insert(label_of(*input.nodes()[id].proto));
+    if (reaches[input.outermost(id)]) labels.insert(label_of(*input.nodes()[id].proto));
   }
   return labels;
 }
@@ -21919,102 +22104,19 @@ inline graph cut_down_to(graph input, const std::string& name) {
 }  // namespace onnxq::detail
 #endif
 #if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
-// ---- onnxq/refine/spool.hpp
-// Keeps the float model's results on disk, so that memory does not grow with them.
-
-#include <cstddef>
-#include <filesystem>
-#include <system_error>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-class spool {
- public:
-  /// Its file loses its name at once, and so goes with the process.
-  spool() {
-    using std::filesystem::perms;
-    in_folder([&] {
-      if (!file_.adopt(os::create(file_.name(), perms::owner_read | perms::owner_write)))
-        fail_to("create", file_.name());
-    });
-    std::error_code problem;
-    if (!std::filesystem::remove(file_.name(), problem)) fail_to("remove", file_.name(), problem);
-  }
-
-  [[nodiscard]] std::size_t size() const { return entries_.size(); }
-  [[nodiscard]] std::size_t bytes() const { return bytes_; }
-
-  void add(sample values) {
-    entry& added = entries_.emplace_back(bytes_);
-    for (auto& [name, each] : values) {
-      const std::vector<std::byte> content = std::move(each.bytes);
-      in_folder([&] { file_.write(bytes_, content); });
-      bytes_ += content.size();
-    }
-    added.headers = std::move(values);
-  }
-
-  [[nodiscard]] sample get(std::size_t index) const {
-    auto [offset, values] = entries_[index];
-    for (auto& [name, each] : values) {
-      each.bytes.resize(byte_size(each.type, element_count(each.dims)));
-      file_.read(offset, each.bytes);
-      offset += each.bytes.size();
-    }
-    return values;
-  }
-
- private:
-  struct entry {
-    std::size_t start;
-    sample headers = {};
-  };
-
-  template <class Work>
-  void in_folder(const Work& work) const {
-    const auto context = [&] {
-      return join("keeping the float model's outputs in ", path_text(file_.name().parent_path()),
-                  " (set TMPDIR to another folder)");
-    };
-    with_context(context, work);
-  }
-
-  open_file file_{temporary_path()};
-  std::vector<entry> entries_;
-  std::size_t bytes_ = 0;
-};
-
-}  // namespace onnxq::detail
-#endif
-#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
-// ---- onnxq/refine/check.hpp
-// Runs quantized models on samples, and measures how far they are from the float model.
+// ---- onnxq/refine/row_noise.hpp
+// The noise of a value, row by row.
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <limits>
-#include <map>
-#include <memory>
-#include <numeric>
-#include <string>
-#include <utility>
+#include <span>
 #include <vector>
 
 
 namespace onnxq::detail {
-
-/// The numbers below `count`, in an order of which every beginning is spread over them all.
-inline std::size_t spread_index(std::size_t at, std::size_t count) {
-  auto step = static_cast<std::size_t>(0.618034 * static_cast<double>(count));
-  while (std::gcd(step, count) != 1) ++step;
-  return at * step % count;
-}
 
 inline std::vector<float> floats_of(const array& values) {
   return tensor{values.type, values.dims, in_memory(std::span(values.bytes))}.floats();
@@ -22062,6 +22164,25 @@ struct row_noise {
   }
 };
 
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/check.hpp
+// Runs quantized models on samples, and measures how far they are from the float model.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
 /// Drops the outputs that continue an empty input, as a decoder's keys and values do, unless all do. Their errors count
 /// as far as they reach the others.
 inline void drop_caches(const sample& inputs, sample& outputs) {
@@ -22096,11 +22217,15 @@ class checker {
   /// The values in `pins` must be among those.
   checker(model reference, const standard& floors, pin_set pins, metric own, const runner& engine,
           const sample_set& samples, std::function<void()> poll)
-      : floors_(floors), own_(std::move(own)), engine_(engine), samples_(samples), poll_(std::move(poll)) {
+      : floors_(floors),
+        own_(std::move(own)),
+        engine_(engine),
+        poll_(std::move(poll)),
+        samples_(samples, own_ != nullptr, poll_) {
     const opened original = open(std::move(reference));
     sample nothing;
     std::map<std::string, bool> has_number;
-    while (all_.size() < samples.count && (own_ || (all_.size() < most_samples && expected_.bytes() < most_bytes))) {
+    while (all_.size() < samples_.size() && (own_ || expected_.bytes() < checked_samples::most_bytes)) {
       all_.push_back(all_.size());
       sample values = run(original, all_.back(), nothing);
       std::erase_if(pins, [&](const auto& each) { return !values.contains(each.first); });
@@ -22144,14 +22269,15 @@ class checker {
             needed > 8};
   }
 
-  /// Opens a model once, and gives its loss with further inputs, on as few samples as give a steady one.
+  /// Gives the loss of a model with further inputs, on as few samples as give a steady one. It refers to `candidate`.
   std::function<double(sample)> feeder_for(const model& candidate) {
     constexpr std::size_t enough_bytes = std::size_t{1} << 14U;
     std::vector<std::size_t> places = all_;
     const std::size_t steady = divide_up(enough_bytes * all_.size(), std::max<std::size_t>(expected_.bytes(), 1));
     if (!own_ && !draws_) places.resize(std::min({all_.size(), steady, std::size_t{8}}));
-    return [this, places, tried = open(candidate)](sample fed) {
-      return floors_.loss(measure(tried, places, std::move(fed)).summary);
+    // Only a new session repeats the draws.
+    return [this, places, &candidate, tried = draws_ ? opened() : open(candidate)](sample fed) {
+      return floors_.loss(measure(tried.session ? tried : open(candidate), places, std::move(fed)).summary);
     };
   }
 
@@ -22191,7 +22317,7 @@ class checker {
       const sample actual = run(tried, at, fed);
       if (actual.empty() && !expected.empty())
         fail(in_quotes(expected.begin()->first), " cannot be checked while its reader is quantized; exclude that node");
-      if (own_) loss += own_(spread_index(at, samples_.count), expected, actual);
+      if (own_) loss += own_(samples_.index(at), expected, actual);
       for (const auto& [name, values] : expected) {
         if (!own_ && actual.contains(name)) found.by_sample[name].push_back(rows[name].add(values, actual.at(name)));
       }
@@ -22206,19 +22332,16 @@ class checker {
     return found;
   }
 
-  static constexpr std::size_t most_samples = 64;
-  static constexpr std::size_t most_bytes = std::size_t{1} << 30U;
-
   /// With `only`, other values may be missing from its runs.
   opened open(model source, const std::string* only = nullptr) {
-    draws_ = fix_seeds(source);
+    fix_seeds(source);
     auto [indexed, pinned] = pinned_model(std::move(source), pins_);
+    draws_ = draws(indexed);
     if (only != nullptr && !pinned.empty()) indexed = cut_down_to(std::move(indexed), *only);
     std::vector<probe> probes;
     for (const auto& [name, least] : floors_.min_sqnr) {
       const value_id id = indexed.find(0, name);
-      const auto is_output = [](const graph::use& use) { return use.node == none && use.scope == 0; };
-      if (id != none && std::ranges::none_of(indexed.values()[id].uses, is_output)) probes.push_back({name});
+      if (id != none && !indexed.is_output(id)) probes.push_back({name});
     }
     poll_();
     return {engine_.open(indexed.model(), probes), probes, std::move(pinned)};
@@ -22231,9 +22354,8 @@ class checker {
     const observer keep = [&](std::size_t probe, std::span<const float> values, const shape& dims) {
       seen[tried.probes.at(probe).tensor] = array::of(element_type::float32, dims, values);
     };
-    const std::size_t index = spread_index(at, samples_.count);
-    sample inputs = samples_.get(index);
-    sample outputs = with_context([&] { return samples_.name(index); },
+    sample inputs = samples_.get(at);
+    sample outputs = with_context([&] { return samples_.name(at); },
                                   [&] {
                                     check_sample(inputs);
                                     for (auto& [name, values] : fed) inputs[name] = std::move(values);
@@ -22252,303 +22374,13 @@ class checker {
   pin_set pins_;
   metric own_;
   const runner& engine_;
-  const sample_set& samples_;
   std::function<void()> poll_;
+  checked_samples samples_;
   spool expected_;
   std::vector<std::size_t> all_;
   /// The model draws random numbers, so a sample's outputs depend on the samples before it.
   bool draws_ = false;
   std::size_t runs_ = 0;
-};
-
-}  // namespace onnxq::detail
-#endif
-#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
-// ---- onnxq/refine/checked_values.hpp
-// Which values of a model a check compares with those of the float model.
-//
-// Mostly its outputs. But labels, indices and the boxes that survive a threshold jump at the least noise, so the
-// scores that they are chosen by stand for them. And an output that joins several values may hide small ones beside
-// large ones, so each of those counts by itself too.
-//
-// Such a jump may also come before further layers, and change how many rows they give, as durations and proposed boxes
-// do. The scores are then checked, and pinned: the choice is made from the float model's, so the rows still match.
-
-#include <algorithm>
-#include <cstdint>
-#include <map>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-
-namespace onnxq::detail {
-
-class checked_values {
- public:
-  checked_values(const graph& input, const recipe& wanted)
-      : graph_(input), types_(input), facts_(input.values().size()) {
-    const constants known(input);
-    const std::vector<stage> stages = stages_of(input, known, wanted);
-    for (std::size_t at = stages.size(); at-- > 0;) trace_backward(stages[at]);
-    for (const stage& each : stages) trace_forward(each);
-    for (const auto& output : input.scopes().front().proto->output()) {
-      const value_id id = input.find(0, output.name());
-      if (!facts_[id].decided) pending_.push_back(id);
-    }
-    for (const value_id id : pending_) facts_[id].rows_count = true;
-    for (std::size_t at = stages.size(); at-- > 0;) trace_rows(stages[at]);
-    // Noise that is added at many places would cut the check into pieces, whose errors add up unseen.
-    if (!pins_.empty() && latents_.size() == 1) pin_latent(latents_.front(), known);
-    while (!pending_.empty()) {
-      const value_id id = pending_.back();
-      pending_.pop_back();
-      if (std::exchange(facts_[id].checked, true) || may_be_no_tensor(id)) continue;
-      const kind found = look_before(id);
-      kinds_[std::string(input.values()[id].name)] = id == latent_ ? kind::latent : found;
-    }
-  }
-
-  [[nodiscard]] const pin_set& pins() const { return pins_; }
-
-  /// The recipe with the nodes in float that decide by a checked value or join it, on a target that would quantize
-  /// them. They gain no time, and their own rounding would go unseen. A pinned latent is float on any target.
-  [[nodiscard]] recipe with_visible_values(recipe wanted) const {
-    if (latent_ != none && wanted.is_static())
-      wanted.nodes("exact:" + label_of(*graph_.nodes()[graph_.values()[latent_].producer].proto)).keep_float();
-    if (wanted.target.placement != placement_style::units) return wanted;
-    for (const std::string& label : last_readers_) wanted.nodes("exact:" + label).keep_float();
-    return wanted;
-  }
-
-  /// What every value must keep: `min_sqnr`, or the defaults.
-  [[nodiscard]] standard floors(std::optional<double> min_sqnr) const {
-    standard result;
-    for (const auto& [name, held] : kinds_) {
-      const double usual = default_min_sqnr + static_cast<double>(held);
-      if (!min_sqnr || held != kind::logits) result.min_sqnr[name] = min_sqnr.value_or(usual);
-    }
-    return result;
-  }
-
-  /// What a repair aims at under the default floors, given the first result.
-  [[nodiscard]] standard goals(const measurement& first) const {
-    standard result = floors(std::nullopt);
-    const bool fails = !result.passes(first.summary);
-    for (auto& [name, least] : result.min_sqnr) {
-      // A repair fits the samples, so it needs a margin for other inputs.
-      if (fails) least += 3;
-      // A few rows that are far off change decisions, however good the mean is.
-      const auto rows = first.row_sqnr.find(name);
-      if (kinds_.at(name) != kind::probabilities && rows != first.row_sqnr.end() && rows->second < least_row_sqnr)
-        least = std::max(least, uneven_sqnr);
-    }
-    return result;
-  }
-
- private:
-  static constexpr double least_row_sqnr = 15;
-  static constexpr double uneven_sqnr = 30;
-
-  /// With what each adds to the floor. Nearly all the noise of probabilities is in a few close calls, and tells little;
-  /// their logits tell more. A latent's power is largely that of its draw, and later layers may magnify its error.
-  enum class kind : std::int8_t { probabilities = -5, plain = 0, logits = 5, latent = 10 };
-
-  struct facts {
-    /// Quantizing may change it.
-    bool affected = false;
-    /// A node with weights comes after it.
-    bool inner = false;
-    bool decided = false;
-    bool checked = false;
-    /// Its noise is gradual: no decision lies between it and some weight.
-    bool smooth = false;
-    /// It is random numbers, times anything.
-    bool drawn = false;
-    /// The number and order of its rows show in a checked value.
-    bool rows_count = false;
-    /// Its elements decide the rows of such a value.
-    bool sets_rows = false;
-  };
-
-  /// A node of the main graph, with all that its subgraphs read and do.
-  struct stage {
-    const graph::node* node;
-    std::vector<value_id> inputs = {};
-    bool has_weights = false;
-    bool decides = false;
-    /// A subgraph of it makes a list of rows.
-    bool lists_within = false;
-  };
-
-  static std::vector<stage> stages_of(const graph& input, const constants& known, const recipe& wanted) {
-    std::vector<stage> stages;
-    for (node_id id = 0; id < input.nodes().size(); ++id) {
-      const auto& node = input.nodes()[id];
-      if (node.scope == 0) stages.push_back({&node});
-      stage& whole = stages[outermost(input, id)];
-      for (const value_id read : node.inputs) {
-        if (read != none && input.values()[read].scope == 0) whole.inputs.push_back(read);
-      }
-      whole.has_weights = whole.has_weights || may_be_quantized(node, known, wanted);
-      whole.decides = whole.decides || decides(*node.proto);
-      if (node.scope != 0 && is_one_of(*node.proto, {"Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique"}))
-        whole.lists_within = true;
-    }
-    return stages;
-  }
-
-  static bool may_be_quantized(const graph::node& node, const constants& known, const recipe& wanted) {
-    const auto is_weight = [&](value_id id) { return known.parameter(id) != nullptr; };
-    return rule_for(*node.proto, wanted.rules).dynamic != nullptr && std::ranges::any_of(node.inputs, is_weight) &&
-           (!is_op(*node.proto, "Gather") || (is_weight(node.input(0)) && !known.parameter(node.input(0))->is_small()));
-  }
-
-  /// A runner can watch tensors only.
-  [[nodiscard]] bool may_be_no_tensor(value_id id) const {
-    const node_id producer = graph_.values()[id].producer;
-    return producer != none &&
-           is_one_of(*graph_.nodes()[producer].proto,
-                     {"SequenceConstruct", "SequenceErase", "SequenceInsert", "SequenceMap", "SplitToSequence",
-                      "Optional", "If", "Loop", "Identity"}) &&
-           types_.type(id) == element_type::undefined &&
-           std::ranges::none_of(graph_.values()[id].uses, [](const graph::use& use) { return use.node == none; });
-  }
-
-  static bool decides(const proto::NodeProto& node) {
-    return node.domain() == "ai.onnx.ml" ||
-           (is_op(node, "Cast") && !is_quantizable(static_cast<element_type>(int_attribute(node, "to", 0)))) ||
-           is_one_of(node, {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Hardmax", "Greater", "Less",
-                            "GreaterOrEqual", "LessOrEqual", "Equal", "Round", "Floor", "Ceil", "Sign", "Multinomial"});
-  }
-
-  [[nodiscard]] bool any(const std::vector<value_id>& ids, bool facts::* fact) const {
-    return std::ranges::any_of(ids, [&](value_id id) { return id != none && facts_[id].*fact; });
-  }
-
-  void trace_backward(const stage& each) {
-    for (const value_id id : each.inputs) {
-      if (each.has_weights || any(each.node->outputs, &facts::inner)) facts_[id].inner = true;
-    }
-  }
-
-  void trace_forward(const stage& each) {
-    const graph::node& node = *each.node;
-    const bool reads_noise = any(each.inputs, &facts::affected) && !reads_only_shape(*node.proto);
-    const bool is_last = !each.has_weights && !any(node.outputs, &facts::inner);
-    const bool decided = is_last && (any(each.inputs, &facts::decided) || (reads_noise && each.decides));
-    for (const value_id id : node.outputs) {
-      if (id != none) facts_[id] = {each.has_weights || reads_noise, facts_[id].inner, decided};
-    }
-    trace_noise(each);
-    for (const value_id id : each.inputs) {
-      if (decided && reads_noise && facts_[id].affected && !facts_[id].decided) add(id, node);
-    }
-  }
-
-  void trace_noise(const stage& each) {
-    const proto::NodeProto& op = *each.node->proto;
-    const bool reads_smooth = any(each.inputs, &facts::smooth) && !reads_only_shape(op);
-    const bool reads_draw = any(each.inputs, &facts::drawn);
-    for (const value_id id : each.node->outputs) {
-      if (id == none) continue;
-      facts& made = facts_[id];
-      made.smooth = each.has_weights || (reads_smooth && (!each.decides || is_sorted(*each.node, id)));
-      made.drawn = draws_floats(op) || (reads_draw && (is_op(op, "Mul") || only_moves(op)));
-      if (reads_draw && made.smooth && made.inner && is_op(op, "Add")) latents_.push_back(id);
-    }
-  }
-
-  static bool is_sorted(const graph::node& node, value_id id) {
-    return is_op(*node.proto, "TopK") && id == node.output(0);
-  }
-
-  static bool only_moves(const proto::NodeProto& node) {
-    return is_one_of(node, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"});
-  }
-
-  /// True if the elements of that input, and not just its shape, decide the number or the order of the output's rows.
-  static bool sets_rows(const proto::NodeProto& node, std::size_t slot) {
-    if (is_one_of(node, {"ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"})) return true;
-    if (is_one_of(node, {"If", "Loop"})) return slot == 0;
-    return slot > 0 && is_one_of(node, {"Compress", "Expand", "OneHot", "Pad", "Reshape", "Resize", "Slice", "Split",
-                                        "SplitToSequence", "Tile", "TopK"});
-  }
-
-  /// Goes back from the rows of checked values to the last smooth values that decide them, and pins those.
-  void trace_rows(const stage& each) {
-    const graph::node& node = *each.node;
-    const proto::NodeProto& op = *node.proto;
-    const bool ranks = is_op(op, "TopK") && any({node.output(1)}, &facts::rows_count);
-    const bool hides = each.lists_within && !each.has_weights;
-    const bool rows_count = any(node.outputs, &facts::rows_count);
-    const bool passes_on = any(node.outputs, &facts::sets_rows);
-    for (std::size_t slot = 0; slot < each.inputs.size(); ++slot) {
-      const value_id id = each.inputs[slot];
-      facts& read = facts_[id];
-      const bool is_scattered = slot > 0 && is_one_of(op, {"Scatter", "ScatterElements", "ScatterND"});
-      read.rows_count = read.rows_count || passes_on || (rows_count && !is_scattered);
-      if (reads_only_shape(op) || !(passes_on || ranks || (rows_count && (hides || sets_rows(op, slot))))) continue;
-      if (!read.smooth) {
-        read.sets_rows = true;
-      } else if (pin* made = pinned(id)) {
-        made->readers.insert(label_of(op));
-        add(id, node);
-      }
-    }
-  }
-
-  /// Random numbers that are added to a result, as in a variational model, make one of many good latents. Decoders tell
-  /// the nearest of those apart, as by the phase of a sound, so the layers before and after are judged apart.
-  void pin_latent(value_id id, const constants& known) {
-    const auto may_rescale = [&](const channel_space& space) { return space.values.contains(id); };
-    pin* made = std::ranges::none_of(closed_spaces(graph_, known), may_rescale) ? pinned(id) : nullptr;
-    if (made == nullptr) return;
-    made->readers.clear();
-    pending_.push_back(latent_ = id);
-  }
-
-  /// Null if the value is no float tensor.
-  pin* pinned(value_id id) {
-    if (may_be_no_tensor(id) || !is_quantizable(types_.float_type(id))) return nullptr;
-    return &pins_.try_emplace(std::string(graph_.values()[id].name), pin{types_.float_type(id)}).first->second;
-  }
-
-  void add(value_id id, const graph::node& reader) {
-    pending_.push_back(id);
-    last_readers_.push_back(label_of(*reader.proto));
-  }
-
-  /// Adds the parts of a value that a Concat gives, unless they show in later layers, or the logits of probabilities.
-  kind look_before(value_id id) {
-    while (id != none && graph_.values()[id].producer != none) {
-      const auto& node = graph_.nodes()[graph_.values()[id].producer];
-      if (is_op(*node.proto, "Concat") && facts_[id].inner) break;
-      for (const value_id part : node.inputs) {
-        if (is_op(*node.proto, "Concat") && part != none && facts_[part].affected) add(part, node);
-      }
-      id = node.input(0);
-      if (is_op(*node.proto, "Concat")) return kind::probabilities;  // it may hold some, and its parts are checked
-      if (id != none && is_one_of(*node.proto, {"Softmax", "Sigmoid"})) {
-        kinds_.try_emplace(std::string(graph_.values()[id].name), kind::logits);
-        return kind::probabilities;
-      }
-      if (!only_moves(*node.proto)) break;
-    }
-    return kind::plain;
-  }
-
-  const graph& graph_;
-  value_types types_;
-  std::vector<facts> facts_;
-  std::vector<value_id> pending_;
-  std::map<std::string, kind> kinds_;
-  std::vector<std::string> last_readers_;
-  pin_set pins_;
-  /// The sums of a smooth value and a draw that weights follow, and the one that is pinned.
-  std::vector<value_id> latents_;
-  value_id latent_ = none;
 };
 
 }  // namespace onnxq::detail
@@ -23023,7 +22855,6 @@ class repairer {
 
 #include <array>
 #include <cstddef>
-#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23042,7 +22873,6 @@ struct model_with_fed_weights {
   model_with_fed_weights(const graph& input, const plan& chosen) : names(chosen.block_weights.size()) {
     graph edited(input.model());
     builder edit(edited);
-    std::vector<proto::ValueInfoProto> inputs;
     for (const planned_node& planned : chosen.nodes) {
       if (!planned.blocks) continue;
       const planned_blocks& weight = chosen.block_weights[planned.blocks->weight];
@@ -23050,7 +22880,7 @@ struct model_with_fed_weights {
       if (name.empty()) {
         const tensor values = planned.how.blocks.inputs_first ? weight.values.flip() : weight.values;
         name = edit.constant(edit.fresh(weight.name, "fed"), converted(values, element_type::float32));
-        inputs.push_back(declared(name, values.dims));
+        edit.add_input(name, values.dims);
       }
       const proto::NodeProto& node = *edited.nodes()[planned.node].proto;
       const place where = edit.remove(planned.node);
@@ -23058,7 +22888,6 @@ struct model_with_fed_weights {
       edit.add(where, node).set_input(planned.how.weights.front().slot, read);
     }
     model = std::move(edit).apply();
-    model.skeleton.mutable_graph()->mutable_input()->Add(inputs.begin(), inputs.end());
   }
 
   /// The inputs that put `values`, which are float32 [outputs, inputs], in the place of a weight.
@@ -23069,14 +22898,6 @@ struct model_with_fed_weights {
       values = values.flip();
     }
     return result;
-  }
-
- private:
-  static proto::ValueInfoProto declared(const std::string& name, const shape& dims) {
-    proto::ValueInfoProto input = float_input(name);
-    auto& type = *input.mutable_type()->mutable_tensor_type();
-    for (const std::int64_t length : dims) type.mutable_shape()->add_dim()->set_dim_value(length);
-    return input;
   }
 };
 
@@ -23218,6 +23039,322 @@ inline timed_recipe tune(const drafter& drafts, const recipe& wanted, const runn
 }  // namespace onnxq::detail
 #endif
 #if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/checked_values.hpp
+// The values that a check compares with those of the float model, and what each must keep.
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+struct checked_values {
+  /// With what each adds to the floor. Nearly all the noise of probabilities is in a few close calls, and tells little;
+  /// their logits tell more. A latent's power is largely that of its draw, and later layers may magnify its error.
+  enum class kind : std::int8_t { probabilities = -5, plain = 0, logits = 5, latent = 10 };
+
+  static constexpr double least_row_sqnr = 15;
+  static constexpr double uneven_sqnr = 30;
+
+  std::map<std::string, kind> kinds;
+  pin_set pins;
+  /// The labels of the nodes that would hide a checked value if they were quantized.
+  std::vector<std::string> float_nodes;
+
+  [[nodiscard]] recipe with_visible_values(recipe wanted) const {
+    for (const std::string& label : float_nodes) wanted.nodes("exact:" + label).keep_float();
+    return wanted;
+  }
+
+  /// What every value must keep: `min_sqnr`, or the defaults.
+  [[nodiscard]] standard floors(std::optional<double> min_sqnr) const {
+    standard result;
+    for (const auto& [name, held] : kinds) {
+      const double usual = default_min_sqnr + static_cast<double>(held);
+      if (!min_sqnr || held != kind::logits) result.min_sqnr[name] = min_sqnr.value_or(usual);
+    }
+    return result;
+  }
+
+  /// What a repair aims at under the default floors, given the first result.
+  [[nodiscard]] standard goals(const measurement& first) const {
+    standard result = floors(std::nullopt);
+    const bool fails = !result.passes(first.summary);
+    for (auto& [name, least] : result.min_sqnr) {
+      // A repair fits the samples, so it needs a margin for other inputs.
+      if (fails) least += 3;
+      // A few rows that are far off change decisions, however good the mean is.
+      const auto rows = first.row_sqnr.find(name);
+      if (kinds.at(name) != kind::probabilities && rows != first.row_sqnr.end() && rows->second < least_row_sqnr)
+        least = std::max(least, uneven_sqnr);
+    }
+    return result;
+  }
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/value_tracer.hpp
+// Finds the values of a model that a check compares with those of the float model.
+//
+// Mostly its outputs. But labels, indices and the boxes that survive a threshold jump at the least noise, so the
+// scores that they are chosen by stand for them. And an output that joins several values may hide small ones beside
+// large ones, so each of those counts by itself too.
+//
+// Such a jump may also come before further layers, and change how many rows they give, as durations and proposed boxes
+// do. The scores are then checked, and pinned: the choice is made from the float model's, so the rows still match.
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+class value_tracer {
+ public:
+  value_tracer(const graph& input, const recipe& wanted)
+      : graph_(input), recipe_(wanted), types_(input), facts_(input.values().size()) {}
+
+  checked_values run() && {
+    const constants known(graph_);
+    const std::vector<stage> stages = stages_of(graph_, known, recipe_);
+    for (std::size_t at = stages.size(); at-- > 0;) trace_backward(stages[at]);
+    for (const stage& each : stages) trace_forward(each);
+    for (const auto& output : graph_.scopes().front().proto->output()) {
+      const value_id id = graph_.find(0, output.name());
+      if (!facts_[id].decided) pending_.push_back(id);
+    }
+    for (const value_id id : pending_) facts_[id].rows_count = true;
+    for (std::size_t at = stages.size(); at-- > 0;) trace_rows(stages[at]);
+    // Noise that is added at many places would cut the check into pieces, whose errors add up unseen.
+    if (!result_.pins.empty() && latents_.size() == 1) pin_latent(latents_.front(), known);
+    while (!pending_.empty()) {
+      const value_id id = pending_.back();
+      pending_.pop_back();
+      if (std::exchange(facts_[id].checked, true) || may_be_no_tensor(id)) continue;
+      const kind found = look_before(id);
+      result_.kinds[std::string(graph_.values()[id].name)] = id == latent_ ? kind::latent : found;
+    }
+    return std::move(result_);
+  }
+
+ private:
+  using kind = checked_values::kind;
+
+  struct facts {
+    /// Quantizing may change it.
+    bool affected = false;
+    /// A node with weights comes after it.
+    bool inner = false;
+    bool decided = false;
+    bool checked = false;
+    /// Its noise is gradual: no decision lies between it and some weight.
+    bool smooth = false;
+    /// It is random numbers, times anything.
+    bool drawn = false;
+    /// The number and order of its rows show in a checked value.
+    bool rows_count = false;
+    /// Its elements decide the rows of such a value.
+    bool sets_rows = false;
+  };
+
+  /// A node of the main graph, with all that its subgraphs read and do.
+  struct stage {
+    const graph::node* node;
+    /// Its own by their slots, and then what its subgraphs read.
+    std::vector<value_id> inputs = {};
+    bool has_weights = false;
+    bool decides = false;
+    /// A subgraph of it makes a list of rows.
+    bool lists_within = false;
+  };
+
+  static std::vector<stage> stages_of(const graph& input, const constants& known, const recipe& wanted) {
+    std::vector<stage> stages;
+    for (node_id id = 0; id < input.nodes().size(); ++id) {
+      const auto& node = input.nodes()[id];
+      if (node.scope == 0) stages.push_back({&node});
+      stage& whole = stages[input.outermost(id)];
+      for (const value_id read : node.inputs) {
+        if (node.scope == 0 || (read != none && input.values()[read].scope == 0)) whole.inputs.push_back(read);
+      }
+      whole.has_weights = whole.has_weights || may_be_quantized(node, known, wanted);
+      whole.decides = whole.decides || decides(*node.proto);
+      if (node.scope != 0 && is_one_of(*node.proto, {"Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique"}))
+        whole.lists_within = true;
+    }
+    return stages;
+  }
+
+  static bool may_be_quantized(const graph::node& node, const constants& known, const recipe& wanted) {
+    const auto is_weight = [&](value_id id) { return known.parameter(id) != nullptr; };
+    return rule_for(*node.proto, wanted.rules).dynamic != nullptr && std::ranges::any_of(node.inputs, is_weight) &&
+           (!is_op(*node.proto, "Gather") || (is_weight(node.input(0)) && !known.parameter(node.input(0))->is_small()));
+  }
+
+  /// A runner can watch tensors only.
+  [[nodiscard]] bool may_be_no_tensor(value_id id) const {
+    return !graph_.is_output(id) && types_.may_be_no_tensor(id);
+  }
+
+  static bool decides(const proto::NodeProto& node) {
+    return node.domain() == "ai.onnx.ml" ||
+           (is_op(node, "Cast") && !is_quantizable(static_cast<element_type>(int_attribute(node, "to", 0)))) ||
+           is_one_of(node, {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Hardmax", "Greater", "Less",
+                            "GreaterOrEqual", "LessOrEqual", "Equal", "Round", "Floor", "Ceil", "Sign", "Bernoulli",
+                            "Multinomial"});
+  }
+
+  [[nodiscard]] bool any(const std::vector<value_id>& ids, bool facts::* fact) const {
+    return std::ranges::any_of(ids, [&](value_id id) { return id != none && facts_[id].*fact; });
+  }
+
+  void trace_backward(const stage& each) {
+    for (const value_id id : each.inputs) {
+      if (id != none && (each.has_weights || any(each.node->outputs, &facts::inner))) facts_[id].inner = true;
+    }
+  }
+
+  void trace_forward(const stage& each) {
+    const graph::node& node = *each.node;
+    const bool reads_noise = any(each.inputs, &facts::affected) && !reads_only_shape(*node.proto);
+    const bool is_last = !each.has_weights && !any(node.outputs, &facts::inner);
+    const bool decided = is_last && (any(each.inputs, &facts::decided) || (reads_noise && each.decides));
+    for (const value_id id : node.outputs) {
+      if (id != none) facts_[id] = {each.has_weights || reads_noise, facts_[id].inner, decided};
+    }
+    trace_noise(each);
+    for (const value_id id : each.inputs) {
+      if (id != none && decided && reads_noise && facts_[id].affected && !facts_[id].decided) add(id, node);
+    }
+  }
+
+  void trace_noise(const stage& each) {
+    const proto::NodeProto& op = *each.node->proto;
+    const bool reads_smooth = any(each.inputs, &facts::smooth) && !reads_only_shape(op);
+    const bool reads_draw = any(each.inputs, &facts::drawn);
+    for (const value_id id : each.node->outputs) {
+      if (id == none) continue;
+      facts& made = facts_[id];
+      made.smooth = each.has_weights || (reads_smooth && (!each.decides || is_sorted(*each.node, id)));
+      made.drawn = draws_floats(op) || (reads_draw && (is_op(op, "Mul") || only_moves(op)));
+      if (reads_draw && made.smooth && made.inner && is_op(op, "Add")) latents_.push_back(id);
+    }
+  }
+
+  static bool is_sorted(const graph::node& node, value_id id) {
+    return is_op(*node.proto, "TopK") && id == node.output(0);
+  }
+
+  static bool only_moves(const proto::NodeProto& node) {
+    return is_one_of(node, {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"});
+  }
+
+  /// True if the elements of that input, and not just its shape, decide the number or the order of the output's rows.
+  static bool sets_rows(const proto::NodeProto& node, std::size_t slot) {
+    if (is_one_of(node, {"ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"})) return true;
+    if (is_op(node, "If")) return slot == 0;
+    if (is_op(node, "Loop")) return slot <= 1;
+    return slot > 0 && is_one_of(node, {"Compress", "Expand", "OneHot", "Pad", "Reshape", "Resize", "Slice", "Split",
+                                        "SplitToSequence", "Tile", "TopK"});
+  }
+
+  /// Goes back from the rows of checked values to the last smooth values that decide them, and pins those.
+  void trace_rows(const stage& each) {
+    const graph::node& node = *each.node;
+    const proto::NodeProto& op = *node.proto;
+    const bool ranks = is_op(op, "TopK") && any({node.output(1)}, &facts::rows_count);
+    const bool hides = each.lists_within && !each.has_weights;
+    const bool rows_count = any(node.outputs, &facts::rows_count);
+    const bool passes_on = any(node.outputs, &facts::sets_rows);
+    for (std::size_t slot = 0; slot < each.inputs.size(); ++slot) {
+      const value_id id = each.inputs[slot];
+      if (id == none) continue;
+      facts& read = facts_[id];
+      const bool is_scattered = slot > 0 && is_one_of(op, {"Scatter", "ScatterElements", "ScatterND"});
+      read.rows_count = read.rows_count || passes_on || (rows_count && !is_scattered);
+      if (reads_only_shape(op) || !(passes_on || ranks || (rows_count && (hides || sets_rows(op, slot))))) continue;
+      if (!read.smooth || is_whole_number(id)) {
+        read.sets_rows = true;
+      } else if (pin* made = pinned(id)) {
+        made->readers.insert(label_of(op));
+        add(id, node);
+      }
+    }
+  }
+
+  /// Random numbers that are added to a result, as in a variational model, make one of many good latents. Decoders tell
+  /// the nearest of those apart, as by the phase of a sound, so the layers before and after are judged apart.
+  void pin_latent(value_id id, const constants& known) {
+    const auto may_rescale = [&](const channel_space& space) { return space.values.contains(id); };
+    pin* made = std::ranges::none_of(closed_spaces(graph_, known), may_rescale) ? pinned(id) : nullptr;
+    if (made == nullptr) return;
+    made->readers.clear();
+    pending_.push_back(latent_ = id);
+    if (recipe_.is_static()) keep_float(graph_.nodes()[graph_.values()[id].producer]);
+  }
+
+  [[nodiscard]] bool is_whole_number(value_id id) const {
+    const element_type type = types_.type(id);
+    return type != element_type::undefined && type != element_type::float64 && !is_quantizable(type);
+  }
+
+  /// Null if the value is no float tensor.
+  pin* pinned(value_id id) {
+    if (may_be_no_tensor(id) || !is_quantizable(types_.float_type(id))) return nullptr;
+    return &result_.pins.try_emplace(std::string(graph_.values()[id].name), pin{types_.float_type(id)}).first->second;
+  }
+
+  void add(value_id id, const graph::node& reader) {
+    pending_.push_back(id);
+    // A target that quantizes such readers gains no time by it, and their own rounding would go unseen.
+    if (recipe_.target.placement == placement_style::units) keep_float(reader);
+  }
+
+  void keep_float(const graph::node& node) {
+    if (!is_demanded(recipe_, *node.proto)) result_.float_nodes.push_back(label_of(*node.proto));
+  }
+
+  /// Adds the parts of a value that a Concat gives, unless they show in later layers, or the logits of probabilities.
+  kind look_before(value_id id) {
+    while (id != none && graph_.values()[id].producer != none) {
+      const auto& node = graph_.nodes()[graph_.values()[id].producer];
+      if (is_op(*node.proto, "Concat") && facts_[id].inner) break;
+      for (const value_id part : node.inputs) {
+        if (is_op(*node.proto, "Concat") && part != none && facts_[part].affected) add(part, node);
+      }
+      id = node.input(0);
+      if (is_op(*node.proto, "Concat")) return kind::probabilities;  // it may hold some, and its parts are checked
+      if (id != none && is_one_of(*node.proto, {"Softmax", "Sigmoid"})) {
+        result_.kinds.try_emplace(std::string(graph_.values()[id].name), kind::logits);
+        return kind::probabilities;
+      }
+      if (!only_moves(*node.proto)) break;
+    }
+    return kind::plain;
+  }
+
+  const graph& graph_;
+  const recipe& recipe_;
+  value_types types_;
+  std::vector<facts> facts_;
+  std::vector<value_id> pending_;
+  checked_values result_;
+  /// The sums of a smooth value and a draw that weights follow, and the one that is pinned.
+  std::vector<value_id> latents_;
+  value_id latent_ = none;
+};
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/quantize.hpp
 // The ways through the stages: with nothing but a model, with statistics, and with samples.
 
@@ -23269,25 +23406,22 @@ inline quantized_model quantize_on_samples(graph normalized, const recipe& given
   std::size_t inferences = 0;
   const auto counter = [&](std::string_view name) { return [&, name] { stage(name)(inferences++, 0); }; };
   const bool checks = given.effort != effort::fast || given.min_sqnr || options.metric;
+  const bool measures = checks || given.has_budget();
+  const bool by_noise = measures && !options.metric;
   // The reference is the model before any rewrite, so the check covers those too.
-  model reference;
-  if (checks || given.has_budget()) reference = normalized.model();
+  model reference = measures ? normalized.model() : model();
   graph prepared = prepare(std::move(normalized), given);
-  std::optional<checked_values> values;
-  if (checks || given.has_budget()) values.emplace(prepared, given);
-  const recipe wanted = checks ? values->with_visible_values(given) : given;
+  const checked_values values = by_noise ? value_tracer(prepared, given).run() : checked_values();
+  const recipe wanted = checks ? values.with_visible_values(given) : given;
   statistics gathered = gather(prepared, wanted, engine, samples, false, stage("calibrating"));
   const auto floor = wanted.is_weight_only() ? wanted.min_sqnr.value_or(default_block_sqnr) : wanted.min_sqnr;
-  const bool by_noise = values && !options.metric;
-  const standard floors = by_noise ? values->floors(floor) : standard{.limit = options.max_loss};
+  const standard floors = by_noise ? values.floors(floor) : standard{.limit = options.max_loss};
   repairer::ambition goals;
-  if (by_noise && !floor) goals = [&](const measurement& first) { return values->goals(first); };
+  if (by_noise && !floor) goals = [&](const measurement& first) { return values.goals(first); };
   drafter drafts(std::move(prepared), wanted, std::move(gathered), threads);
   std::optional<checker> check;
-  if (values) {
-    check.emplace(std::move(reference), floors, by_noise ? values->pins() : pin_set(), options.metric, engine, samples,
-                  counter("checking"));
-  }
+  if (measures)
+    check.emplace(std::move(reference), floors, values.pins, options.metric, engine, samples, counter("checking"));
   timed_recipe timed =
       options.time_layers ? tune(drafts, wanted, engine, samples.get(0), counter("timing")) : timed_recipe{wanted};
   if (check && wanted.has_budget()) {
@@ -24271,14 +24405,9 @@ class layer_comparison {
     std::uint64_t outside = 0;
   };
 
-  /// Only tensors can be watched, and inference gives a sequence no type, as it does the result of an unknown operator.
   [[nodiscard]] bool may_be_float(const value_types& types, value_id id) const {
     if (types.type(id) != element_type::undefined) return is_quantizable(types.type(id));
-    if (original_.values()[id].producer == none) return false;
-    const auto& node = original_.nodes()[original_.values()[id].producer];
-    const std::string& op_type = node.proto->op_type();
-    return op_type.find("Sequence") == std::string::npos && !op_type.starts_with("Optional") &&
-           !is_among(node, {"If", "Loop", "Scan", "Identity", "ZipMap"});
+    return original_.values()[id].producer != none && !types.may_be_no_tensor(id);
   }
 
   /// For each site, its first codes, or else its float value unless a tap on that would split a group; else `none`.
@@ -24389,9 +24518,8 @@ inline void check_same_inputs(const model& original, const model& quantized) {
     fail("the models take different inputs: ", in_quotes(name), how...);
   };
   const auto describe_type = [](const proto::TypeProto::Tensor& type) {
-    std::string axes;
-    for (const auto& dim : type.shape().dim())
-      axes += join(axes.empty() ? "" : ", ", dim.dim_value() > 0 ? std::to_string(dim.dim_value()) : "?");
+    const std::string axes =
+        listed(type.shape().dim(), [](const auto& dim) { return dim.dim_value() > 0 ? join(dim.dim_value()) : "?"; });
     return join(name_of(static_cast<element_type>(type.elem_type())), "[", type.has_shape() ? axes : "...", "]");
   };
   for (const auto& [name, type] : ours) {
@@ -24713,10 +24841,10 @@ inline model with_taps(const model& source, std::span<const probe> probes) {
 }
 
 inline void choose_provider(Ort::SessionOptions& options, const std::string& name) {
-  std::string available;
-  for (const std::string& full : Ort::GetAvailableProviders()) {
-    const std::string brief = full.substr(0, full.find("ExecutionProvider"));
-    available += join(available.empty() ? "" : ", ", brief);
+  const std::vector<std::string> available = Ort::GetAvailableProviders();
+  const auto shortened = [](const std::string& full) { return full.substr(0, full.find("ExecutionProvider")); };
+  for (const std::string& full : available) {
+    const std::string brief = shortened(full);
     if (lower_case(name) != lower_case(brief) && name != full) continue;
     if (brief == "CUDA") {
       options.AppendExecutionProvider_CUDA(OrtCUDAProviderOptions{});
@@ -24727,7 +24855,7 @@ inline void choose_provider(Ort::SessionOptions& options, const std::string& nam
     }
     return;
   }
-  fail("this ONNX Runtime has no execution provider ", in_quotes(name), "; it has ", available);
+  fail("this ONNX Runtime has no execution provider ", in_quotes(name), "; it has ", listed(available, shortened));
 }
 
 class ort_session final : public runner::session {
@@ -25931,9 +26059,8 @@ inline const offered_array* choose_array(const std::vector<offered_array>& offer
     return offered.data();
   }
   constexpr std::size_t most = 8;
-  std::string names;
-  for (const auto& each : offered | std::views::take(most))
-    names += join(names.empty() ? "" : ", ", in_quotes(each.name));
+  const std::string names =
+      listed(offered | std::views::take(most), [](const auto& each) { return in_quotes(each.name); });
   fail(input.text(), ", has no array of its name; found ", names.empty() ? "no arrays" : names,
        offered.size() > most ? " and more" : "");
 }
@@ -26790,10 +26917,14 @@ class read_ahead {
     sample values = take(index);
     std::size_t bytes = 0;
     for (const auto& [name, each] : values) bytes += each.bytes.size();
-    const std::size_t step = index > last_ ? index - last_ : 1;  // a shard takes every so many
+    // A shard takes every so many. The longer the step has held, the more is risked on it.
+    const std::size_t step = index == 0 ? 1 : index - std::min(last_, index);
+    steady_ = index == 0 || (step > 0 && step == step_) ? steady_ + 1 : 0;
     last_ = index;
+    step_ = step;
     for (std::size_t next = (pending_.empty() ? index : pending_.back().first) + step;
-         bytes <= most_bytes && next < count_ && pending_.size() < std::min(depth_, samples_.most_ahead(next, bytes));
+         bytes <= most_bytes && next < count_ &&
+         pending_.size() < std::min({depth_, steady_, samples_.most_ahead(next, bytes)});
          next += step) {
       pending_.emplace_back(next, std::async([&samples = samples_, next] { return samples.get(next); }));
     }
@@ -26817,7 +26948,7 @@ class read_ahead {
   Samples samples_;
   std::size_t count_, depth_;
   std::mutex mutex_;
-  std::size_t last_ = 0;
+  std::size_t last_ = 0, step_ = 0, steady_ = 0;
   std::deque<std::pair<std::size_t, std::future<sample>>> pending_;
 };
 
@@ -26891,9 +27022,8 @@ inline sample_set read_samples(const model& for_model, const std::filesystem::pa
 
   if (!files.images.empty()) {
     if (image_input == nullptr) {
-      std::string needs;
-      for (const declared_input* input : required_inputs(inputs))
-        needs += join(needs.empty() ? "" : ", and ", input->text());
+      const std::string needs =
+          listed(required_inputs(inputs), [](const auto* input) { return input->text(); }, ", and ");
       fail("images such as ", path_text(files.images[0]), " feed one float or uint8 input of rank 3 or 4, but ",
            for_model.origin, " needs ", needs.empty() ? "none" : needs);
     }
@@ -28977,9 +29107,8 @@ inline std::string executed(const comparison& found) {
   table kinds("nrl", {"Kind", "Nodes", "Operators"});
   for (const node_kind kind : node_kinds) {
     if (found.count(kind) == 0) continue;
-    std::string operators;
-    for (const auto& [op_type, count] : found.operators(kind))
-      operators += join(operators.empty() ? "" : ", ", count, "&nbsp;", escape(op_type));
+    const std::string operators =
+        listed(found.operators(kind), [](const auto& each) { return join(each.second, "&nbsp;", escape(each.first)); });
     kinds.row({key(name_of(kind), name_of(kind)), join(found.count(kind)), operators});
     stack += join("<i class=\"", name_of(kind), "\" style=\"flex:", found.count(kind), "\"></i>");
   }

@@ -144,6 +144,17 @@ TEST_CASE("a budget goes to the weights that the outputs are most sensitive to")
   CHECK(bits_of_each(on_loud_samples(with_loud_branch(), chosen).report) == std::vector<std::size_t>{4, 4, 8});
 }
 
+TEST_CASE("a budget weighs each weight on the same random draws") {
+  const auto model = make_model(R"(g (float[40, 128] x, float[128, 128] w1, float[128, 128] w2, float[128, 128] w3)
+    => (float[40, 128] y) <float ten = {10.0}> {
+    a = MatMul(x, w1) loud = Mul(a, ten) b = MatMul(x, w2) c = MatMul(x, w3)
+    r = RandomNormalLike<scale = 10.0>(x) y = Sum(loud, b, c, r)
+  })");
+  recipe chosen = weight_only_recipe();
+  chosen.bits_per_weight = 6;
+  CHECK(bits_of_each(on_loud_samples(model, chosen).report) == std::vector<std::size_t>{8, 4, 4});
+}
+
 TEST_CASE("without samples, a budget goes to the weights that round worst") {
   proto::ModelProto model = with_loud_branch();
   test::edit_weight(model, "w3", [](std::size_t at, float value) { return at % 23 == 0 ? 6 * value : value; });

@@ -56,7 +56,7 @@ std::vector<std::string> checked_names(const quantized_model& result) {
 /// Text to speech in small: an encoder whose durations `stretch` its rows, and a decoder that has the culprit.
 proto::ModelProto with_durations(const std::string& stretch = "z = Identity(long)") {
   auto model = make_model(R"(g (float[64, 32] x, float[32, 32] w1, float[32, 32] wd, float[32, 32] w2, float[32, 32] w3)
-      => (float[?, 32] y) <float one = {1.0}, float zero = {0.0}, float k = {60.0}, float pace = {4.0}, float offset = {0.0},
+      => (float[?, 32] y) <float one = {1.0}, float zero = {0.0}, float k = {60.0}, float pace = {24.0}, float offset = {0.0},
                            int64 first = {0}, int64[1] columns = {1}> {
     [encoder] h = MatMul(x, w1)
     far = Add(x, offset)
@@ -220,6 +220,47 @@ TEST_CASE("a model that draws random numbers is compared on the same draws") {
   CHECK(test::producer(result.to_proto(), "r").attribute_size() == 1);
 }
 
+TEST_CASE("two random nodes draw different numbers in calibration, and a Dropout for inference draws none") {
+  const auto model = make_model(R"(g (float[64, 32] x, float[32, 32] w) => (float[64, 32] y) {
+    a = RandomNormalLike(x) b = RandomNormalLike(x) d = Sub(a, b) y = MatMul(d, w) })");
+  CHECK(test::calibrated(model, static_recipe()).tensors.at("d").extremes().max > 3);
+
+  const auto dropping = [](const std::string& training) {
+    return detail::draws(detail::graph(load(
+        make_model("g (float[4] x, bool asked) => (float[4] y) <bool no = {0}, bool yes = {1}> { y = Dropout(x, , " +
+                   training + ") }"))));
+  };
+  CHECK_FALSE(dropping("no"));
+  CHECK(dropping("yes"));
+  CHECK(dropping("asked"));
+}
+
+TEST_CASE("the check reads each of its samples once, and in their order") {
+  const auto model = with_culprit();
+  const std::vector<sample> some = test::random_samples(model);
+  std::vector<std::size_t> asked;
+  const sample_set many{100, [&](std::size_t index) { return some[asked.emplace_back(index) % some.size()]; }};
+  CHECK(quantize(load(model), static_recipe(), ort_runner("cpu", 1), many).check.runs > 2);
+  REQUIRE(asked.size() <= 100 + 1 + 64);  // calibration takes the first twice
+  CHECK(std::ranges::is_sorted(std::span(asked).last(64)));
+  CHECK(asked.back() > 95);
+}
+
+TEST_CASE("a node that joins checked values is quantized if the recipe demands it, or a metric judges") {
+  const auto model = with_culprit("float[64, 64] z", "[joint] z = Concat<axis = 1>(y, y)");
+  const auto outcome_with = [&](const recipe& chosen, const quantize_options& options) {
+    const report lines = on_samples(model, chosen, options).report;
+    const auto line = std::ranges::find(lines, "joint", &node_report::name);
+    return line != lines.end() ? line->result : outcome::kept;
+  };
+  recipe chosen = static_recipe(targets::qnn);
+  CHECK(outcome_with(chosen, {}) == outcome::kept);
+  CHECK(outcome_with(chosen, {.metric = [](auto&&...) { return 0.0; }}) == outcome::integer);
+  chosen.forced.emplace_back("joint");
+  chosen.min_sqnr = 1;
+  CHECK(outcome_with(chosen, {}) == outcome::integer);
+}
+
 TEST_CASE("durations are checked and then pinned, so that a change of length is no noise") {
   const auto model = with_durations();
   for (const recipe& chosen : {static_recipe(), static_recipe<qoperator>(), dynamic_recipe()}) {
@@ -278,6 +319,9 @@ TEST_CASE("scores that pick the rows for later layers are pinned, and those that
   CHECK(pinned("i = If(yes) <then_branch = a () => (int64[?] p) { " + above +
                "p = Reshape(n, flat) }, else_branch = c () => (int64[?] q) { q = Identity(rows) }> z = Gather(h, i)") ==
         names{"scores"});
+  CHECK(pinned(above + "i = Reshape(n, flat) k = CastLike(i, level) t = ReduceSum<keepdims = 0>(k) go = Less(level, t) "
+                       "z = Loop(most, go, h) <body = b (int64 at, bool on, float[?, 32] now) => (bool off, float[?, "
+                       "32] next) { off = Not(on) next = Concat<axis = 0>(now, now) }>") == names{"scores"});
   CHECK(pinned("b = Greater(h, level) z = Where(b, h, level)").empty());
   CHECK(
       pinned("b = Less(h, level) n = NonZero(b) i = Transpose(n) u = GatherND(h, i) v = Neg(u) z = ScatterND(h, i, v)")

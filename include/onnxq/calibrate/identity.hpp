@@ -26,14 +26,11 @@ inline std::vector<std::string> statistics_keys(const graph& input) {
   return keys;
 }
 
-/// FNV-1a of the nodes and of three stretches of each tensor. That tells a retrained model from its parent without
+/// A hash of the nodes and of three stretches of each tensor. That tells a retrained model from its parent without
 /// reading the weights, and does not depend on how the tensors are stored.
 inline std::string fingerprint(model source) {
-  std::uint64_t hash = 0xcbf29ce484222325;
-  const auto add = [&](std::string_view bytes) {
-    for (const char byte : join(bytes.size(), ":", bytes))
-      hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
-  };
+  std::uint64_t hash = stable_hash("");
+  const auto add = [&](std::string_view bytes) { hash = stable_hash(join(bytes.size(), ":", bytes), hash); };
   const auto add_node = [&](const proto::NodeProto& node) {
     add(node.op_type());
     std::ranges::for_each(node.input(), add);

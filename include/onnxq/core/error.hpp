@@ -3,10 +3,12 @@
 
 #include <concepts>
 #include <cstddef>
+#include <functional>
 #include <new>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "onnxq/core/text.hpp"
 
@@ -37,6 +39,15 @@ template <class... Parts>
 std::string join(const Parts&... parts) {
   std::string text;
   (detail::append(text, parts), ...);
+  return text;
+}
+
+/// Joins what `spell` gives for each item, with `separator` between them.
+template <class Range, class Spell = std::identity>
+std::string listed(Range&& items, const Spell& spell = {}, std::string_view separator = ", ") {
+  std::string text;
+  for (std::string_view before; const auto& item : std::forward<Range>(items))
+    text += detail::join(std::exchange(before, separator), spell(item));
   return text;
 }
 

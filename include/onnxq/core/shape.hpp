@@ -20,11 +20,7 @@ inline constexpr std::size_t max_elements = std::size_t{1} << 48U;
 inline constexpr int max_rank = 64;
 
 /// A shape as "[2, 3]".
-inline std::string to_string(std::span<const std::int64_t> dims) {
-  std::string text;
-  for (const auto dim : dims) text += detail::join(text.empty() ? "" : ", ", dim);
-  return "[" + text + "]";
-}
+inline std::string to_string(std::span<const std::int64_t> dims) { return "[" + detail::listed(dims) + "]"; }
 
 /// The product of `dims`. Throws if one is negative or the product exceeds `max_elements`.
 inline std::size_t element_count(std::span<const std::int64_t> dims) {

@@ -58,9 +58,7 @@ std::string did_you_mean(std::string_view pattern, const auto& names) {
 
 /// Refuses `name` for being none of a few `choices`, which `kind` may introduce.
 [[noreturn]] void fail_to_choose(std::string_view name, std::string_view kind, const auto& choices) {
-  std::string all;
-  for (const std::string_view choice : choices) all += join(all.empty() ? "" : ", ", choice);
-  fail(in_quotes(name), " is not one of ", kind, all, did_you_mean(name, choices));
+  fail(in_quotes(name), " is not one of ", kind, listed(choices), did_you_mean(name, choices));
 }
 
 }  // namespace onnxq::detail

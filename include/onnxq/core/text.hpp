@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -27,6 +28,12 @@ std::string hex(T value) {
   auto rest = static_cast<std::make_unsigned_t<T>>(value);
   for (std::size_t at = text.size(); at-- > 0; rest /= 16) text[at] = digits[rest % 16];
   return text;
+}
+
+/// The FNV-1a hash, which is the same on every system. It goes on from `hash`.
+constexpr std::uint64_t stable_hash(std::string_view bytes, std::uint64_t hash = 0xcbf29ce484222325) {
+  for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
+  return hash;
 }
 
 /// The length of the UTF-8 sequence that `bytes` begins with, or 0 if there is none (Unicode's table 3-7).

@@ -100,6 +100,21 @@ class builder {
     return constant(std::move(name), values.type, values.dims, values);
   }
 
+  /// Adds a float32 input to the main graph. Without `dims` it takes any shape.
+  void add_input(const std::string& name, const shape& dims = {}) {
+    changed_ = true;
+    inputs_.emplace_back().set_name(name);
+    auto& type = *inputs_.back().mutable_type()->mutable_tensor_type();
+    type.set_elem_type(proto::TensorProto::FLOAT);
+    for (const std::int64_t length : dims) type.mutable_shape()->add_dim()->set_dim_value(length);
+  }
+
+  /// Has a node that stays read `name` at one of its inputs. What it read before stays too.
+  void redirect(const graph::use& use, std::string name) {
+    changed_ = true;
+    redirected_.emplace_back(use, std::move(name));
+  }
+
   /// Notes that a new weight stands for an old one, whose name users know.
   void derive(const std::string& name, std::string_view ancestor) { ancestors_.emplace(name, ancestor); }
 
@@ -109,6 +124,10 @@ class builder {
     const std::vector<bool> dead = sweep();
     const auto& scopes = graph_.scopes();
     model edited = std::move(graph_).release();
+    for (const auto& [use, name] : redirected_) {
+      const graph::scope& scope = scopes[use.scope];
+      scope.proto->mutable_node(static_cast<int>(use.node - scope.first_node))->set_input(use.slot, name);
+    }
     for (scope_id id = scopes.size(); id-- > 0;) {
       proto::GraphProto& body = *scopes[id].proto;
       const auto is_gone = [&](const auto& item) {
@@ -127,6 +146,7 @@ class builder {
     }
     edited.ancestors.merge(ancestors_);
     if (!constants_.empty()) raise_ir_version(edited.skeleton, 4);
+    scopes.front().proto->mutable_input()->Add(inputs_.begin(), inputs_.end());
     for (const auto& domain : domains_) import_domain(edited.skeleton, domain);
     return edited;
   }
@@ -214,6 +234,8 @@ class builder {
   std::vector<bool> removed_;
   std::map<std::pair<scope_id, node_id>, std::vector<std::unique_ptr<proto::NodeProto>>> added_;
   std::deque<new_constant> constants_;
+  std::vector<proto::ValueInfoProto> inputs_;
+  std::vector<std::pair<graph::use, std::string>> redirected_;
   std::set<std::string> domains_;
   std::map<std::string, std::string, std::less<>> ancestors_;
   bool changed_ = false;

@@ -2,7 +2,9 @@
 // proto.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <initializer_list>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -102,6 +104,23 @@ class graph {
   [[nodiscard]] bool is_fed_by_owner(value_id id) const {
     const value& input = values_[id];
     return input.is_input && input.scope != 0 && (input.initializer == nullptr || model_.skeleton.ir_version() >= 4);
+  }
+
+  /// True for the outputs of the main graph.
+  [[nodiscard]] bool is_output(value_id id) const {
+    return std::ranges::any_of(values_[id].uses, [](const use& each) { return each.node == none && each.scope == 0; });
+  }
+
+  /// The node that gives `id`, if it is one of these standard operators; otherwise null.
+  [[nodiscard]] const node* made_by(value_id id, std::initializer_list<std::string_view> op_types) const {
+    const node_id producer = id != none ? values_[id].producer : none;
+    return producer != none && is_one_of(*nodes_[producer].proto, op_types) ? &nodes_[producer] : nullptr;
+  }
+
+  /// The node of the main graph that `id` is, or is in a subgraph of.
+  [[nodiscard]] node_id outermost(node_id id) const {
+    while (nodes_[id].scope != 0) id = scopes_[nodes_[id].scope].owner;
+    return id;
   }
 
   /// The node that alone reads `id`, once and in its own scope; otherwise `none`.

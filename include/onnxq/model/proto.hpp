@@ -35,6 +35,10 @@ inline bool is_one_of(const proto::NodeProto& node, std::initializer_list<std::s
   return std::ranges::any_of(op_types, [&](std::string_view op_type) { return is_op(node, op_type); });
 }
 
+inline bool reads_only_shape(const proto::NodeProto& node) {
+  return is_one_of(node, {"Shape", "Size", "RandomNormalLike", "RandomUniformLike"});
+}
+
 /// A node's name or, if it has none, that of its first output.
 inline const std::string& label_of(const proto::NodeProto& node) {
   const auto output = std::ranges::find_if(node.output(), [](const std::string& name) { return !name.empty(); });

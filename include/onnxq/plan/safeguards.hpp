@@ -80,12 +80,9 @@ inline void keep_unscaled_inputs(std::span<candidate> candidates, const graph& i
     const auto& node = input.nodes()[each.node];
     if (!each.is_open() || each.how.weights.front().slot != 1 || each.elements > default_tile * 8) continue;
     value_id read = node.input(0);
-    while (input.values()[read].producer != none) {
-      const auto& before = input.nodes()[input.values()[read].producer];
-      if (before.input(0) == none || (!is_op(*before.proto, "Cast") && !is_op(*before.proto, "Concat") &&
-                                      !is_op(*before.proto, "Flatten") && !is_op(*before.proto, "Reshape")))
-        break;
-      read = before.input(0);
+    while (const graph::node* before = input.made_by(read, {"Cast", "Concat", "Flatten", "Reshape"})) {
+      if (before->input(0) == none) break;
+      read = before->input(0);
     }
     const tensor& weight = *known.parameter(node.input(1));
     const std::int64_t axis = each.how.weights.front().layout.channels.front() == 1 ? 0 : 1;
@@ -227,12 +224,10 @@ inline std::vector<value_id> sole_projections(const graph& input, const constant
 /// The Mul of two activations whose result `id` is, but for its type and shape; otherwise null.
 inline const graph::node* product_behind(const graph& input, const constants& known, value_id id) {
   const auto varies = [&](value_id read) { return read != none && known.parameter(read) == nullptr; };
-  while (id != none && input.values()[id].producer != none) {
-    const auto& node = input.nodes()[input.values()[id].producer];
-    if (is_op(*node.proto, "Mul") && varies(node.input(0)) && varies(node.input(1))) return &node;
-    id = is_one_of(*node.proto, {"Cast", "Dropout", "Identity", "Reshape"}) ? node.input(0) : none;
-  }
-  return nullptr;
+  while (const graph::node* before = input.made_by(id, {"Cast", "Dropout", "Identity", "Reshape"}))
+    id = before->input(0);
+  const graph::node* product = input.made_by(id, {"Mul"});
+  return product != nullptr && varies(product->input(0)) && varies(product->input(1)) ? product : nullptr;
 }
 
 /// A product of two projections, as in SwiGLU and GeGLU, has far heavier tails than either, so one scale for it leaves

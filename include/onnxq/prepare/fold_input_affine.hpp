@@ -18,14 +18,10 @@ namespace onnxq::detail {
 
 /// Relu and its kin, or a product with a gate as in HardSwish and SiLU.
 inline bool is_activated(const graph& input, value_id id) {
-  const auto made_by = [&](value_id value, std::initializer_list<std::string_view> op_types) {
-    const node_id producer = value != none ? input.values()[value].producer : none;
-    return producer != none &&
-           std::ranges::any_of(op_types, [&](auto op_type) { return is_op(*input.nodes()[producer].proto, op_type); });
-  };
-  const auto is_gate = [&](value_id value) { return made_by(value, {"HardSigmoid", "Sigmoid"}); };
-  return made_by(id, {"Relu", "LeakyRelu", "PRelu", "HardSwish"}) ||
-         (made_by(id, {"Mul"}) && std::ranges::any_of(input.nodes()[input.values()[id].producer].inputs, is_gate));
+  const auto is_gate = [&](value_id value) { return input.made_by(value, {"HardSigmoid", "Sigmoid"}) != nullptr; };
+  const graph::node* product = input.made_by(id, {"Mul"});
+  return input.made_by(id, {"Relu", "LeakyRelu", "PRelu", "HardSwish"}) != nullptr ||
+         (product != nullptr && std::ranges::any_of(product->inputs, is_gate));
 }
 
 inline bool is_padded(const proto::NodeProto& conv) {

@@ -57,10 +57,9 @@ class layer_norm_match {
 
   /// The producer of `value`, which joins the match if it is an `op_type`; otherwise null.
   const graph::node* take(value_id value, std::string_view op_type) {
-    const node_id id = producer_of(graph_, value, op_type);
-    if (id == none) return nullptr;
-    members_.insert(id);
-    return &graph_.nodes()[id];
+    const graph::node* node = graph_.made_by(value, {op_type});
+    if (node != nullptr) members_.insert(graph_.values()[value].producer);
+    return node;
   }
 
   [[nodiscard]] bool adds_no_axes(const tensor& operand) const {

@@ -13,12 +13,6 @@
 
 namespace onnxq::detail {
 
-/// The node that gives `value`, if it is the standard operator `op_type`; otherwise `none`.
-inline node_id producer_of(const graph& input, value_id value, std::string_view op_type) {
-  const node_id id = value != none ? input.values()[value].producer : none;
-  return id != none && is_op(*input.nodes()[id].proto, op_type) ? id : none;
-}
-
 /// The node that alone reads the result of `id`; otherwise `none`.
 inline node_id sole_successor(const graph& input, node_id id) {
   const value_id output = id != none ? input.nodes()[id].output(0) : none;
@@ -37,9 +31,9 @@ inline std::optional<double> scalar_of(const tensor* values) {
 inline bool has_rank(const graph& input, const constants& known, const value_types& types, value_id value,
                      std::size_t rank) {
   const auto reaches = [&](value_id id) { return known.find(id) != nullptr && known.find(id)->rank() >= rank; };
-  const node_id biased = producer_of(input, value, "Add");
-  return rank == 0 || (biased != none && std::ranges::any_of(input.nodes()[biased].inputs, reaches)) ||
-         (rank <= 3 && producer_of(input, value, "Conv") != none) || types.rank(value).value_or(0) >= rank;
+  const graph::node* biased = input.made_by(value, {"Add"});
+  return rank == 0 || (biased != nullptr && std::ranges::any_of(biased->inputs, reaches)) ||
+         (rank <= 3 && input.made_by(value, {"Conv"}) != nullptr) || types.rank(value).value_or(0) >= rank;
 }
 
 /// Replaces `members` by a node `op_type` on `operand`, which takes the name and output of the last of them. Returns

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <string>
-#include <string_view>
 #include <utility>
 
 #include "onnxq/model/builder.hpp"
@@ -23,17 +22,14 @@ inline graph shield_resizes(graph input) {
   if (std::ranges::none_of(input.nodes(), [](const auto& node) { return is_cubic_without_antialias(*node.proto); }))
     return input;
   const constants known(input);
-  const auto before = [&](value_id id, std::string_view op_type) {
-    const node_id at = id != none ? input.values()[id].producer : none;
-    return at != none && is_op(*input.nodes()[at].proto, op_type) ? input.nodes()[at].input(0) : none;
-  };
   builder edit(input);
   for (node_id id = 0; id < input.nodes().size(); ++id) {
     const graph::node& node = input.nodes()[id];
     if (!is_cubic_without_antialias(*node.proto) || node.input(0) == none) continue;
     const tensor* scales = known.find(node.input(2));
     const bool enlarges = scales != nullptr && scales->size() > 0 && scales->extremes().min >= 1;
-    if (enlarges || before(before(node.input(0), "Reshape"), "Flatten") != none) continue;
+    const graph::node* before = input.made_by(node.input(0), {"Reshape"});
+    if (enlarges || (before != nullptr && input.made_by(before->input(0), {"Flatten"}) != nullptr)) continue;
     const place where = edit.remove(id);
     const std::string& read = node.proto->input(0);
     const std::string flat = edit.add(where, "Flatten", {read}, edit.fresh(read, "flat")).output(0);

@@ -46,6 +46,17 @@ class value_types {
     return *only_float32_ ? element_type::float32 : type(id);
   }
 
+  /// Inference gives a sequence or a map no type, as it does the result of an unknown operator.
+  [[nodiscard]] bool may_be_no_tensor(value_id id) const {
+    const node_id producer = graph_.values()[id].producer;
+    if (producer == none) return false;
+    const proto::NodeProto& node = *graph_.nodes()[producer].proto;
+    return (node.op_type() == "ZipMap" ||
+            is_one_of(node, {"Identity", "If", "Loop", "Optional", "OptionalGetElement", "SequenceConstruct",
+                             "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceMap", "SplitToSequence"})) &&
+           type(id) == element_type::undefined;
+  }
+
  private:
   struct facts {
     element_type type = element_type::undefined;

@@ -82,11 +82,6 @@ class space_finder {
     return id;
   }
 
-  [[nodiscard]] bool is_made_by(value_id id, std::initializer_list<std::string_view> op_types) const {
-    const node_id producer = graph_.values()[id].producer;
-    return producer != none && is_one_of(*graph_.nodes()[producer].proto, op_types);
-  }
-
   /// True if `id` is absent, or a float32 constant with one value or one for each channel.
   static bool is_offset(const tensor* values, value_id id, const channel_axis& axis) {
     return id == none || (values != nullptr && values->type == element_type::float32 && axis.spread(values));
@@ -135,7 +130,7 @@ class space_finder {
   [[nodiscard]] int gated_slot(const graph::node& node) const {
     const value_id first = node.input(0);
     const bool second_serves = node.input(1) != none && facts_[node.input(1)].leader != none;
-    return second_serves && (facts_[first].leader == none || is_made_by(first, {"Mul"})) ? 1 : 0;
+    return second_serves && (facts_[first].leader == none || graph_.made_by(first, {"Mul"}) != nullptr) ? 1 : 0;
   }
 
   [[nodiscard]] bool averages_positions(const graph::node& node, std::size_t trailing) const {
@@ -161,7 +156,7 @@ class space_finder {
     } else if (read.trailing > 0 && averages_positions(node, read.trailing)) {
       if (int_attribute(op, "keepdims", 1) == 0) made.trailing = 0;
     } else if (read.trailing > 0 && is_one_of(op, {"Flatten", "Reshape", "Squeeze"}) &&
-               is_made_by(node.input(0), {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"})) {
+               graph_.made_by(node.input(0), {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"}) != nullptr) {
       made.trailing = 0;
       made.reshaped = true;
     } else if (!is_one_of(op, {"Relu", "LeakyRelu", "PRelu", "Identity", "Mul", "Div"}) &&

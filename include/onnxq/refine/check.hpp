@@ -4,77 +4,21 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
 #include <functional>
-#include <limits>
 #include <map>
 #include <memory>
-#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "onnxq/refine/difference.hpp"
+#include "onnxq/refine/checked_samples.hpp"
 #include "onnxq/refine/gather.hpp"
 #include "onnxq/refine/pins.hpp"
+#include "onnxq/refine/row_noise.hpp"
 #include "onnxq/refine/seeds.hpp"
-#include "onnxq/refine/spool.hpp"
 #include "onnxq/refine/standard.hpp"
 
 namespace onnxq::detail {
-
-/// The numbers below `count`, in an order of which every beginning is spread over them all.
-inline std::size_t spread_index(std::size_t at, std::size_t count) {
-  auto step = static_cast<std::size_t>(0.618034 * static_cast<double>(count));
-  while (std::gcd(step, count) != 1) ++step;
-  return at * step % count;
-}
-
-inline std::vector<float> floats_of(const array& values) {
-  return tensor{values.type, values.dims, in_memory(std::span(values.bytes))}.floats();
-}
-
-inline bool holds_a_number(const array& values) {
-  return std::ranges::any_of(floats_of(values), [](float value) { return !std::isnan(value); });
-}
-
-/// How the noise of a value is spread over its rows, such as the tokens of a sentence.
-struct row_noise {
-  double rows = 0;
-  double squares = 0;
-
-  /// Returns the difference of all rows. Short ones are taken together.
-  difference add(const array& expected, const array& actual) {
-    constexpr std::int64_t shortest = 16;
-    std::vector<float> wanted = floats_of(expected);
-    const std::vector<float> given = floats_of(actual);
-    difference all;
-    if (expected.dims != actual.dims) {
-      all.add(wanted, expected.dims, given, actual.dims);
-      return all;
-    }
-    // A mask that both have is no signal: it would drown the noise of the values that count.
-    for (std::size_t at = 0; at < wanted.size(); ++at) {
-      if (wanted[at] <= -mask_magnitude && std::abs(given[at] - wanted[at]) < -wanted[at] / 100)
-        wanted[at] = -std::numeric_limits<float>::infinity();
-    }
-    const bool has_rows = !expected.dims.empty() && expected.dims.back() >= shortest;
-    const std::size_t length = has_rows ? static_cast<std::size_t>(expected.dims.back()) : wanted.size();
-    for (std::size_t at = 0; at < wanted.size(); at += length) {
-      difference row;
-      row.add(std::span(wanted).subspan(at, length), std::span(given).subspan(at, length));
-      all.merge(row);
-      squares += row.noise * row.noise;
-      ++rows;
-    }
-    return all;
-  }
-
-  /// The ratio of the rows that the noise is in: each counts by its noise, against the mean signal of `all`.
-  [[nodiscard]] double sqnr(const difference& all) const {
-    return difference{all.signal / rows, squares > 0 ? squares / all.noise : 0}.sqnr();
-  }
-};
 
 /// Drops the outputs that continue an empty input, as a decoder's keys and values do, unless all do. Their errors count
 /// as far as they reach the others.
@@ -110,11 +54,15 @@ class checker {
   /// The values in `pins` must be among those.
   checker(model reference, const standard& floors, pin_set pins, metric own, const runner& engine,
           const sample_set& samples, std::function<void()> poll)
-      : floors_(floors), own_(std::move(own)), engine_(engine), samples_(samples), poll_(std::move(poll)) {
+      : floors_(floors),
+        own_(std::move(own)),
+        engine_(engine),
+        poll_(std::move(poll)),
+        samples_(samples, own_ != nullptr, poll_) {
     const opened original = open(std::move(reference));
     sample nothing;
     std::map<std::string, bool> has_number;
-    while (all_.size() < samples.count && (own_ || (all_.size() < most_samples && expected_.bytes() < most_bytes))) {
+    while (all_.size() < samples_.size() && (own_ || expected_.bytes() < checked_samples::most_bytes)) {
       all_.push_back(all_.size());
       sample values = run(original, all_.back(), nothing);
       std::erase_if(pins, [&](const auto& each) { return !values.contains(each.first); });
@@ -158,14 +106,15 @@ class checker {
             needed > 8};
   }
 
-  /// Opens a model once, and gives its loss with further inputs, on as few samples as give a steady one.
+  /// Gives the loss of a model with further inputs, on as few samples as give a steady one. It refers to `candidate`.
   std::function<double(sample)> feeder_for(const model& candidate) {
     constexpr std::size_t enough_bytes = std::size_t{1} << 14U;
     std::vector<std::size_t> places = all_;
     const std::size_t steady = divide_up(enough_bytes * all_.size(), std::max<std::size_t>(expected_.bytes(), 1));
     if (!own_ && !draws_) places.resize(std::min({all_.size(), steady, std::size_t{8}}));
-    return [this, places, tried = open(candidate)](sample fed) {
-      return floors_.loss(measure(tried, places, std::move(fed)).summary);
+    // Only a new session repeats the draws.
+    return [this, places, &candidate, tried = draws_ ? opened() : open(candidate)](sample fed) {
+      return floors_.loss(measure(tried.session ? tried : open(candidate), places, std::move(fed)).summary);
     };
   }
 
@@ -205,7 +154,7 @@ class checker {
       const sample actual = run(tried, at, fed);
       if (actual.empty() && !expected.empty())
         fail(in_quotes(expected.begin()->first), " cannot be checked while its reader is quantized; exclude that node");
-      if (own_) loss += own_(spread_index(at, samples_.count), expected, actual);
+      if (own_) loss += own_(samples_.index(at), expected, actual);
       for (const auto& [name, values] : expected) {
         if (!own_ && actual.contains(name)) found.by_sample[name].push_back(rows[name].add(values, actual.at(name)));
       }
@@ -220,19 +169,16 @@ class checker {
     return found;
   }
 
-  static constexpr std::size_t most_samples = 64;
-  static constexpr std::size_t most_bytes = std::size_t{1} << 30U;
-
   /// With `only`, other values may be missing from its runs.
   opened open(model source, const std::string* only = nullptr) {
-    draws_ = fix_seeds(source);
+    fix_seeds(source);
     auto [indexed, pinned] = pinned_model(std::move(source), pins_);
+    draws_ = draws(indexed);
     if (only != nullptr && !pinned.empty()) indexed = cut_down_to(std::move(indexed), *only);
     std::vector<probe> probes;
     for (const auto& [name, least] : floors_.min_sqnr) {
       const value_id id = indexed.find(0, name);
-      const auto is_output = [](const graph::use& use) { return use.node == none && use.scope == 0; };
-      if (id != none && std::ranges::none_of(indexed.values()[id].uses, is_output)) probes.push_back({name});
+      if (id != none && !indexed.is_output(id)) probes.push_back({name});
     }
     poll_();
     return {engine_.open(indexed.model(), probes), probes, std::move(pinned)};
@@ -245,9 +191,8 @@ class checker {
     const observer keep = [&](std::size_t probe, std::span<const float> values, const shape& dims) {
       seen[tried.probes.at(probe).tensor] = array::of(element_type::float32, dims, values);
     };
-    const std::size_t index = spread_index(at, samples_.count);
-    sample inputs = samples_.get(index);
-    sample outputs = with_context([&] { return samples_.name(index); },
+    sample inputs = samples_.get(at);
+    sample outputs = with_context([&] { return samples_.name(at); },
                                   [&] {
                                     check_sample(inputs);
                                     for (auto& [name, values] : fed) inputs[name] = std::move(values);
@@ -266,8 +211,8 @@ class checker {
   pin_set pins_;
   metric own_;
   const runner& engine_;
-  const sample_set& samples_;
   std::function<void()> poll_;
+  checked_samples samples_;
   spool expected_;
   std::vector<std::size_t> all_;
   /// The model draws random numbers, so a sample's outputs depend on the samples before it.

@@ -45,9 +45,8 @@ inline void check_same_inputs(const model& original, const model& quantized) {
     fail("the models take different inputs: ", in_quotes(name), how...);
   };
   const auto describe_type = [](const proto::TypeProto::Tensor& type) {
-    std::string axes;
-    for (const auto& dim : type.shape().dim())
-      axes += join(axes.empty() ? "" : ", ", dim.dim_value() > 0 ? std::to_string(dim.dim_value()) : "?");
+    const std::string axes =
+        listed(type.shape().dim(), [](const auto& dim) { return dim.dim_value() > 0 ? join(dim.dim_value()) : "?"; });
     return join(name_of(static_cast<element_type>(type.elem_type())), "[", type.has_shape() ? axes : "...", "]");
   };
   for (const auto& [name, type] : ours) {

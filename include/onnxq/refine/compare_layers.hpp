@@ -226,14 +226,9 @@ class layer_comparison {
     std::uint64_t outside = 0;
   };
 
-  /// Only tensors can be watched, and inference gives a sequence no type, as it does the result of an unknown operator.
   [[nodiscard]] bool may_be_float(const value_types& types, value_id id) const {
     if (types.type(id) != element_type::undefined) return is_quantizable(types.type(id));
-    if (original_.values()[id].producer == none) return false;
-    const auto& node = original_.nodes()[original_.values()[id].producer];
-    const std::string& op_type = node.proto->op_type();
-    return op_type.find("Sequence") == std::string::npos && !op_type.starts_with("Optional") &&
-           !is_among(node, {"If", "Loop", "Scan", "Identity", "ZipMap"});
+    return original_.values()[id].producer != none && !types.may_be_no_tensor(id);
   }
 
   /// For each site, its first codes, or else its float value unless a tap on that would split a group; else `none`.

@@ -215,9 +215,8 @@ inline std::string executed(const comparison& found) {
   table kinds("nrl", {"Kind", "Nodes", "Operators"});
   for (const node_kind kind : node_kinds) {
     if (found.count(kind) == 0) continue;
-    std::string operators;
-    for (const auto& [op_type, count] : found.operators(kind))
-      operators += join(operators.empty() ? "" : ", ", count, "&nbsp;", escape(op_type));
+    const std::string operators =
+        listed(found.operators(kind), [](const auto& each) { return join(each.second, "&nbsp;", escape(each.first)); });
     kinds.row({key(name_of(kind), name_of(kind)), join(found.count(kind)), operators});
     stack += join("<i class=\"", name_of(kind), "\" style=\"flex:", found.count(kind), "\"></i>");
   }

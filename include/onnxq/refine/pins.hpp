@@ -13,16 +13,6 @@
 
 namespace onnxq::detail {
 
-inline bool reads_only_shape(const proto::NodeProto& node) {
-  return is_one_of(node, {"Shape", "Size", "RandomNormalLike", "RandomUniformLike"});
-}
-
-/// The node of the main graph that `id` is, or is in a subgraph of.
-inline node_id outermost(const graph& input, node_id id) {
-  while (input.nodes()[id].scope != 0) id = input.scopes()[input.nodes()[id].scope].owner;
-  return id;
-}
-
 /// How a value of the main graph is replaced. The model still computes its own, which is checked.
 struct pin {
   element_type type;
@@ -31,18 +21,11 @@ struct pin {
 
   [[nodiscard]] bool covers(const graph& input, const graph::use& use) const {
     return use.node != none &&
-           (readers.empty() || readers.contains(label_of(*input.nodes()[outermost(input, use.node)].proto)));
+           (readers.empty() || readers.contains(label_of(*input.nodes()[input.outermost(use.node)].proto)));
   }
 };
 
 using pin_set = std::map<std::string, pin>;
-
-inline proto::ValueInfoProto float_input(const std::string& name) {
-  proto::ValueInfoProto input;
-  input.set_name(name);
-  input.mutable_type()->mutable_tensor_type()->set_elem_type(proto::TensorProto::FLOAT);
-  return input;
-}
 
 /// A model with a float32 input for each pinned value that it has.
 struct pinned_model {
@@ -52,25 +35,18 @@ struct pinned_model {
 
   pinned_model(model source, const pin_set& pins) : indexed(std::move(source)) {
     builder edit(indexed);
-    std::vector<std::pair<graph::use, std::string>> moved;
     for (const auto& [name, how] : pins) {
       const value_id id = indexed.find(0, name);
       if (id == none) continue;
       const std::string typed = edit.fresh(name, "pinned");
       inputs[name] = edit.fresh(name, "given");
+      edit.add_input(inputs[name]);
       set_attribute(edit.add({0}, "Cast", {inputs[name]}, typed), "to", static_cast<std::int64_t>(how.type));
       for (const graph::use& use : indexed.values()[id].uses) {
-        if (how.covers(indexed, use)) moved.emplace_back(use, typed);
+        if (how.covers(indexed, use)) edit.redirect(use, typed);
       }
     }
-    if (edit.empty()) return;
-    for (const auto& [use, name] : moved) {
-      const graph::scope& scope = indexed.scopes()[use.scope];
-      scope.proto->mutable_node(static_cast<int>(use.node - scope.first_node))->set_input(use.slot, name);
-    }
-    model edited = std::move(edit).apply();
-    for (const auto& [name, input] : inputs) *edited.skeleton.mutable_graph()->add_input() = float_input(input);
-    indexed = graph(std::move(edited));
+    if (!edit.empty()) indexed = graph(std::move(edit).apply());
   }
 };
 
@@ -82,7 +58,7 @@ inline std::set<std::string> nodes_before(const graph& input, const std::set<std
     const std::string name(input.values()[id].name);
     const auto pinned = pins.find(name);
     return names.contains(name) || std::ranges::any_of(input.values()[id].uses, [&](const graph::use& use) {
-             return use.node != none && reaches[outermost(input, use.node)] &&
+             return use.node != none && reaches[input.outermost(use.node)] &&
                     !reads_only_shape(*input.nodes()[use.node].proto) &&
                     (pinned == pins.end() || !pinned->second.covers(input, use));
            });
@@ -91,7 +67,7 @@ inline std::set<std::string> nodes_before(const graph& input, const std::set<std
     reaches[id] = input.nodes()[id].scope == 0 && std::ranges::any_of(input.nodes()[id].outputs, shows);
   std::set<std::string> labels;
   for (node_id id = 0; id < reaches.size(); ++id) {
-    if (reaches[outermost(input, id)]) labels.insert(label_of(*input.nodes()[id].proto));
+    if (reaches[input.outermost(id)]) labels.insert(label_of(*input.nodes()[id].proto));
   }
   return labels;
 }

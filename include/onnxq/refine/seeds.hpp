@@ -2,11 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "onnxq/calibrate/runner.hpp"
-#include "onnxq/model/graph.hpp"
+#include "onnxq/prepare/constants.hpp"
 
 namespace onnxq::detail {
 
@@ -14,27 +16,35 @@ inline bool draws_floats(const proto::NodeProto& node) {
   return is_one_of(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"});
 }
 
-inline bool draws(const proto::NodeProto& node) {
+inline bool may_draw(const proto::NodeProto& node) {
   return draws_floats(node) || is_one_of(node, {"Bernoulli", "Multinomial"}) ||
          (is_op(node, "Dropout") && node.input_size() > 2);
 }
 
-/// With a seed, every session draws the same numbers for the same run of samples. True if the model draws any.
-inline bool fix_seeds(model& source) {
-  bool found = false;
-  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) {
-    if (!draws(node)) return;
-    is_op(node, "Dropout") ? set_attribute(node, "seed", 1) : set_attribute(node, "seed", 1.0F);
-    found = true;
+inline bool draws(const graph& input) {
+  std::optional<constants> known;
+  return std::ranges::any_of(input.nodes(), [&](const graph::node& node) {
+    if (!may_draw(*node.proto)) return false;
+    if (!is_op(*node.proto, "Dropout")) return true;
+    const tensor* training = (known ? *known : known.emplace(input)).find(node.input(2));
+    return training != nullptr ? training->read_all<std::uint8_t>().front() != 0 : node.input(2) != none;
   });
-  return found;
+}
+
+/// With a seed, every session draws the same numbers for the same run of samples. The name of its result gives each
+/// node numbers of its own.
+inline void fix_seeds(model& source) {
+  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [](proto::NodeProto& node) {
+    if (!may_draw(node) || node.output().empty()) return;
+    const auto seed = static_cast<std::int32_t>(stable_hash(node.output(0)) % 16777213);  // a prime that a float holds
+    is_op(node, "Dropout") ? set_attribute(node, "seed", seed) : set_attribute(node, "seed", static_cast<float>(seed));
+  });
 }
 
 /// It copies the model only if that draws.
 inline std::unique_ptr<runner::session> open_seeded(const runner& engine, const graph& input,
                                                     std::span<const probe> probes) {
-  if (std::ranges::none_of(input.nodes(), [](const graph::node& node) { return draws(*node.proto); }))
-    return engine.open(input.model(), probes);
+  if (!draws(input)) return engine.open(input.model(), probes);
   model seeded = input.model();
   fix_seeds(seeded);
   return engine.open(seeded, probes);

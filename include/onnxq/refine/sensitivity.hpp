@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstddef>
-#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
@@ -25,7 +24,6 @@ struct model_with_fed_weights {
   model_with_fed_weights(const graph& input, const plan& chosen) : names(chosen.block_weights.size()) {
     graph edited(input.model());
     builder edit(edited);
-    std::vector<proto::ValueInfoProto> inputs;
     for (const planned_node& planned : chosen.nodes) {
       if (!planned.blocks) continue;
       const planned_blocks& weight = chosen.block_weights[planned.blocks->weight];
@@ -33,7 +31,7 @@ struct model_with_fed_weights {
       if (name.empty()) {
         const tensor values = planned.how.blocks.inputs_first ? weight.values.flip() : weight.values;
         name = edit.constant(edit.fresh(weight.name, "fed"), converted(values, element_type::float32));
-        inputs.push_back(declared(name, values.dims));
+        edit.add_input(name, values.dims);
       }
       const proto::NodeProto& node = *edited.nodes()[planned.node].proto;
       const place where = edit.remove(planned.node);
@@ -41,7 +39,6 @@ struct model_with_fed_weights {
       edit.add(where, node).set_input(planned.how.weights.front().slot, read);
     }
     model = std::move(edit).apply();
-    model.skeleton.mutable_graph()->mutable_input()->Add(inputs.begin(), inputs.end());
   }
 
   /// The inputs that put `values`, which are float32 [outputs, inputs], in the place of a weight.
@@ -52,14 +49,6 @@ struct model_with_fed_weights {
       values = values.flip();
     }
     return result;
-  }
-
- private:
-  static proto::ValueInfoProto declared(const std::string& name, const shape& dims) {
-    proto::ValueInfoProto input = float_input(name);
-    auto& type = *input.mutable_type()->mutable_tensor_type();
-    for (const std::int64_t length : dims) type.mutable_shape()->add_dim()->set_dim_value(length);
-    return input;
   }
 };
 

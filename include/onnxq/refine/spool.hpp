@@ -1,4 +1,4 @@
-// Keeps the float model's results on disk, so that memory does not grow with them.
+// Keeps samples and the float model's results on disk, so that memory does not grow with them.
 #pragma once
 
 #include <cstddef>
@@ -57,7 +57,7 @@ class spool {
   template <class Work>
   void in_folder(const Work& work) const {
     const auto context = [&] {
-      return join("keeping the float model's outputs in ", path_text(file_.name().parent_path()),
+      return join("keeping the check's inputs and outputs in ", path_text(file_.name().parent_path()),
                   " (set TMPDIR to another folder)");
     };
     with_context(context, work);

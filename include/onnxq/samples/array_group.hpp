@@ -95,9 +95,8 @@ inline const offered_array* choose_array(const std::vector<offered_array>& offer
     return offered.data();
   }
   constexpr std::size_t most = 8;
-  std::string names;
-  for (const auto& each : offered | std::views::take(most))
-    names += join(names.empty() ? "" : ", ", in_quotes(each.name));
+  const std::string names =
+      listed(offered | std::views::take(most), [](const auto& each) { return in_quotes(each.name); });
   fail(input.text(), ", has no array of its name; found ", names.empty() ? "no arrays" : names,
        offered.size() > most ? " and more" : "");
 }

@@ -35,10 +35,14 @@ class read_ahead {
     sample values = take(index);
     std::size_t bytes = 0;
     for (const auto& [name, each] : values) bytes += each.bytes.size();
-    const std::size_t step = index > last_ ? index - last_ : 1;  // a shard takes every so many
+    // A shard takes every so many. The longer the step has held, the more is risked on it.
+    const std::size_t step = index == 0 ? 1 : index - std::min(last_, index);
+    steady_ = index == 0 || (step > 0 && step == step_) ? steady_ + 1 : 0;
     last_ = index;
+    step_ = step;
     for (std::size_t next = (pending_.empty() ? index : pending_.back().first) + step;
-         bytes <= most_bytes && next < count_ && pending_.size() < std::min(depth_, samples_.most_ahead(next, bytes));
+         bytes <= most_bytes && next < count_ &&
+         pending_.size() < std::min({depth_, steady_, samples_.most_ahead(next, bytes)});
          next += step) {
       pending_.emplace_back(next, std::async([&samples = samples_, next] { return samples.get(next); }));
     }
@@ -62,7 +66,7 @@ class read_ahead {
   Samples samples_;
   std::size_t count_, depth_;
   std::mutex mutex_;
-  std::size_t last_ = 0;
+  std::size_t last_ = 0, step_ = 0, steady_ = 0;
   std::deque<std::pair<std::size_t, std::future<sample>>> pending_;
 };
 
