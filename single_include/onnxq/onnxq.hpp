@@ -8073,6 +8073,12 @@ inline std::int64_t int_attribute(const proto::NodeProto& node, std::string_view
   return attribute != nullptr ? attribute->i() : otherwise;
 }
 
+/// Empty if the attribute is absent.
+inline std::string_view text_attribute(const proto::NodeProto& node, std::string_view name) {
+  const auto* found = find_attribute(node, name);
+  return found != nullptr ? std::string_view(found->s()) : std::string_view();
+}
+
 inline float float_attribute(const proto::NodeProto& node, std::string_view name, float otherwise) {
   const auto* attribute = find_attribute(node, name);
   return attribute != nullptr ? attribute->f() : otherwise;
@@ -13166,6 +13172,10 @@ class constants {
         evaluate_node(node, function);
       }
       trace_quantized(node);
+      const bool fixed = std::ranges::all_of(node.inputs, [&](value_id id) { return id == none || is_fixed(id); });
+      for (const value_id id : node.outputs) {
+        if (id != none) facts_[id].fixed = fixed;
+      }
     }
   }
 
@@ -13187,6 +13197,9 @@ class constants {
   [[nodiscard]] const tensor* beside(value_id weight, value_id id) const {
     return is_listed(weight) ? parameter(id) : find(id);
   }
+
+  /// True if a runtime may fold `id` to a constant, whether or not its value is known here.
+  [[nodiscard]] bool is_fixed(value_id id) const { return id != none && (facts_[id].fixed || find(id) != nullptr); }
 
   /// True if a constant is made from a graph input's default.
   [[nodiscard]] bool is_listed(value_id id) const { return facts_[id].listed; }
@@ -13214,6 +13227,7 @@ class constants {
     std::optional<tensor> values;
     value_id origin = none;
     std::size_t operations = 0;
+    bool fixed = false;
     bool listed = false;
     bool overridable = false;
     bool quantized = false;
@@ -14199,6 +14213,7 @@ inline std::optional<value_range> clamp_bounds(const graph::node& node, const co
 // Replaces Clip(x + 3, 0, 6) / 6 by HardSigmoid(x), also with a factor in between, as in a spelled-out HardSwish.
 // That halves the passes over the tensor, and needs no newer opset.
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <string>
@@ -14224,6 +14239,8 @@ class hard_sigmoid_fuser {
     if (last != none && !divides_by_six(last) && is_op(*graph_.nodes()[last].proto, "Mul"))
       last = next_after(product = last);
     if (last == none || !divides_by_six(last)) return;
+    if ((has_axes(shift->node) || has_axes(last)) && types_.rank(shift->input) == 0)
+      return;  // the result would lose one
 
     const std::string& output = graph_.nodes()[last].proto->output(0);
     edit_.remove(clip);
@@ -14246,6 +14263,11 @@ class hard_sigmoid_fuser {
     return next != none && !edit_.is_removed(next) && allowed_(*graph_.nodes()[next].proto) ? next : none;
   }
 
+  [[nodiscard]] bool has_axes(node_id step) const {
+    const auto is_vector = [&](value_id id) { return known_.find(id) != nullptr && known_.find(id)->rank() > 0; };
+    return std::ranges::any_of(graph_.nodes()[step].inputs, is_vector);
+  }
+
   [[nodiscard]] bool divides_by_six(node_id id) const {
     const auto step = scalar_step_of(graph_, known_, id);
     return step && step->offset == 0 && std::abs((step->gain * 6) - 1) < 1e-6;
@@ -14253,6 +14275,7 @@ class hard_sigmoid_fuser {
 
   const graph& graph_;
   const constants& known_;
+  value_types types_{graph_};
   const node_filter& allowed_;
   builder& edit_;
 };
@@ -14628,6 +14651,72 @@ inline model inline_functions(model input) {
 }  // namespace onnxq::detail
 #endif
 #if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/prepare/shield_resizes.hpp
+// Keeps ONNX Runtime from moving a Transpose across a Resize that would then fail.
+//
+// It moves those that it puts around integer convolutions and, from opset 19 on, more of a model's own. A Flatten stops
+// them, and a Reshape undoes that.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+
+namespace onnxq::detail {
+
+/// True if the values that a Resize has for its axes cannot be spelled out for all of them.
+inline bool ties_axes(const proto::NodeProto& node) {
+  return text_attribute(node, "keep_aspect_ratio_policy").starts_with("not_") ||
+         text_attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize";
+}
+
+/// With its channels last, a cubic Resize can only enlarge, a linear one cannot scale them, and `axes` are misread.
+inline bool needs_channels_first(const graph::node& node, const constants& known, const value_types& types) {
+  shape axes = ints_attribute(*node.proto, "axes");
+  if (!axes.empty() && ties_axes(*node.proto)) return true;
+  const std::string_view mode = text_attribute(*node.proto, "mode");
+  const tensor* scales = known.find(node.input(2));
+  if (mode == "cubic" && int_attribute(*node.proto, "antialias", 0) == 0 &&
+      (scales == nullptr || scales->extremes().min < 1))
+    return true;
+  const tensor* given = scales != nullptr ? scales : known.find(node.input(3));
+  if (axes.empty()) axes = {0, 1, 2, 3};
+  if (mode.empty() || mode == "nearest" || given == nullptr || given->size() != axes.size()) return false;
+  const auto at = static_cast<std::size_t>(
+      std::ranges::find_if(axes, [](auto axis) { return axis == 1 || axis == -3; }) - axes.begin());
+  if (at == axes.size()) return false;
+  if (scales != nullptr) return scales->floats()[at] != 1;
+  const std::int64_t channels = types.length(node.input(0), 3);
+  return channels > 0 && given->ints()[at] != channels;
+}
+
+inline graph shield_resizes(graph input) {
+  const auto is_resize = [](const graph::node& node) { return is_op(*node.proto, "Resize") && node.input(0) != none; };
+  if (std::ranges::none_of(input.nodes(), is_resize)) return input;
+  const constants known(input);
+  const value_types types(input);
+  builder edit(input);
+  for (node_id id = 0; id < input.nodes().size(); ++id) {
+    const graph::node& node = input.nodes()[id];
+    if (!is_resize(node) || !needs_channels_first(node, known, types)) continue;
+    const graph::node* before = input.made_by(node.input(0), {"Reshape"});
+    if (before != nullptr && input.made_by(before->input(0), {"Flatten"}) != nullptr) continue;
+    const place where = edit.remove(id);
+    const std::string& read = node.proto->input(0);
+    const std::string flat = edit.add(where, "Flatten", {read}, edit.fresh(read, "flat")).output(0);
+    const std::string dims = edit.add(where, "Shape", {read}, edit.fresh(read, "shape")).output(0);
+    const std::string same = edit.add(where, "Reshape", {flat, dims}, edit.fresh(read, "shielded")).output(0);
+    edit.add(where, *node.proto).set_input(0, same);
+  }
+  return edit.empty() ? std::move(input) : graph(std::move(edit).apply());
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/prepare/list_all_axes.hpp
 // Gives a Pad or Resize that names its axes a value for every axis instead. ONNX Runtime moves channels last around
 // integer convolutions, and gets the short form wrong when it does.
@@ -14645,14 +14734,7 @@ namespace onnxq::detail {
 inline shape named_axes(const graph::node& node, const constants& known) {
   if (is_op(*node.proto, "Pad"))
     return known.find(node.input(3)) != nullptr ? known.find(node.input(3))->ints() : shape();
-  const auto is = [&](std::string_view name, std::string_view text) {
-    const auto* attribute = find_attribute(*node.proto, name);
-    return attribute != nullptr && attribute->s() == text;
-  };
-  const bool ties_axes = is("keep_aspect_ratio_policy", "not_larger") ||
-                         is("keep_aspect_ratio_policy", "not_smaller") ||
-                         is("coordinate_transformation_mode", "tf_crop_and_resize");
-  return is_op(*node.proto, "Resize") && !ties_axes ? ints_attribute(*node.proto, "axes") : shape();
+  return is_op(*node.proto, "Resize") && !ties_axes(*node.proto) ? ints_attribute(*node.proto, "axes") : shape();
 }
 
 inline void list_all_axes(const graph& input, const constants& known, const node_filter& /*allowed*/, builder& edit) {
@@ -14680,7 +14762,8 @@ inline void list_all_axes(const graph& input, const constants& known, const node
     whole.set_input(slot,
                     edit.add(where, "ScatterElements", {others, indices, whole.input(slot)}, fresh("all")).output(0));
     remove_attribute(whole, "axes");
-    if (pads) whole.mutable_input()->RemoveLast();
+    // A Resize has a region for just its axes too, which it does not use.
+    pads ? whole.mutable_input()->RemoveLast() : whole.set_input(1, "");
     edit.add(where, std::move(whole));
   }
 }
@@ -14728,49 +14811,6 @@ inline void check_arity(const graph& input) {
 }  // namespace onnxq::detail
 #endif
 #if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
-// ---- onnxq/prepare/shield_resizes.hpp
-// Keeps ONNX Runtime from moving a Transpose across a cubic Resize, which with its channels last can only enlarge.
-//
-// It moves those that it puts around integer convolutions and, from opset 19 on, more of a model's own. A Flatten stops
-// them, and a Reshape undoes that.
-
-#include <algorithm>
-#include <string>
-#include <utility>
-
-
-namespace onnxq::detail {
-
-inline bool is_cubic_without_antialias(const proto::NodeProto& node) {
-  const auto* mode = is_op(node, "Resize") ? find_attribute(node, "mode") : nullptr;
-  return mode != nullptr && mode->s() == "cubic" && int_attribute(node, "antialias", 0) == 0;
-}
-
-inline graph shield_resizes(graph input) {
-  if (std::ranges::none_of(input.nodes(), [](const auto& node) { return is_cubic_without_antialias(*node.proto); }))
-    return input;
-  const constants known(input);
-  builder edit(input);
-  for (node_id id = 0; id < input.nodes().size(); ++id) {
-    const graph::node& node = input.nodes()[id];
-    if (!is_cubic_without_antialias(*node.proto) || node.input(0) == none) continue;
-    const tensor* scales = known.find(node.input(2));
-    const bool enlarges = scales != nullptr && scales->size() > 0 && scales->extremes().min >= 1;
-    const graph::node* before = input.made_by(node.input(0), {"Reshape"});
-    if (enlarges || (before != nullptr && input.made_by(before->input(0), {"Flatten"}) != nullptr)) continue;
-    const place where = edit.remove(id);
-    const std::string& read = node.proto->input(0);
-    const std::string flat = edit.add(where, "Flatten", {read}, edit.fresh(read, "flat")).output(0);
-    const std::string dims = edit.add(where, "Shape", {read}, edit.fresh(read, "shape")).output(0);
-    const std::string same = edit.add(where, "Reshape", {flat, dims}, edit.fresh(read, "shielded")).output(0);
-    edit.add(where, *node.proto).set_input(0, same);
-  }
-  return graph(std::move(edit).apply());
-}
-
-}  // namespace onnxq::detail
-#endif
-#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/prepare/raise_opset.hpp
 // Converts a model to a later opset, up to 21.
 //
@@ -14810,6 +14850,7 @@ class opset_converter {
     };
     // For each operator, its changes in order. "Reduce" stands for the reductions other than the sum.
     static const std::multimap<std::string_view, change> changes{
+        {"AveragePool", {19, &self::average_pool}},
         {"BatchNormalization", {9, &self::batch_norm}},
         {"BatchNormalization", {14, &self::refuse_training}},
         {"Clip", {11, &self::clip}},
@@ -14860,6 +14901,9 @@ class opset_converter {
                  });
   }
 
+  /// What the converted nodes need.
+  [[nodiscard]] std::int64_t least_opset() const { return least_opset_; }
+
  private:
   [[nodiscard]] std::string constant(std::string_view role, const tensor& values) const {
     return edit_.constant(edit_.fresh(label_of(*node_->proto), role), values);
@@ -14883,9 +14927,6 @@ class opset_converter {
   void refuse(proto::NodeProto& /*node*/) const { fail("later opsets define it differently"); }
 
   void scatter(proto::NodeProto& node) const { node.set_op_type("ScatterElements"); }
-
-  /// It does nothing at inference.
-  void dropout_ratio(proto::NodeProto& node) const { remove_attribute(node, "ratio"); }
 
   void roi_align(proto::NodeProto& node) const {
     set_attribute(node, "coordinate_transformation_mode", std::string_view("output_half_pixel"));
@@ -14916,8 +14957,7 @@ class opset_converter {
 
   /// Scales that were empty, to give way to sizes, are now omitted.
   void resize_inputs(proto::NodeProto& node) const {
-    const auto* mode = find_attribute(node, "coordinate_transformation_mode");
-    if (mode != nullptr && mode->s() == "tf_half_pixel_for_nn") refuse(node);
+    if (text_attribute(node, "coordinate_transformation_mode") == "tf_half_pixel_for_nn") refuse(node);
     if (node.input_size() > 3 && !node.input(3).empty()) node.set_input(2, "");
   }
 
@@ -14936,8 +14976,14 @@ class opset_converter {
     inner.set_input(0, node.output(0));
     inner.set_output(0, edit_.fresh(output, "flat"));
     const std::string flat = edit_.add(where_, std::move(inner)).output(0);
-    edit_.add(where_, "Reshape", {flat, edit_.add(where_, "Shape", {input}, edit_.fresh(output, "shape")).output(0)},
-              output);
+    const std::string dims = edit_.add(where_, "Shape", {input}, edit_.fresh(output, "shape")).output(0);
+    proto::NodeProto& back = edit_.add(where_, "Reshape", {flat, dims}, output);
+    // Without `allowzero`, a length of 0 means that of the flat tensor, which is right for the first axis only.
+    const std::size_t rank = types_.rank(node_->input(0)).value_or(2);
+    const auto is_open = [&](std::size_t from_end) { return types_.length(node_->input(0), from_end) == 0; };
+    if (std::ranges::none_of(std::views::iota(std::size_t{1}, std::max<std::size_t>(rank, 1)), is_open)) return;
+    set_attribute(back, "allowzero", 1);
+    least_opset_ = 14;
   }
 
   void batch_norm(proto::NodeProto& node) const {
@@ -14949,6 +14995,31 @@ class opset_converter {
   void dropout(proto::NodeProto& node) const {
     if (node_->output(1) != none && !graph_.values()[node_->output(1)].uses.empty()) refuse(node);
     if (node.output_size() > 1) node.mutable_output()->RemoveLast();
+  }
+
+  /// It does nothing at inference, but ONNX Runtime's mask went from false to true.
+  void dropout_ratio(proto::NodeProto& node) const {
+    dropout(node);
+    remove_attribute(node, "ratio");
+  }
+
+  /// ONNX Runtime counted the overhang of `ceil_mode` as padding, and no longer does.
+  void average_pool(proto::NodeProto& node) const {
+    if (int_attribute(node, "ceil_mode", 0) == 0 || int_attribute(node, "count_include_pad", 0) == 0) return;
+    const shape kernel = ints_attribute(node, "kernel_shape");
+    shape strides = ints_attribute(node, "strides");
+    shape pads = ints_attribute(node, "pads");
+    strides.resize(kernel.size(), 1);
+    pads.resize(2 * kernel.size());
+    const bool pads_itself = text_attribute(node, "auto_pad").starts_with("SAME");
+    for (std::size_t axis = 0; axis < kernel.size(); ++axis) {
+      if (strides[axis] <= 1) continue;
+      const std::int64_t length = types_.length(node_->input(0), kernel.size() - axis);
+      const auto rest = [&](std::int64_t part) { return part % strides[axis]; };
+      if (length == 0 || pads_itself ||
+          rest(rest(length) + rest(pads[axis]) + rest(pads[axis + kernel.size()]) - rest(kernel[axis])) != 0)
+        refuse(node);
+    }
   }
 
   void clip(proto::NodeProto& node) const {
@@ -14975,9 +15046,9 @@ class opset_converter {
   /// The old operators divide an output index by the scale. For the nearest value, ONNX Runtime then rounds down
   /// along axes that grow and up along those that shrink.
   void resize(proto::NodeProto& node) const {
-    const auto* mode = find_attribute(*node_->proto, "mode");
+    const std::string_view mode = text_attribute(*node_->proto, "mode");
     bool shrinks = false;
-    if (node.op_type() == "Resize" && (mode == nullptr || mode->s() == "nearest")) {
+    if (node.op_type() == "Resize" && (mode.empty() || mode == "nearest")) {
       const tensor* scales = known_.find(node_->input(1));
       if (scales == nullptr) fail("how it rounds depends on scales that are not constant");
       const value_range range = range_of(scales->floats());
@@ -14995,7 +15066,7 @@ class opset_converter {
     node.mutable_input()->SwapElements(1, 2);
     set_attribute(node, "coordinate_transformation_mode", std::string_view("asymmetric"));
     set_attribute(node, "nearest_mode", std::string_view(shrinks ? "ceil" : "floor"));
-    if (mode != nullptr && mode->s() == "bilinear") set_attribute(node, "mode", std::string_view("linear"));
+    if (mode == "bilinear") set_attribute(node, "mode", std::string_view("linear"));
   }
 
   const graph& graph_;
@@ -15004,6 +15075,7 @@ class opset_converter {
   builder& edit_;
   std::int64_t from_;
   std::int64_t to_;
+  mutable std::int64_t least_opset_ = 0;
   place where_{};
   const graph::node* node_ = nullptr;
 };
@@ -15031,13 +15103,14 @@ inline graph raise_to_oldest_opset(graph input) {
   return graph(std::move(edited));
 }
 
-/// Brings a sorted model from opset 7 or later to one from 11 to 21. If it throws, `input` is unchanged; otherwise it
-/// is spent.
+/// Brings a sorted model from opset 7 or later to at least `opset`, from 11 to 21. If it throws, `input` is unchanged;
+/// otherwise it is spent.
 inline graph raise_opset(graph& input, std::int64_t opset) {
   if (!input.model().skeleton.functions().empty()) fail("it has functions that cannot be inlined");
   builder edit(input);
   opset_converter converter(input, edit, opset);
   for (node_id id = 0; id < input.nodes().size(); ++id) converter.convert(id);
+  if (converter.least_opset() > opset) return raise_opset(input, converter.least_opset());
   model edited = std::move(edit).apply();
   set_opset(edited.skeleton, opset);
   constexpr std::array ir_versions{6, 7, 7, 7, 8, 8, 8, 8, 9, 9, 10};  // those that came with opsets 11 to 21
@@ -15227,7 +15300,8 @@ inline graph prepare_static(graph input) {
   input = run_in_opset(std::move(input), all, fuse_layer_norms, 17);
   input = run_in_opset(std::move(input), all, fuse_gelus, 20);
   input = run_in_opset(fold(std::move(input), all), all, fuse_hard_swishes, 14);
-  return shield_resizes(run_passes(std::move(input), all, {split_gemms, list_all_axes}));
+  input = run_in_opset(std::move(input), all, split_gemms, 11);  // before which a Gemm must have a bias
+  return run_passes(shield_resizes(std::move(input)), all, {list_all_axes});
 }
 
 }  // namespace onnxq::detail
@@ -16222,11 +16296,16 @@ struct block_emitter<qdq, Q> {
       weight.table = {by_row(weight.parts.codes), weight.views.transpose(weight.parts.scale, {1, 0}),
                       by_row(weight.parts.zero_point)};
     }
+    // ONNX Runtime refuses blocks with a lone scale of rank 1, as one index would pick from rows of one block.
+    const std::string axis = weight.blocks == 1 ? at.constant("axis", tensor::of_ints({0})) : "";
+    const std::string rows = axis.empty() ? indices : at.op("Unsqueeze", {indices, axis}, "indices");
     const auto pick = [&](const std::string& part, std::string_view role) {
-      return part.empty() ? part : at.op("Gather", {part, indices}, role);
+      return part.empty() ? part : at.op("Gather", {part, rows}, role);
     };
     const auto& [codes, scale, zero_point] = *weight.table;
-    return decode(at, {pick(codes, "codes"), pick(scale, "scale"), pick(zero_point, "zero_point")}, -1, weight);
+    const std::string values =
+        decode(at, {pick(codes, "codes"), pick(scale, "scale"), pick(zero_point, "zero_point")}, -1, weight);
+    return axis.empty() ? values : at.op("Squeeze", {values, axis}, "rows");
   }
 
  private:
@@ -18201,11 +18280,7 @@ struct site {
     return int_attribute(*node.proto, name, otherwise);
   }
 
-  /// Empty if the attribute is absent.
-  [[nodiscard]] std::string_view text(std::string_view name) const {
-    const auto* found = find_attribute(*node.proto, name);
-    return found != nullptr ? std::string_view(found->s()) : std::string_view();
-  }
+  [[nodiscard]] std::string_view text(std::string_view name) const { return text_attribute(*node.proto, name); }
 
   /// The input as a constant of a type that can be quantized, or null.
   [[nodiscard]] const tensor* weight(int slot) const {
@@ -18217,9 +18292,11 @@ struct site {
     return weight(slot) != nullptr && weight(slot)->rank() == rank;
   }
 
-  /// The constant that the next node adds to this one's result, if that is all that reads it; or null.
-  [[nodiscard]] const tensor* added_constant() const {
-    return known.find(whole.read_at(whole.addend_of(node.output(0))));
+  /// The most axes of a constant that the next node adds to this one's result, if that is all that reads it.
+  [[nodiscard]] std::optional<std::size_t> added_rank() const {
+    const value_id added = whole.read_at(whole.addend_of(node.output(0)));
+    if (!known.is_fixed(added)) return std::nullopt;
+    return known.find(added) != nullptr ? known.find(added)->rank() : types.rank(added).value_or(max_elements);
   }
 
   /// The verdict on a node whose inputs `slots` are not all weights that fit it.
@@ -18290,7 +18367,7 @@ inline lowering two_activations(const site& at) {
   if (!is_quantizable(type)) return {.reason = join("the type of its inputs is ", name_of(type))};
   if (summed_length(at) > longest_uncentred_sum) return {.reason = std::string(too_long)};
   integer_form form = matrix_product(at, {0, 1});
-  form.scales_apart = at.added_constant() != nullptr;  // it may widen the result, which a fused bias would not
+  form.scales_apart = at.added_rank().has_value();  // it may widen the result, which a fused bias would not
   return {.type = type, .integer = std::move(form)};
 }
 
@@ -18348,9 +18425,8 @@ inline std::optional<lowering> matmul(const site& at) {
   } else {
     result.integer = matrix_product(at, {1 - slot});
     // ONNX Runtime's fused kernel would add a bias before row scales, and would drop the axes that a bias adds.
-    const tensor* bias = at.added_constant();
-    result.integer->scales_apart = slot == 0 || (bias != nullptr && bias->rank() > 1 &&
-                                                 bias->rank() > at.types.rank(at.node.output(0)).value_or(1));
+    const std::size_t added = at.added_rank().value_or(0);
+    result.integer->scales_apart = slot == 0 || (added > 1 && added > at.types.rank(at.node.output(0)).value_or(1));
   }
   return result;
 }
@@ -21886,7 +21962,7 @@ inline bool draws(const graph& input) {
 /// node numbers of its own.
 inline void fix_seeds(model& source) {
   for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [](proto::NodeProto& node) {
-    if (!may_draw(node) || node.output().empty()) return;
+    if (!may_draw(node) || node.output().empty() || find_attribute(node, "seed") != nullptr) return;
     const auto seed = static_cast<std::int32_t>(stable_hash(node.output(0)) % 16777213);  // a prime that a float holds
     is_op(node, "Dropout") ? set_attribute(node, "seed", seed) : set_attribute(node, "seed", static_cast<float>(seed));
   });

@@ -170,6 +170,11 @@ TEST_CASE("a tied table has 8 bits unless the recipe says otherwise, and a large
   CHECK(type_of_first(tied_table(64), chosen) == "int4");
 }
 
+TEST_CASE("one index may pick a row of one block") {
+  const auto model = make_model("g (int64 id, float[200, 32] w) => (float[32] y) { y = Gather(w, id) }");
+  CHECK(test::count(check_close(model, weight_only_recipe<qdq>(), 17), "DequantizeLinear") == 1);
+}
+
 TEST_CASE("a lookup may feed a product") {
   const auto model = make_model(R"(g (int64[3, 5] ids, float[200, 64] w1, float[64, 48] w2) => (float[3, 5, 48] y) {
     rows = Gather(w1, ids) y = MatMul(rows, w2) })");

@@ -152,6 +152,14 @@ TEST_CASE("a spelled-out HardSigmoid or HardSwish is fused") {
   check_folds_to(4, start + "y = Div(c, three) }");
   check_folds_to(5, start + "d = Div(c, six) y = Add(d, a) }");
   check_folds_to(5, start + "m = Mul(c, c) y = Div(m, six) }");
+
+  const auto with_input = [](const std::string& type) {
+    return test::prepared(make_model(
+        "g (" + type + R"( x) => (float[1] y) <float[1] three = {3.0}, float zero = {0.0}, float six = {6.0}> {
+      a = Add(x, three) c = Clip(a, zero, six) y = Div(c, six) })"));
+  };
+  CHECK(count(with_input("float[1]"), "HardSigmoid") == 1);
+  CHECK(count(with_input("float"), "HardSigmoid") == 0);
 }
 
 TEST_CASE("scalar steps between an activation function and a Conv fold into it") {

@@ -148,3 +148,59 @@ TEST_CASE("a cubic Resize that shrinks still runs in a later opset, and between 
     CHECK(count(test::optimized(test::checked(between, chosen, 25)), "QLinearConv") == 2);
   });
 }
+
+TEST_CASE("a Resize that cannot have its channels last runs between integer convolutions") {
+  const std::vector<std::string> cases{
+      R"(Resize<axes = [2, 3], keep_aspect_ratio_policy = "not_larger", mode = "linear">(a, , , sizes))",
+      R"(Resize<axes = [2, 3], coordinate_transformation_mode = "tf_crop_and_resize">(a, region, , sizes))",
+      R"(Resize<axes = [2, 3]>(a, region, twice))",
+      R"(Resize<mode = "linear">(half, , sideways))",
+      R"(Resize<axes = [1, 2], mode = "linear">(half, , twice))",
+      R"(Resize<mode = "linear">(half, , , all))",
+  };
+  for (const std::string& text : cases) {
+    CAPTURE(text);
+    const bool widens = text.find("half") != std::string::npos;
+    const auto model = make_model(
+        detail::join("g (float[1, 32, 12, 12] x, float[", widens ? 16 : 32, R"(, 32, 3, 3] w1, float[32, 32, 3, 3] w2)
+          => (float[1, 32, ?, ?] y) <int64[2] sizes = {16, 20}, int64[4] all = {1, 32, 20, 10}, float[2] twice = {2, 2},
+                                     float[4] region = {0, 0, 1, 1}, float[4] sideways = {1, 2, 2, 1}> { )",
+                     widens ? "half" : "a", " = Conv(x, w1) r = ", text, " y = Conv(r, w2) }"),
+        18);
+    test::for_each_format([&](recipe chosen) {
+      chosen.nodes("Conv").quantize();
+      CHECK(count(test::optimized(test::checked(model, chosen, 25)), "QLinearConv") == 2);
+    });
+  }
+}
+
+TEST_CASE("nodes that ONNX Runtime runs differently in a later opset keep the model from it") {
+  const auto pool = [](const std::string& kernel) {
+    return "y = AveragePool<kernel_shape = " + kernel + ", strides = [2, 2], ceil_mode = 1, count_include_pad = 1>(x)";
+  };
+  const recipe late = weight_only_recipe<qdq>();
+  const auto reason = [&](const proto::ModelProto& model) { return test::quantized(model, late).report.at(0).reason; };
+  CHECK(reason(old_model(11, pool("[2, 3]"))) == doctest::Contains("AveragePool node 'y'"));
+  CHECK(reason(old_model(10, "d, m = Dropout(x) y = Cast<to = 1>(m)")) == doctest::Contains("Dropout node 'd'"));
+  CHECK(detail::opset_of(test::checked(old_model(11, pool("[3, 3]")), late, 18)) == 21);
+}
+
+TEST_CASE("a Gemm of an old opset loses its bias only in a newer one") {
+  for (const int opset : {7, 10}) {
+    test::for_each_format([&](const recipe& chosen) {
+      test::checked(
+          make_model("g (float[64, 32] x, float[64, 32] c, float[32, 32] w) => (float[64, 32] y) { y = Gemm(x, w, c) }",
+                     opset),
+          chosen, 27);
+    });
+  }
+}
+
+TEST_CASE("a converted Softmax takes an empty input") {
+  const auto model = make_model(R"(g (float[1, t, 3, 32] x, float[32, 32] w) => (float[1, t, 3, 32] y) {
+    h = MatMul(x, w) y = Softmax<axis = 2>(h) })",
+                                11);
+  const auto result = test::checked(model, static_recipe(), 25);
+  CHECK(detail::opset_of(result) == 14);
+  CHECK(test::run(result, {{"x", {element_type::float32, {1, 0, 3, 32}, {}}}})[0].dims == shape{1, 0, 3, 32});
+}

@@ -238,3 +238,8 @@ TEST_CASE("a bias that widens the product still does") {
   const auto long_sum = make_model("g (float[2, 40000] x, float[40000, 2] z) => (float[2, 2] y) { y = MatMul(x, z) }");
   CHECK(count(checked(long_sum, {.activation_products = true}), "MatMulInteger") == 0);
 }
+
+TEST_CASE("a bias that only the runtime folds still adds its axes") {
+  test::checked(test::make_model(R"(g (float[4, 32] x, float[32, 16] w, float[16] wb) => (float[1, 4, 16] y)
+    <int64[3] dims = {1, 1, 16}> { h = MatMul(x, w) b = Expand(wb, dims) y = Add(h, b) })"));
+}

@@ -97,11 +97,16 @@ struct block_emitter<qdq, Q> {
       weight.table = {by_row(weight.parts.codes), weight.views.transpose(weight.parts.scale, {1, 0}),
                       by_row(weight.parts.zero_point)};
     }
+    // ONNX Runtime refuses blocks with a lone scale of rank 1, as one index would pick from rows of one block.
+    const std::string axis = weight.blocks == 1 ? at.constant("axis", tensor::of_ints({0})) : "";
+    const std::string rows = axis.empty() ? indices : at.op("Unsqueeze", {indices, axis}, "indices");
     const auto pick = [&](const std::string& part, std::string_view role) {
-      return part.empty() ? part : at.op("Gather", {part, indices}, role);
+      return part.empty() ? part : at.op("Gather", {part, rows}, role);
     };
     const auto& [codes, scale, zero_point] = *weight.table;
-    return decode(at, {pick(codes, "codes"), pick(scale, "scale"), pick(zero_point, "zero_point")}, -1, weight);
+    const std::string values =
+        decode(at, {pick(codes, "codes"), pick(scale, "scale"), pick(zero_point, "zero_point")}, -1, weight);
+    return axis.empty() ? values : at.op("Squeeze", {values, axis}, "rows");
   }
 
  private:

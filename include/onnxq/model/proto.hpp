@@ -59,6 +59,12 @@ inline std::int64_t int_attribute(const proto::NodeProto& node, std::string_view
   return attribute != nullptr ? attribute->i() : otherwise;
 }
 
+/// Empty if the attribute is absent.
+inline std::string_view text_attribute(const proto::NodeProto& node, std::string_view name) {
+  const auto* found = find_attribute(node, name);
+  return found != nullptr ? std::string_view(found->s()) : std::string_view();
+}
+
 inline float float_attribute(const proto::NodeProto& node, std::string_view name, float otherwise) {
   const auto* attribute = find_attribute(node, name);
   return attribute != nullptr ? attribute->f() : otherwise;

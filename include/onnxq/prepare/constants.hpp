@@ -33,6 +33,10 @@ class constants {
         evaluate_node(node, function);
       }
       trace_quantized(node);
+      const bool fixed = std::ranges::all_of(node.inputs, [&](value_id id) { return id == none || is_fixed(id); });
+      for (const value_id id : node.outputs) {
+        if (id != none) facts_[id].fixed = fixed;
+      }
     }
   }
 
@@ -54,6 +58,9 @@ class constants {
   [[nodiscard]] const tensor* beside(value_id weight, value_id id) const {
     return is_listed(weight) ? parameter(id) : find(id);
   }
+
+  /// True if a runtime may fold `id` to a constant, whether or not its value is known here.
+  [[nodiscard]] bool is_fixed(value_id id) const { return id != none && (facts_[id].fixed || find(id) != nullptr); }
 
   /// True if a constant is made from a graph input's default.
   [[nodiscard]] bool is_listed(value_id id) const { return facts_[id].listed; }
@@ -81,6 +88,7 @@ class constants {
     std::optional<tensor> values;
     value_id origin = none;
     std::size_t operations = 0;
+    bool fixed = false;
     bool listed = false;
     bool overridable = false;
     bool quantized = false;

@@ -2,6 +2,7 @@
 // That halves the passes over the tensor, and needs no newer opset.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 #include "onnxq/model/builder.hpp"
 #include "onnxq/prepare/affine.hpp"
 #include "onnxq/prepare/clamp.hpp"
+#include "onnxq/prepare/value_types.hpp"
 
 namespace onnxq::detail {
 
@@ -30,6 +32,8 @@ class hard_sigmoid_fuser {
     if (last != none && !divides_by_six(last) && is_op(*graph_.nodes()[last].proto, "Mul"))
       last = next_after(product = last);
     if (last == none || !divides_by_six(last)) return;
+    if ((has_axes(shift->node) || has_axes(last)) && types_.rank(shift->input) == 0)
+      return;  // the result would lose one
 
     const std::string& output = graph_.nodes()[last].proto->output(0);
     edit_.remove(clip);
@@ -52,6 +56,11 @@ class hard_sigmoid_fuser {
     return next != none && !edit_.is_removed(next) && allowed_(*graph_.nodes()[next].proto) ? next : none;
   }
 
+  [[nodiscard]] bool has_axes(node_id step) const {
+    const auto is_vector = [&](value_id id) { return known_.find(id) != nullptr && known_.find(id)->rank() > 0; };
+    return std::ranges::any_of(graph_.nodes()[step].inputs, is_vector);
+  }
+
   [[nodiscard]] bool divides_by_six(node_id id) const {
     const auto step = scalar_step_of(graph_, known_, id);
     return step && step->offset == 0 && std::abs((step->gain * 6) - 1) < 1e-6;
@@ -59,6 +68,7 @@ class hard_sigmoid_fuser {
 
   const graph& graph_;
   const constants& known_;
+  value_types types_{graph_};
   const node_filter& allowed_;
   builder& edit_;
 };

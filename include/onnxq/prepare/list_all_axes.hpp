@@ -10,6 +10,7 @@
 
 #include "onnxq/model/builder.hpp"
 #include "onnxq/prepare/constants.hpp"
+#include "onnxq/prepare/shield_resizes.hpp"
 #include "onnxq/prepare/value_types.hpp"
 
 namespace onnxq::detail {
@@ -18,14 +19,7 @@ namespace onnxq::detail {
 inline shape named_axes(const graph::node& node, const constants& known) {
   if (is_op(*node.proto, "Pad"))
     return known.find(node.input(3)) != nullptr ? known.find(node.input(3))->ints() : shape();
-  const auto is = [&](std::string_view name, std::string_view text) {
-    const auto* attribute = find_attribute(*node.proto, name);
-    return attribute != nullptr && attribute->s() == text;
-  };
-  const bool ties_axes = is("keep_aspect_ratio_policy", "not_larger") ||
-                         is("keep_aspect_ratio_policy", "not_smaller") ||
-                         is("coordinate_transformation_mode", "tf_crop_and_resize");
-  return is_op(*node.proto, "Resize") && !ties_axes ? ints_attribute(*node.proto, "axes") : shape();
+  return is_op(*node.proto, "Resize") && !ties_axes(*node.proto) ? ints_attribute(*node.proto, "axes") : shape();
 }
 
 inline void list_all_axes(const graph& input, const constants& known, const node_filter& /*allowed*/, builder& edit) {
@@ -53,7 +47,8 @@ inline void list_all_axes(const graph& input, const constants& known, const node
     whole.set_input(slot,
                     edit.add(where, "ScatterElements", {others, indices, whole.input(slot)}, fresh("all")).output(0));
     remove_attribute(whole, "axes");
-    if (pads) whole.mutable_input()->RemoveLast();
+    // A Resize has a region for just its axes too, which it does not use.
+    pads ? whole.mutable_input()->RemoveLast() : whole.set_input(1, "");
     edit.add(where, std::move(whole));
   }
 }

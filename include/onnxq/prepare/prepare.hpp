@@ -67,7 +67,8 @@ inline graph prepare_static(graph input) {
   input = run_in_opset(std::move(input), all, fuse_layer_norms, 17);
   input = run_in_opset(std::move(input), all, fuse_gelus, 20);
   input = run_in_opset(fold(std::move(input), all), all, fuse_hard_swishes, 14);
-  return shield_resizes(run_passes(std::move(input), all, {split_gemms, list_all_axes}));
+  input = run_in_opset(std::move(input), all, split_gemms, 11);  // before which a Gemm must have a bias
+  return run_passes(shield_resizes(std::move(input)), all, {list_all_axes});
 }
 
 }  // namespace onnxq::detail

@@ -42,6 +42,7 @@ class opset_converter {
     };
     // For each operator, its changes in order. "Reduce" stands for the reductions other than the sum.
     static const std::multimap<std::string_view, change> changes{
+        {"AveragePool", {19, &self::average_pool}},
         {"BatchNormalization", {9, &self::batch_norm}},
         {"BatchNormalization", {14, &self::refuse_training}},
         {"Clip", {11, &self::clip}},
@@ -92,6 +93,9 @@ class opset_converter {
                  });
   }
 
+  /// What the converted nodes need.
+  [[nodiscard]] std::int64_t least_opset() const { return least_opset_; }
+
  private:
   [[nodiscard]] std::string constant(std::string_view role, const tensor& values) const {
     return edit_.constant(edit_.fresh(label_of(*node_->proto), role), values);
@@ -115,9 +119,6 @@ class opset_converter {
   void refuse(proto::NodeProto& /*node*/) const { fail("later opsets define it differently"); }
 
   void scatter(proto::NodeProto& node) const { node.set_op_type("ScatterElements"); }
-
-  /// It does nothing at inference.
-  void dropout_ratio(proto::NodeProto& node) const { remove_attribute(node, "ratio"); }
 
   void roi_align(proto::NodeProto& node) const {
     set_attribute(node, "coordinate_transformation_mode", std::string_view("output_half_pixel"));
@@ -148,8 +149,7 @@ class opset_converter {
 
   /// Scales that were empty, to give way to sizes, are now omitted.
   void resize_inputs(proto::NodeProto& node) const {
-    const auto* mode = find_attribute(node, "coordinate_transformation_mode");
-    if (mode != nullptr && mode->s() == "tf_half_pixel_for_nn") refuse(node);
+    if (text_attribute(node, "coordinate_transformation_mode") == "tf_half_pixel_for_nn") refuse(node);
     if (node.input_size() > 3 && !node.input(3).empty()) node.set_input(2, "");
   }
 
@@ -168,8 +168,14 @@ class opset_converter {
     inner.set_input(0, node.output(0));
     inner.set_output(0, edit_.fresh(output, "flat"));
     const std::string flat = edit_.add(where_, std::move(inner)).output(0);
-    edit_.add(where_, "Reshape", {flat, edit_.add(where_, "Shape", {input}, edit_.fresh(output, "shape")).output(0)},
-              output);
+    const std::string dims = edit_.add(where_, "Shape", {input}, edit_.fresh(output, "shape")).output(0);
+    proto::NodeProto& back = edit_.add(where_, "Reshape", {flat, dims}, output);
+    // Without `allowzero`, a length of 0 means that of the flat tensor, which is right for the first axis only.
+    const std::size_t rank = types_.rank(node_->input(0)).value_or(2);
+    const auto is_open = [&](std::size_t from_end) { return types_.length(node_->input(0), from_end) == 0; };
+    if (std::ranges::none_of(std::views::iota(std::size_t{1}, std::max<std::size_t>(rank, 1)), is_open)) return;
+    set_attribute(back, "allowzero", 1);
+    least_opset_ = 14;
   }
 
   void batch_norm(proto::NodeProto& node) const {
@@ -181,6 +187,31 @@ class opset_converter {
   void dropout(proto::NodeProto& node) const {
     if (node_->output(1) != none && !graph_.values()[node_->output(1)].uses.empty()) refuse(node);
     if (node.output_size() > 1) node.mutable_output()->RemoveLast();
+  }
+
+  /// It does nothing at inference, but ONNX Runtime's mask went from false to true.
+  void dropout_ratio(proto::NodeProto& node) const {
+    dropout(node);
+    remove_attribute(node, "ratio");
+  }
+
+  /// ONNX Runtime counted the overhang of `ceil_mode` as padding, and no longer does.
+  void average_pool(proto::NodeProto& node) const {
+    if (int_attribute(node, "ceil_mode", 0) == 0 || int_attribute(node, "count_include_pad", 0) == 0) return;
+    const shape kernel = ints_attribute(node, "kernel_shape");
+    shape strides = ints_attribute(node, "strides");
+    shape pads = ints_attribute(node, "pads");
+    strides.resize(kernel.size(), 1);
+    pads.resize(2 * kernel.size());
+    const bool pads_itself = text_attribute(node, "auto_pad").starts_with("SAME");
+    for (std::size_t axis = 0; axis < kernel.size(); ++axis) {
+      if (strides[axis] <= 1) continue;
+      const std::int64_t length = types_.length(node_->input(0), kernel.size() - axis);
+      const auto rest = [&](std::int64_t part) { return part % strides[axis]; };
+      if (length == 0 || pads_itself ||
+          rest(rest(length) + rest(pads[axis]) + rest(pads[axis + kernel.size()]) - rest(kernel[axis])) != 0)
+        refuse(node);
+    }
   }
 
   void clip(proto::NodeProto& node) const {
@@ -207,9 +238,9 @@ class opset_converter {
   /// The old operators divide an output index by the scale. For the nearest value, ONNX Runtime then rounds down
   /// along axes that grow and up along those that shrink.
   void resize(proto::NodeProto& node) const {
-    const auto* mode = find_attribute(*node_->proto, "mode");
+    const std::string_view mode = text_attribute(*node_->proto, "mode");
     bool shrinks = false;
-    if (node.op_type() == "Resize" && (mode == nullptr || mode->s() == "nearest")) {
+    if (node.op_type() == "Resize" && (mode.empty() || mode == "nearest")) {
       const tensor* scales = known_.find(node_->input(1));
       if (scales == nullptr) fail("how it rounds depends on scales that are not constant");
       const value_range range = range_of(scales->floats());
@@ -227,7 +258,7 @@ class opset_converter {
     node.mutable_input()->SwapElements(1, 2);
     set_attribute(node, "coordinate_transformation_mode", std::string_view("asymmetric"));
     set_attribute(node, "nearest_mode", std::string_view(shrinks ? "ceil" : "floor"));
-    if (mode != nullptr && mode->s() == "bilinear") set_attribute(node, "mode", std::string_view("linear"));
+    if (mode == "bilinear") set_attribute(node, "mode", std::string_view("linear"));
   }
 
   const graph& graph_;
@@ -236,6 +267,7 @@ class opset_converter {
   builder& edit_;
   std::int64_t from_;
   std::int64_t to_;
+  mutable std::int64_t least_opset_ = 0;
   place where_{};
   const graph::node* node_ = nullptr;
 };
@@ -263,13 +295,14 @@ inline graph raise_to_oldest_opset(graph input) {
   return graph(std::move(edited));
 }
 
-/// Brings a sorted model from opset 7 or later to one from 11 to 21. If it throws, `input` is unchanged; otherwise it
-/// is spent.
+/// Brings a sorted model from opset 7 or later to at least `opset`, from 11 to 21. If it throws, `input` is unchanged;
+/// otherwise it is spent.
 inline graph raise_opset(graph& input, std::int64_t opset) {
   if (!input.model().skeleton.functions().empty()) fail("it has functions that cannot be inlined");
   builder edit(input);
   opset_converter converter(input, edit, opset);
   for (node_id id = 0; id < input.nodes().size(); ++id) converter.convert(id);
+  if (converter.least_opset() > opset) return raise_opset(input, converter.least_opset());
   model edited = std::move(edit).apply();
   set_opset(edited.skeleton, opset);
   constexpr std::array ir_versions{6, 7, 7, 7, 8, 8, 8, 8, 9, 9, 10};  // those that came with opsets 11 to 21

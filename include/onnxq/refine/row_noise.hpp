@@ -10,8 +10,7 @@
 #include <vector>
 
 #include "onnxq/calibrate/sample.hpp"
-#include "onnxq/calibrate/statistics.hpp"
-#include "onnxq/model/tensor.hpp"
+#include "onnxq/plan/safeguards.hpp"
 #include "onnxq/refine/difference.hpp"
 
 namespace onnxq::detail {

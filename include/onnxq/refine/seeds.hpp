@@ -35,7 +35,7 @@ inline bool draws(const graph& input) {
 /// node numbers of its own.
 inline void fix_seeds(model& source) {
   for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [](proto::NodeProto& node) {
-    if (!may_draw(node) || node.output().empty()) return;
+    if (!may_draw(node) || node.output().empty() || find_attribute(node, "seed") != nullptr) return;
     const auto seed = static_cast<std::int32_t>(stable_hash(node.output(0)) % 16777213);  // a prime that a float holds
     is_op(node, "Dropout") ? set_attribute(node, "seed", seed) : set_attribute(node, "seed", static_cast<float>(seed));
   });

@@ -51,7 +51,7 @@ inline lowering two_activations(const site& at) {
   if (!is_quantizable(type)) return {.reason = join("the type of its inputs is ", name_of(type))};
   if (summed_length(at) > longest_uncentred_sum) return {.reason = std::string(too_long)};
   integer_form form = matrix_product(at, {0, 1});
-  form.scales_apart = at.added_constant() != nullptr;  // it may widen the result, which a fused bias would not
+  form.scales_apart = at.added_rank().has_value();  // it may widen the result, which a fused bias would not
   return {.type = type, .integer = std::move(form)};
 }
 
@@ -109,9 +109,8 @@ inline std::optional<lowering> matmul(const site& at) {
   } else {
     result.integer = matrix_product(at, {1 - slot});
     // ONNX Runtime's fused kernel would add a bias before row scales, and would drop the axes that a bias adds.
-    const tensor* bias = at.added_constant();
-    result.integer->scales_apart = slot == 0 || (bias != nullptr && bias->rank() > 1 &&
-                                                 bias->rank() > at.types.rank(at.node.output(0)).value_or(1));
+    const std::size_t added = at.added_rank().value_or(0);
+    result.integer->scales_apart = slot == 0 || (added > 1 && added > at.types.rank(at.node.output(0)).value_or(1));
   }
   return result;
 }

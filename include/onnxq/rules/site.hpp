@@ -40,11 +40,7 @@ struct site {
     return int_attribute(*node.proto, name, otherwise);
   }
 
-  /// Empty if the attribute is absent.
-  [[nodiscard]] std::string_view text(std::string_view name) const {
-    const auto* found = find_attribute(*node.proto, name);
-    return found != nullptr ? std::string_view(found->s()) : std::string_view();
-  }
+  [[nodiscard]] std::string_view text(std::string_view name) const { return text_attribute(*node.proto, name); }
 
   /// The input as a constant of a type that can be quantized, or null.
   [[nodiscard]] const tensor* weight(int slot) const {
@@ -56,9 +52,11 @@ struct site {
     return weight(slot) != nullptr && weight(slot)->rank() == rank;
   }
 
-  /// The constant that the next node adds to this one's result, if that is all that reads it; or null.
-  [[nodiscard]] const tensor* added_constant() const {
-    return known.find(whole.read_at(whole.addend_of(node.output(0))));
+  /// The most axes of a constant that the next node adds to this one's result, if that is all that reads it.
+  [[nodiscard]] std::optional<std::size_t> added_rank() const {
+    const value_id added = whole.read_at(whole.addend_of(node.output(0)));
+    if (!known.is_fixed(added)) return std::nullopt;
+    return known.find(added) != nullptr ? known.find(added)->rank() : types.rank(added).value_or(max_elements);
   }
 
   /// The verdict on a node whose inputs `slots` are not all weights that fit it.
