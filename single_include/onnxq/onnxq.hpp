@@ -13172,10 +13172,6 @@ class constants {
         evaluate_node(node, function);
       }
       trace_quantized(node);
-      const bool fixed = std::ranges::all_of(node.inputs, [&](value_id id) { return id == none || is_fixed(id); });
-      for (const value_id id : node.outputs) {
-        if (id != none) facts_[id].fixed = fixed;
-      }
     }
   }
 
@@ -13199,7 +13195,11 @@ class constants {
   }
 
   /// True if a runtime may fold `id` to a constant, whether or not its value is known here.
-  [[nodiscard]] bool is_fixed(value_id id) const { return id != none && (facts_[id].fixed || find(id) != nullptr); }
+  [[nodiscard]] bool is_fixed(value_id id) const {
+    if (id == none || find(id) != nullptr) return id != none;
+    if (fixed_.empty()) fixed_ = fixed_values(graph_);
+    return fixed_[id];
+  }
 
   /// True if a constant is made from a graph input's default.
   [[nodiscard]] bool is_listed(value_id id) const { return facts_[id].listed; }
@@ -13227,7 +13227,6 @@ class constants {
     std::optional<tensor> values;
     value_id origin = none;
     std::size_t operations = 0;
-    bool fixed = false;
     bool listed = false;
     bool overridable = false;
     bool quantized = false;
@@ -13323,6 +13322,7 @@ class constants {
 
   const graph& graph_;
   std::vector<facts> facts_;
+  mutable std::vector<bool> fixed_;
   std::unordered_map<std::string, evaluate::results> results_;
 };
 
@@ -23165,8 +23165,10 @@ struct checked_values {
       if (fails) least += 3;
       // A few rows that are far off change decisions, however good the mean is.
       const auto rows = first.row_sqnr.find(name);
-      if (kinds.at(name) != kind::probabilities && rows != first.row_sqnr.end() && rows->second < least_row_sqnr)
-        least = std::max(least, uneven_sqnr);
+      if (kinds.at(name) == kind::probabilities || rows == first.row_sqnr.end() || !(rows->second < least_row_sqnr))
+        continue;
+      const double reached = std::max(first.summary.sqnr.at(name), least);
+      least = std::max(least, std::min(reached + (2 * (least_row_sqnr - rows->second)), uneven_sqnr));
     }
     return result;
   }
@@ -24028,6 +24030,7 @@ class matching {
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -24036,6 +24039,8 @@ namespace onnxq::detail {
 
 class output_sums {
  public:
+  static constexpr std::string_view other_shape = "its shape is ";
+
   explicit output_sums(std::string name, std::string mismatch = {}) : found_{std::move(name), std::move(mismatch)} {}
 
   void add(const sample& expected_outputs, const sample& actual_outputs) {
@@ -24066,7 +24071,7 @@ class output_sums {
   void add(const array& expected, const array& actual) {
     const bool floats = is_float(expected.type) && is_float(actual.type);
     if (expected.dims != actual.dims) {
-      found_.mismatch = join("its shape is ", to_string(actual.dims), ", not ", to_string(expected.dims));
+      found_.mismatch = join(other_shape, to_string(actual.dims), ", not ", to_string(expected.dims));
     } else if (floats) {
       const tensor theirs{actual.type, actual.dims, in_memory(std::span(actual.bytes))};
       std::vector<float> tile;
@@ -24205,7 +24210,7 @@ class layer_sums {
     /// A gain fitted to n values takes 1/n of their noise with it, which is given back.
     [[nodiscard]] fitted fit() const {
       const auto noise = [&](double gain) { return std::max(ee - (2 * gain * ea) + (gain * gain * aa), 0.0); };
-      if (inside < 2 || inside_ea <= 0) return {1, noise(1)};
+      if (inside < 2 || inside_ea == 0) return {1, noise(1)};
       const double gain = inside_ea / inside_aa;
       const double left = noise(gain) * inside / (inside - 1);
       return left < noise(1) ? fitted{gain, left} : fitted{1, noise(1)};
@@ -24679,6 +24684,7 @@ class comparer {
     compare_outputs();
     read_executed_nodes();
     compare_layers();
+    if (std::ranges::any_of(result_.outputs, has_other_shape)) compare_pinned_outputs();
     for (const model& each : models_) each.check_unchanged();
     if (options_.progress) options_.progress(passes * samples_.count, passes * samples_.count);
     return std::move(result_);
@@ -24724,6 +24730,42 @@ class comparer {
     for (const output_sums& each : outputs) result_.outputs.push_back(each.result());
     result_.float_model.seconds = median(seconds[0]);
     result_.quantized_model.seconds = median(seconds[1]);
+  }
+
+  static bool has_other_shape(const output_error& output) {
+    return output.mismatch.starts_with(output_sums::other_shape);
+  }
+
+  /// Outputs whose lengths the models predict line up once both go on from the float model's predictions.
+  void compare_pinned_outputs() {
+    const graph original = normalize(models_[0]);
+    const pinned_model pinned(normalize(models_[1]).release(), value_tracer(original, dynamic_recipe()).run().pins);
+    if (pinned.inputs.empty()) return;
+    std::vector<probe> probes;
+    for (const auto& [name, input] : pinned.inputs) probes.push_back({name});
+    const auto leading = on_side(0, [&] { return engine_.open(original.model(), probes); });
+    const auto following = on_side(1, [&] { return engine_.open(pinned.indexed.model(), {}); });
+    std::vector<output_sums> outputs = outputs_of(models_[0], models_[1]);
+    for (std::size_t index = 0; index < samples_.count; ++index) {
+      if (options_.progress) options_.progress((passes * samples_.count) - 1, passes * samples_.count);
+      const sample inputs = samples_.get(index);
+      sample fed = inputs;
+      const observer keep = [&](std::size_t at, std::span<const float> values, const shape& dims) {
+        fed[pinned.inputs.at(probes.at(at).tensor)] = array::of(element_type::float32, dims, values);
+      };
+      const sample expected = run_sample(*leading, inputs, samples_.name(index), keep);
+      const sample actual = on_side(1, [&] { return following->run(fed, keep); });
+      for (output_sums& each : outputs) each.add(expected, actual);
+    }
+    const std::string names = listed(probes, [](const probe& each) { return in_quotes(each.tensor); });
+    for (std::size_t at = 0; at < outputs.size(); ++at) {
+      output_error& plain = result_.outputs[at];
+      if (!has_other_shape(plain) || !outputs[at].result().mismatch.empty()) continue;
+      result_.notes.push_back(join("The output ", in_quotes(plain.name), " is compared with the float model's ", names,
+                                   " in both models, so errors before those do not count. Without that, ",
+                                   plain.mismatch, "."));
+      plain = outputs[at].result();
+    }
   }
 
   void read_executed_nodes() {

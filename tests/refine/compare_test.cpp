@@ -224,3 +224,13 @@ TEST_CASE("names stay text in the page") {
   for (const char* raw : {"<script", "\x1b", "\xff", "\xed", "\x9b", "http:", "https:", "\"nan", "\"inf"})
     CHECK(page.find(raw) == std::string::npos);
 }
+
+TEST_CASE("factors of either sign that fold into a weight are no error of its layer") {
+  const auto model =
+      test::make_model(R"(g (float[64, 32] x, float[32, 32] w, float[32] wb, float[32] ws) => (float[64, 32] y) {
+    [product] h = MatMul(x, w) b = Add(wb, h) y = Mul(b, ws) })");
+  const comparison found = compare(load(model), load(test::quantized(model, static_recipe()).model),
+                                   ort_runner("cpu", 1), test::random_samples(model), {.timed_runs = 0});
+  REQUIRE(found.layers.size() > 1);
+  for (const layer_error& each : found.layers) CHECK(each.error.sqnr() > 25);
+}

@@ -167,6 +167,17 @@ TEST_CASE("noise that lies in a few rows is repaired, though its mean passes") {
   CHECK(lenient.check.sqnr.at("y") < 28);
 }
 
+TEST_CASE("the more uneven the rows, the higher a repair aims") {
+  const detail::checked_values values{
+      .kinds = {{"y", detail::checked_values::kind::plain}}, .pins = {}, .float_nodes = {}};
+  const auto goal = [&](double rows) {
+    return values.goals({.summary = {.sqnr = {{"y", 21}}}, .row_sqnr = {{"y", rows}}}).min_sqnr.at("y");
+  };
+  CHECK(goal(16) == default_min_sqnr);
+  CHECK(goal(13) == 25);
+  CHECK(goal(6) == 30);
+}
+
 TEST_CASE("scores stand for the choices that are made by them") {
   for (const auto& [output, tail] : std::vector<std::pair<std::string, std::string>>{
            {"int64[64, 1] z", "z = ArgMax<axis = 1>(y)"},
@@ -282,6 +293,15 @@ TEST_CASE("durations are checked and then pinned, so that a change of length is 
     CHECK(differs);
   }
   CHECK(on_samples(model, weight_only_recipe()).check.pinned == names{"durations"});
+}
+
+TEST_CASE("a comparison measures an output of another length with the durations pinned") {
+  const auto model = with_durations();
+  const comparison found = compare(load(model), on_samples(model, dynamic_recipe()), ort_runner("cpu", 1),
+                                   test::random_samples(model, 8), {.timed_runs = 0});
+  CHECK(found.outputs.at(0).mismatch.empty());
+  CHECK(found.outputs.at(0).error.sqnr() > default_min_sqnr);
+  CHECK(found.notes.back() == Contains("the float model's 'durations' in both"));
 }
 
 TEST_CASE("a pin does not hide the errors before it") {

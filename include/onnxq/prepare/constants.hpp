@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "onnxq/model/graph.hpp"
+#include "onnxq/model/inventory.hpp"
 #include "onnxq/prepare/evaluate.hpp"
 
 namespace onnxq::detail {
@@ -33,10 +33,6 @@ class constants {
         evaluate_node(node, function);
       }
       trace_quantized(node);
-      const bool fixed = std::ranges::all_of(node.inputs, [&](value_id id) { return id == none || is_fixed(id); });
-      for (const value_id id : node.outputs) {
-        if (id != none) facts_[id].fixed = fixed;
-      }
     }
   }
 
@@ -60,7 +56,11 @@ class constants {
   }
 
   /// True if a runtime may fold `id` to a constant, whether or not its value is known here.
-  [[nodiscard]] bool is_fixed(value_id id) const { return id != none && (facts_[id].fixed || find(id) != nullptr); }
+  [[nodiscard]] bool is_fixed(value_id id) const {
+    if (id == none || find(id) != nullptr) return id != none;
+    if (fixed_.empty()) fixed_ = fixed_values(graph_);
+    return fixed_[id];
+  }
 
   /// True if a constant is made from a graph input's default.
   [[nodiscard]] bool is_listed(value_id id) const { return facts_[id].listed; }
@@ -88,7 +88,6 @@ class constants {
     std::optional<tensor> values;
     value_id origin = none;
     std::size_t operations = 0;
-    bool fixed = false;
     bool listed = false;
     bool overridable = false;
     bool quantized = false;
@@ -184,6 +183,7 @@ class constants {
 
   const graph& graph_;
   std::vector<facts> facts_;
+  mutable std::vector<bool> fixed_;
   std::unordered_map<std::string, evaluate::results> results_;
 };
 

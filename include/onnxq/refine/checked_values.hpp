@@ -50,8 +50,10 @@ struct checked_values {
       if (fails) least += 3;
       // A few rows that are far off change decisions, however good the mean is.
       const auto rows = first.row_sqnr.find(name);
-      if (kinds.at(name) != kind::probabilities && rows != first.row_sqnr.end() && rows->second < least_row_sqnr)
-        least = std::max(least, uneven_sqnr);
+      if (kinds.at(name) == kind::probabilities || rows == first.row_sqnr.end() || !(rows->second < least_row_sqnr))
+        continue;
+      const double reached = std::max(first.summary.sqnr.at(name), least);
+      least = std::max(least, std::min(reached + (2 * (least_row_sqnr - rows->second)), uneven_sqnr));
     }
     return result;
   }

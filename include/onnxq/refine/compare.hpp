@@ -19,6 +19,7 @@
 #include "onnxq/refine/gather.hpp"
 #include "onnxq/refine/seeds.hpp"
 #include "onnxq/refine/timing.hpp"
+#include "onnxq/refine/value_tracer.hpp"
 
 namespace onnxq {
 namespace detail {
@@ -130,6 +131,7 @@ class comparer {
     compare_outputs();
     read_executed_nodes();
     compare_layers();
+    if (std::ranges::any_of(result_.outputs, has_other_shape)) compare_pinned_outputs();
     for (const model& each : models_) each.check_unchanged();
     if (options_.progress) options_.progress(passes * samples_.count, passes * samples_.count);
     return std::move(result_);
@@ -175,6 +177,42 @@ class comparer {
     for (const output_sums& each : outputs) result_.outputs.push_back(each.result());
     result_.float_model.seconds = median(seconds[0]);
     result_.quantized_model.seconds = median(seconds[1]);
+  }
+
+  static bool has_other_shape(const output_error& output) {
+    return output.mismatch.starts_with(output_sums::other_shape);
+  }
+
+  /// Outputs whose lengths the models predict line up once both go on from the float model's predictions.
+  void compare_pinned_outputs() {
+    const graph original = normalize(models_[0]);
+    const pinned_model pinned(normalize(models_[1]).release(), value_tracer(original, dynamic_recipe()).run().pins);
+    if (pinned.inputs.empty()) return;
+    std::vector<probe> probes;
+    for (const auto& [name, input] : pinned.inputs) probes.push_back({name});
+    const auto leading = on_side(0, [&] { return engine_.open(original.model(), probes); });
+    const auto following = on_side(1, [&] { return engine_.open(pinned.indexed.model(), {}); });
+    std::vector<output_sums> outputs = outputs_of(models_[0], models_[1]);
+    for (std::size_t index = 0; index < samples_.count; ++index) {
+      if (options_.progress) options_.progress((passes * samples_.count) - 1, passes * samples_.count);
+      const sample inputs = samples_.get(index);
+      sample fed = inputs;
+      const observer keep = [&](std::size_t at, std::span<const float> values, const shape& dims) {
+        fed[pinned.inputs.at(probes.at(at).tensor)] = array::of(element_type::float32, dims, values);
+      };
+      const sample expected = run_sample(*leading, inputs, samples_.name(index), keep);
+      const sample actual = on_side(1, [&] { return following->run(fed, keep); });
+      for (output_sums& each : outputs) each.add(expected, actual);
+    }
+    const std::string names = listed(probes, [](const probe& each) { return in_quotes(each.tensor); });
+    for (std::size_t at = 0; at < outputs.size(); ++at) {
+      output_error& plain = result_.outputs[at];
+      if (!has_other_shape(plain) || !outputs[at].result().mismatch.empty()) continue;
+      result_.notes.push_back(join("The output ", in_quotes(plain.name), " is compared with the float model's ", names,
+                                   " in both models, so errors before those do not count. Without that, ",
+                                   plain.mismatch, "."));
+      plain = outputs[at].result();
+    }
   }
 
   void read_executed_nodes() {

@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -21,6 +22,8 @@ namespace onnxq::detail {
 
 class output_sums {
  public:
+  static constexpr std::string_view other_shape = "its shape is ";
+
   explicit output_sums(std::string name, std::string mismatch = {}) : found_{std::move(name), std::move(mismatch)} {}
 
   void add(const sample& expected_outputs, const sample& actual_outputs) {
@@ -51,7 +54,7 @@ class output_sums {
   void add(const array& expected, const array& actual) {
     const bool floats = is_float(expected.type) && is_float(actual.type);
     if (expected.dims != actual.dims) {
-      found_.mismatch = join("its shape is ", to_string(actual.dims), ", not ", to_string(expected.dims));
+      found_.mismatch = join(other_shape, to_string(actual.dims), ", not ", to_string(expected.dims));
     } else if (floats) {
       const tensor theirs{actual.type, actual.dims, in_memory(std::span(actual.bytes))};
       std::vector<float> tile;
@@ -190,7 +193,7 @@ class layer_sums {
     /// A gain fitted to n values takes 1/n of their noise with it, which is given back.
     [[nodiscard]] fitted fit() const {
       const auto noise = [&](double gain) { return std::max(ee - (2 * gain * ea) + (gain * gain * aa), 0.0); };
-      if (inside < 2 || inside_ea <= 0) return {1, noise(1)};
+      if (inside < 2 || inside_ea == 0) return {1, noise(1)};
       const double gain = inside_ea / inside_aa;
       const double left = noise(gain) * inside / (inside - 1);
       return left < noise(1) ? fitted{gain, left} : fitted{1, noise(1)};
