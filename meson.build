@@ -19,10 +19,8 @@ onnxq_dep = declare_dependency(include_directories: includes, dependencies: kern
 meson.override_dependency('onnxq', onnxq_dep)
 
 want_cli = get_option('cli').disable_auto_if(meson.is_subproject())
-# The opt-in headers need these too.
 wanted = {'required': want_cli, 'include_type': 'system', 'disabler': true}
-cli_deps = [
-  dependency('CLI11', kwargs: wanted),
+opt_in_deps = [
   dependency('nlohmann_json', kwargs: wanted),
   dependency('flatbuffers', kwargs: wanted).partial_dependency(compile_args: true, includes: true),
   dependency('eigen3', kwargs: wanted),
@@ -31,6 +29,7 @@ cli_deps = [
   dependency('libturbojpeg', kwargs: wanted),
   dependency('onnxruntime', method: 'cmake', modules: ['onnxruntime::onnxruntime'], kwargs: wanted),
 ]
+cli_deps = [dependency('CLI11', kwargs: wanted)] + opt_in_deps
 command = executable('onnxq', 'examples/cli/main.cpp', dependencies: [onnxq_dep, cli_deps], install: true)
 
 if not meson.is_subproject()

@@ -2,10 +2,19 @@
 install_subdir('../include/onnxq', install_dir: get_option('includedir'))
 install_data('../LICENSE', install_dir: get_option('datadir') / 'licenses/onnxq')
 
-import('pkgconfig').generate(
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(
   name: 'onnxq',
   description: 'Quantizes ONNX models; header-only, C++20',
   libraries: kernel_deps + model_deps,
+  install_dir: get_option('datadir') / 'pkgconfig',
+)
+# Left out if a library is missing, as the command is.
+pkgconfig.generate(
+  name: 'onnxq-all',
+  description: 'onnxq with the libraries of all its opt-in headers',
+  requires: 'onnxq',
+  libraries: opt_in_deps,
   install_dir: get_option('datadir') / 'pkgconfig',
 )
 

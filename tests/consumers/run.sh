@@ -94,8 +94,10 @@ test_installed() {
   quantize_with "$prefix/bin/onnxq" static "$model" --data "$digits/calibration.npz" -o
 
   enter pkg_config
-  PKG_CONFIG_PATH=$prefix/share/pkgconfig:$PKG_CONFIG_PATH make CXX=g++
+  cp "$clone/examples/calibrate.cpp" .
+  PKG_CONFIG_PATH=$prefix/share/pkgconfig:$PKG_CONFIG_PATH make CXX=g++ app calibrate
   quantize_with ./app "$model"
+  quantize_with ./calibrate "$model" "$digits/calibration.npz"
 
   enter cmake
   cmake -B build -G Ninja -DCMAKE_PREFIX_PATH="$prefix" -Dversion="$version"

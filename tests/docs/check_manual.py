@@ -32,7 +32,7 @@ RUN_ELSEWHERE = [
     (r"(?:\./dev run )?(meson (?:setup|install))", "tests/consumers/run.sh", r"\1"),
     (r"\./dev (?!run)\w+", ".ci/run", r"\g<0>"),
     (r"vcpkg install", "tests/consumers/run.sh", r"\g<0>"),
-    (r"c\+\+ .*(--libs onnxq)", "tests/consumers/pkg_config/Makefile", r"\1"),
+    (r"c\+\+ .*(--libs onnxq(-all)?\))", "tests/consumers/pkg_config/Makefile", r"\1"),
     (r"c\+\+ .*(--libs protobuf libhwy)", "tests/consumers/compile_once/Makefile", r"\1"),
 ]
 # The start of a command that takes too long, and what only parses it. Any program serves where one must exist.
