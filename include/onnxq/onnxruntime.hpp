@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <exception>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -35,12 +36,17 @@ inline constexpr const char* tap_domain = "onnxq";
 /// tensor while that is in the cache, and lets the runtime reuse the memory at once.
 class tap_kernel {
  public:
-  tap_kernel(const observer* const& current, std::size_t probe) : current_(current), probe_(probe) {}
+  tap_kernel(const observer* const& current, std::size_t probe, std::size_t threads)
+      : current_(current), probe_(probe), threads_(threads) {}
 
   void Compute(OrtKernelContext* raw) const {
     const Ort::KernelContext context(raw);
     context.GetOutput(0, nullptr, 0);
     if (current_ == nullptr) return;  // the runtime is folding constants
+    const lent_threads pool(threads_, [&](std::size_t count, std::function<void(std::size_t)> body) {
+      context.ParallelFor([](void* each, std::size_t index) { (*static_cast<decltype(body)*>(each))(index); }, count, 0,
+                          &body);
+    });
     const Ort::ConstValue input = context.GetInput(0);
     const auto info = input.GetTensorTypeAndShapeInfo();
     const auto show = [&]<class T>(T) {
@@ -58,17 +64,18 @@ class tap_kernel {
 
  private:
   const observer* const& current_;
-  std::size_t probe_;
+  std::size_t probe_, threads_;
 };
 
 // NOLINTBEGIN(readability-convert-member-functions-to-static,bugprone-derived-method-shadowing-base-method): ONNX
 // Runtime's form
 struct tap_operator : Ort::CustomOpBase<tap_operator, tap_kernel> {
   const observer* current = nullptr;
+  std::size_t threads = 1;
 
   void* CreateKernel(const OrtApi&, const OrtKernelInfo* info) const {
-    return new tap_kernel(current,
-                          static_cast<std::size_t>(Ort::ConstKernelInfo(info).GetAttribute<std::int64_t>("probe")));
+    return new tap_kernel(
+        current, static_cast<std::size_t>(Ort::ConstKernelInfo(info).GetAttribute<std::int64_t>("probe")), threads);
   }
   [[nodiscard]] const char* GetName() const { return "Tap"; }
   [[nodiscard]] std::size_t GetInputTypeCount() const { return 1; }
@@ -136,6 +143,7 @@ class ort_session final : public runner::session {
   ort_session(const model& source, std::span<const probe> probes, const std::string& provider, std::size_t threads,
               const std::filesystem::path& optimized = {}) {
     environment_.DisableTelemetryEvents();
+    tap_.threads = threads;
     domain_.Add(&tap_);
     Ort::SessionOptions options;
     options.Add(domain_);

@@ -6737,6 +6737,7 @@ auto cancellable(const std::function<void(Report...)>& progress, std::type_ident
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 
@@ -6778,6 +6779,33 @@ inline void parallel_for(std::size_t count, std::size_t threads,
   for (auto& helper : helpers) helper.join();
   if (failure) std::rethrow_exception(failure);
 }
+
+/// Threads that wait for this one, as a runtime's do while a tensor is observed. They are on offer while this lives.
+class lent_threads {
+ public:
+  /// Calls the function for each index below the number. That must not throw.
+  using loop = std::function<void(std::size_t, const std::function<void(std::size_t)>&)>;
+
+  const std::size_t count;
+  const loop run;
+
+  lent_threads(std::size_t threads, loop each)
+      : count(threads), run(std::move(each)), outer_(std::exchange(slot(), this)) {}
+  lent_threads(const lent_threads&) = delete;
+  lent_threads& operator=(const lent_threads&) = delete;
+  ~lent_threads() { slot() = outer_; }
+
+  /// Null if there are none.
+  static const lent_threads* current() { return slot(); }
+
+ private:
+  static const lent_threads*& slot() {
+    thread_local const lent_threads* offered = nullptr;
+    return offered;
+  }
+
+  const lent_threads* outer_;
+};
 
 }  // namespace onnxq::detail
 // ---- onnxq/kernels/scheme.hpp
@@ -10222,6 +10250,7 @@ struct channel_record {
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -10260,9 +10289,19 @@ class histogram {
   /// Counts finite values, none of which exceeds `magnitude`.
   void add(std::span<const float> values, float magnitude) {
     widen(exponent_for(magnitude));
-    dispatch([&](auto kernels) {
-      kernels.template count_bins<side_bins>(values.data(), values.size(), factor(), counts_.data());
+    constexpr std::size_t least_part = 16384;
+    const lent_threads* threads = lent_threads::current();
+    const std::size_t parts = threads != nullptr ? std::min(threads->count, values.size() / least_part) : 1;
+    if (parts <= 1) return count_into(values, counts_.data());
+    const std::size_t length = divide_up(values.size(), parts);
+    std::vector<std::uint64_t> others((parts - 1) * counts_.size());
+    threads->run(parts, [&](std::size_t part) {
+      const std::span rest = values.subspan(part * length);
+      count_into(rest.first(std::min(length, rest.size())),
+                 part == 0 ? counts_.data() : &others[(part - 1) * counts_.size()]);
     });
+    for (auto from = others.begin(); from != others.end(); from += std::ssize(counts_))
+      std::transform(counts_.begin(), counts_.end(), from, counts_.begin(), std::plus{});
   }
 
   void merge(histogram other) {
@@ -10277,6 +10316,11 @@ class histogram {
   static constexpr int least_exponent = -126;
 
   [[nodiscard]] float factor() const { return std::ldexp(1.0F, -exponent_); }
+
+  void count_into(std::span<const float> values, std::uint64_t* counts) const {
+    dispatch(
+        [&](auto kernels) { kernels.template count_bins<side_bins>(values.data(), values.size(), factor(), counts); });
+  }
 
   void widen(int exponent) {
     if (exponent <= exponent_) return;
@@ -10588,17 +10632,22 @@ class tensor_statistics {
   void observe(std::span<const float> values) {
     if (record_.given) detail::fail("a range that was given cannot observe values");
     if (!values.empty()) record_.channels.reset();
-    constexpr std::size_t block = std::size_t{1} << 16U;  // stays in the second-level cache for the histogram
+    constexpr std::size_t block = std::size_t{1} << 16U;
     std::vector<float> scratch;
+    std::size_t counted = 0;  // finite values wait for the histogram, which can share many among threads
     for (std::size_t at = 0; at < values.size(); at += block) {
-      std::span<const float> part = values.subspan(at, std::min(block, values.size() - at));
-      detail::moments found = measure(part);
-      if (!std::isfinite(found.squares)) {
-        part = keep_finite(part, scratch);
-        found = measure(part);
+      const std::span<const float> part = values.subspan(at, std::min(block, values.size() - at));
+      if (const detail::moments found = measure(part); std::isfinite(found.squares)) {
+        add(part.size(), found);
+        continue;
       }
-      if (!part.empty()) add(part, found);
+      const std::span<const float> finite = keep_finite(part, scratch);
+      if (!finite.empty()) add(finite.size(), measure(finite));
+      add_to_bins(values.subspan(counted, at - counted));
+      add_to_bins(finite);
+      counted = at + part.size();
     }
+    add_to_bins(values.subspan(counted));
   }
 
   /// The same, and for each channel too. `trailing` axes follow that of the channels. Their numbers go for good if
@@ -10712,10 +10761,13 @@ class tensor_statistics {
     return {scratch.data(), kept};
   }
 
-  void add(std::span<const float> values, const detail::moments& found) {
+  void add_to_bins(std::span<const float> values) {
+    if (record_.bins && !values.empty()) record_.bins->add(values, extremes().magnitude());
+  }
+
+  void add(std::size_t count, const detail::moments& found) {
     record_.values.merge(found);
-    record_.count += values.size();
-    if (record_.bins) record_.bins->add(values, found.range.magnitude());
+    record_.count += count;
     if (!current_) {
       current_ = open_sample{{}, record_.sum_of_minima, record_.sum_of_maxima};
       ++record_.samples;
@@ -24864,6 +24916,7 @@ ONNXQ_ENTRY_POINT comparison compare(const model& float_model, const model& quan
 #include <cstdint>
 #include <exception>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -24882,12 +24935,17 @@ inline constexpr const char* tap_domain = "onnxq";
 /// tensor while that is in the cache, and lets the runtime reuse the memory at once.
 class tap_kernel {
  public:
-  tap_kernel(const observer* const& current, std::size_t probe) : current_(current), probe_(probe) {}
+  tap_kernel(const observer* const& current, std::size_t probe, std::size_t threads)
+      : current_(current), probe_(probe), threads_(threads) {}
 
   void Compute(OrtKernelContext* raw) const {
     const Ort::KernelContext context(raw);
     context.GetOutput(0, nullptr, 0);
     if (current_ == nullptr) return;  // the runtime is folding constants
+    const lent_threads pool(threads_, [&](std::size_t count, std::function<void(std::size_t)> body) {
+      context.ParallelFor([](void* each, std::size_t index) { (*static_cast<decltype(body)*>(each))(index); }, count, 0,
+                          &body);
+    });
     const Ort::ConstValue input = context.GetInput(0);
     const auto info = input.GetTensorTypeAndShapeInfo();
     const auto show = [&]<class T>(T) {
@@ -24905,17 +24963,18 @@ class tap_kernel {
 
  private:
   const observer* const& current_;
-  std::size_t probe_;
+  std::size_t probe_, threads_;
 };
 
 // NOLINTBEGIN(readability-convert-member-functions-to-static,bugprone-derived-method-shadowing-base-method): ONNX
 // Runtime's form
 struct tap_operator : Ort::CustomOpBase<tap_operator, tap_kernel> {
   const observer* current = nullptr;
+  std::size_t threads = 1;
 
   void* CreateKernel(const OrtApi&, const OrtKernelInfo* info) const {
-    return new tap_kernel(current,
-                          static_cast<std::size_t>(Ort::ConstKernelInfo(info).GetAttribute<std::int64_t>("probe")));
+    return new tap_kernel(
+        current, static_cast<std::size_t>(Ort::ConstKernelInfo(info).GetAttribute<std::int64_t>("probe")), threads);
   }
   [[nodiscard]] const char* GetName() const { return "Tap"; }
   [[nodiscard]] std::size_t GetInputTypeCount() const { return 1; }
@@ -24983,6 +25042,7 @@ class ort_session final : public runner::session {
   ort_session(const model& source, std::span<const probe> probes, const std::string& provider, std::size_t threads,
               const std::filesystem::path& optimized = {}) {
     environment_.DisableTelemetryEvents();
+    tap_.threads = threads;
     domain_.Add(&tap_);
     Ort::SessionOptions options;
     options.Add(domain_);

@@ -301,3 +301,27 @@ TEST_CASE("statistics merge by name, within one model") {
   total.merge(total);
   CHECK((total.samples == 6 && total.tensors.at("x").count() == 6));
 }
+
+TEST_CASE("threads that are lent change no statistics, with infinities among the values too") {
+  std::vector<float> values(300001);
+  for (std::size_t at = 0; at < values.size(); ++at)
+    values[at] = std::sin(static_cast<float>(at)) * static_cast<float>(at);
+  values[140000] = std::numeric_limits<float>::infinity();
+  tensor_statistics alone(true);
+  alone.observe(values);
+
+  std::size_t shared = 0;
+  const detail::lent_threads threads(3, [&](std::size_t count, const std::function<void(std::size_t)>& body) {
+    shared += count;
+    detail::parallel_for(count, count, [&](std::size_t index, std::size_t) { body(index); });
+  });
+  tensor_statistics helped(true);
+  helped.observe(values);
+  CHECK(shared == 9);
+  CHECK((helped == alone));
+
+  const detail::histogram bins = helped.record().bins.value_or(detail::histogram());
+  std::uint64_t total = 0;
+  for (int bin = -detail::side_bins; bin <= detail::side_bins; ++bin) total += bins[bin];
+  CHECK(total == values.size() - 1);
+}

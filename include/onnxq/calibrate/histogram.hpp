@@ -5,11 +5,14 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "onnxq/core/shape.hpp"
 #include "onnxq/kernels/dispatch.hpp"
+#include "onnxq/kernels/parallel.hpp"
 
 namespace onnxq::detail {
 
@@ -44,9 +47,19 @@ class histogram {
   /// Counts finite values, none of which exceeds `magnitude`.
   void add(std::span<const float> values, float magnitude) {
     widen(exponent_for(magnitude));
-    dispatch([&](auto kernels) {
-      kernels.template count_bins<side_bins>(values.data(), values.size(), factor(), counts_.data());
+    constexpr std::size_t least_part = 16384;
+    const lent_threads* threads = lent_threads::current();
+    const std::size_t parts = threads != nullptr ? std::min(threads->count, values.size() / least_part) : 1;
+    if (parts <= 1) return count_into(values, counts_.data());
+    const std::size_t length = divide_up(values.size(), parts);
+    std::vector<std::uint64_t> others((parts - 1) * counts_.size());
+    threads->run(parts, [&](std::size_t part) {
+      const std::span rest = values.subspan(part * length);
+      count_into(rest.first(std::min(length, rest.size())),
+                 part == 0 ? counts_.data() : &others[(part - 1) * counts_.size()]);
     });
+    for (auto from = others.begin(); from != others.end(); from += std::ssize(counts_))
+      std::transform(counts_.begin(), counts_.end(), from, counts_.begin(), std::plus{});
   }
 
   void merge(histogram other) {
@@ -61,6 +74,11 @@ class histogram {
   static constexpr int least_exponent = -126;
 
   [[nodiscard]] float factor() const { return std::ldexp(1.0F, -exponent_); }
+
+  void count_into(std::span<const float> values, std::uint64_t* counts) const {
+    dispatch(
+        [&](auto kernels) { kernels.template count_bins<side_bins>(values.data(), values.size(), factor(), counts); });
+  }
 
   void widen(int exponent) {
     if (exponent <= exponent_) return;

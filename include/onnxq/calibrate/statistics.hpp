@@ -80,17 +80,22 @@ class tensor_statistics {
   void observe(std::span<const float> values) {
     if (record_.given) detail::fail("a range that was given cannot observe values");
     if (!values.empty()) record_.channels.reset();
-    constexpr std::size_t block = std::size_t{1} << 16U;  // stays in the second-level cache for the histogram
+    constexpr std::size_t block = std::size_t{1} << 16U;
     std::vector<float> scratch;
+    std::size_t counted = 0;  // finite values wait for the histogram, which can share many among threads
     for (std::size_t at = 0; at < values.size(); at += block) {
-      std::span<const float> part = values.subspan(at, std::min(block, values.size() - at));
-      detail::moments found = measure(part);
-      if (!std::isfinite(found.squares)) {
-        part = keep_finite(part, scratch);
-        found = measure(part);
+      const std::span<const float> part = values.subspan(at, std::min(block, values.size() - at));
+      if (const detail::moments found = measure(part); std::isfinite(found.squares)) {
+        add(part.size(), found);
+        continue;
       }
-      if (!part.empty()) add(part, found);
+      const std::span<const float> finite = keep_finite(part, scratch);
+      if (!finite.empty()) add(finite.size(), measure(finite));
+      add_to_bins(values.subspan(counted, at - counted));
+      add_to_bins(finite);
+      counted = at + part.size();
     }
+    add_to_bins(values.subspan(counted));
   }
 
   /// The same, and for each channel too. `trailing` axes follow that of the channels. Their numbers go for good if
@@ -204,10 +209,13 @@ class tensor_statistics {
     return {scratch.data(), kept};
   }
 
-  void add(std::span<const float> values, const detail::moments& found) {
+  void add_to_bins(std::span<const float> values) {
+    if (record_.bins && !values.empty()) record_.bins->add(values, extremes().magnitude());
+  }
+
+  void add(std::size_t count, const detail::moments& found) {
     record_.values.merge(found);
-    record_.count += values.size();
-    if (record_.bins) record_.bins->add(values, found.range.magnitude());
+    record_.count += count;
     if (!current_) {
       current_ = open_sample{{}, record_.sum_of_minima, record_.sum_of_maxima};
       ++record_.samples;

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "onnxq/core/progress.hpp"
@@ -51,5 +52,32 @@ inline void parallel_for(std::size_t count, std::size_t threads,
   for (auto& helper : helpers) helper.join();
   if (failure) std::rethrow_exception(failure);
 }
+
+/// Threads that wait for this one, as a runtime's do while a tensor is observed. They are on offer while this lives.
+class lent_threads {
+ public:
+  /// Calls the function for each index below the number. That must not throw.
+  using loop = std::function<void(std::size_t, const std::function<void(std::size_t)>&)>;
+
+  const std::size_t count;
+  const loop run;
+
+  lent_threads(std::size_t threads, loop each)
+      : count(threads), run(std::move(each)), outer_(std::exchange(slot(), this)) {}
+  lent_threads(const lent_threads&) = delete;
+  lent_threads& operator=(const lent_threads&) = delete;
+  ~lent_threads() { slot() = outer_; }
+
+  /// Null if there are none.
+  static const lent_threads* current() { return slot(); }
+
+ private:
+  static const lent_threads*& slot() {
+    thread_local const lent_threads* offered = nullptr;
+    return offered;
+  }
+
+  const lent_threads* outer_;
+};
 
 }  // namespace onnxq::detail
