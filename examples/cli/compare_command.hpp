@@ -22,7 +22,7 @@ inline void print_outputs(std::ostream& out, const onnxq::comparison& found) {
   namespace text = onnxq::text;
   table rows{{"SQNR", "largest error", "cosine", "output"}};
   for (const auto& each : found.outputs) {
-    const std::string& name = each.name;
+    const std::string name = each.name + (each.pinned ? " (pinned)" : "");
     if (!each.mismatch.empty()) {
       rows.push_back({"-", "-", "-", name + ": " + each.mismatch});
     } else if (each.agreement) {
@@ -94,7 +94,8 @@ inline json to_json(const onnxq::output_error& output) {
           {"sqnr", output.error.sqnr()},
           {"exact", output.error.noise == 0},
           {"largest_error", output.largest_error},
-          {"cosine", output.cosine}};
+          {"cosine", output.cosine},
+          {"pinned", output.pinned}};
 }
 
 inline json to_json(const onnxq::layer_error& layer) {

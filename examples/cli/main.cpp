@@ -193,7 +193,8 @@ class tables_command {
         throw CLI::ValidationError(cause.what());
       }
       const std::filesystem::path folder = folder_;
-      cli::check_not_inputs({folder / "calibration.flatbuffers", folder / "calibration.cache"}, {}, {input_});
+      cli::check_not_inputs({folder / onnxq::tensorrt_flatbuffers_name, folder / onnxq::tensorrt_cache_name}, {},
+                            {input_});
       const onnxq::statistics gathered = onnxq::load_statistics(input_);
       const cli::held_signals held;
       const auto left_out = save_tensorrt_tables(gathered, chosen, folder);

@@ -93,7 +93,7 @@ inline void print_check(std::ostream& out, const onnxq::check_report& found) {
   }
   const auto worst = std::ranges::min_element(found.sqnr, {}, [](const auto& entry) { return entry.second; });
   out << "Signal to noise on " << found.samples << (found.samples == 1 ? " sample: " : " samples: ")
-      << onnxq::text::fixed(worst->second, 1) << " dB for " << in_quotes(worst->first)
+      << onnxq::text::decibels(worst->second) << " for " << in_quotes(worst->first)
       << (found.sqnr.size() > 1 ? ", the least of " + std::to_string(found.sqnr.size()) : "")
       << (found.runs > 1 ? ", after " + std::to_string(found.runs) + " trials.\n" : ".\n");
   if (found.pinned.empty()) return;

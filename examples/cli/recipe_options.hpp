@@ -218,8 +218,12 @@ class recipe_options {
 
   [[nodiscard]] onnxq::scheme_description changed(const onnxq::scheme& usual, const scheme_options& given) const {
     onnxq::scheme_description result = usual.description();
-    if (!given.type.empty() && value_named(onnxq::type_names, given.type) != result.type)
-      result = {value_named(onnxq::type_names, given.type)};
+    if (const auto type = given.type.empty() ? result.type : value_named(onnxq::type_names, given.type);
+        type != result.type) {
+      // Only bytes can saturate, which is what a reduced range is for.
+      const bool stays_reduced = result.reduced_range && (type == onnxq::int8::type || type == onnxq::uint8::type);
+      result = {type, "", stays_reduced, result.pair_safe, result.minimum_range};
+    }
     if (!given.policy.empty()) result.policy = given.policy;
     result.minimum_range = minimum_range_.value_or(result.minimum_range);
     return result;

@@ -58,7 +58,7 @@ class layer_grams {
     groups.reserve(grams_.size());
     for (gram_matrix& gram : grams_) {
       heartbeat::count(gram_matrix::bytes(layer_->width()));
-      groups.push_back(compensation::of(std::move(gram), 1, doubt));
+      groups.push_back(compensation::of(std::move(gram), doubt));
     }
     return groups;
   }

@@ -490,6 +490,16 @@ concept float8_type = requires { Q::format; } && Q::bits == 8;
 template <class Q>
 concept quant_type = integer_type<Q> || float8_type<Q>;
 
+namespace detail {
+
+/// Calls `call.template operator()<Q...>()` with the types that a model's scheme may have.
+template <class Call>
+constexpr auto with_model_types(const Call& call) {
+  return call.template operator()<int8, uint8, int16, uint16, int4, uint4, float8_e4m3fn>();
+}
+
+}  // namespace detail
+
 /// How many `Q::storage` hold `count` codes.
 template <quant_type Q>
 constexpr std::size_t storage_size(std::size_t count) {
@@ -12027,6 +12037,8 @@ struct output_error {
   double cosine = 1;
   /// In their place for other types: the share of the elements that are equal.
   std::optional<double> agreement = {};
+  /// It is no output, but decides the length of one, which is compared with the float model's value in its place.
+  bool pinned = false;
 };
 
 /// Counts in bins of one width.
@@ -13945,8 +13957,7 @@ inline bool is_activated(const graph& input, value_id id) {
 }
 
 inline bool is_padded(const proto::NodeProto& conv) {
-  const auto* automatic = find_attribute(conv, "auto_pad");
-  return (automatic != nullptr && automatic->s().starts_with("SAME")) ||
+  return text_attribute(conv, "auto_pad").starts_with("SAME") ||
          std::ranges::any_of(ints_attribute(conv, "pads"), [](auto pad) { return pad != 0; });
 }
 
@@ -14990,8 +15001,8 @@ class opset_converter {
 
   /// "bilinear" became "linear", and "bicubic" "cubic".
   void grid_sample(proto::NodeProto& node) const {
-    const auto* mode = find_attribute(node, "mode");
-    if (mode != nullptr && mode->s().starts_with("bi")) set_attribute(node, "mode", mode->s().substr(2));
+    const std::string mode(text_attribute(node, "mode"));
+    if (mode.starts_with("bi")) set_attribute(node, "mode", mode.substr(2));
   }
   // NOLINTEND(readability-convert-member-functions-to-static)
 
@@ -15055,7 +15066,7 @@ class opset_converter {
     remove_attribute(node, "ratio");
   }
 
-  /// ONNX Runtime counted the overhang of `ceil_mode` as padding, and no longer does.
+  /// Before opset 19, some versions of ONNX Runtime count the overhang of `ceil_mode` as padding.
   void average_pool(proto::NodeProto& node) const {
     if (int_attribute(node, "ceil_mode", 0) == 0 || int_attribute(node, "count_include_pad", 0) == 0) return;
     const shape kernel = ints_attribute(node, "kernel_shape");
@@ -15619,7 +15630,7 @@ auto visit_among(element_type type, const Call& call) {
 template <class Format, class Call>
 auto visit(element_type type, const Call& call) {
   if constexpr (std::same_as<Format, qdq>) {
-    return visit_among<Format, int8, uint8, int16, uint16, int4, uint4, float8_e4m3fn>(type, call);
+    return with_model_types([&]<class... Q>() { return visit_among<Format, Q...>(type, call); });
   } else {
     return visit_among<Format, int8, uint8>(type, call);
   }
@@ -21547,6 +21558,8 @@ inline plan make_plan(graph& prepared, const recipe& wanted, const statistics* g
       prepared = raise_opset(prepared, opset);
     } catch (const error& cause) {
       mode.opset_obstacle = join("the model cannot be converted to opset ", opset, ": ", cause.what());
+      // Only types that were asked for need more, and 8-bit weights are no stand-in for those.
+      if (wanted.is_static() && opset > emitter<qdq, uint8>::least_opset && !mode.trial) fail(mode.opset_obstacle);
     }
     planning.emplace(prepared, wanted, gathered, mode);
   }
@@ -21987,6 +22000,9 @@ class checked_samples {
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
+#include <vector>
 
 
 namespace onnxq::detail {
@@ -22010,14 +22026,36 @@ inline bool draws(const graph& input) {
   });
 }
 
+/// The random nodes that have no seed.
+inline std::vector<proto::NodeProto*> unseeded_nodes(model& source) {
+  std::vector<proto::NodeProto*> nodes;
+  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) {
+    if (may_draw(node) && !node.output().empty() && find_attribute(node, "seed") == nullptr) nodes.push_back(&node);
+  });
+  return nodes;
+}
+
+inline void seed_by_name(proto::NodeProto& node, std::string_view name) {
+  const auto seed = static_cast<std::int32_t>(stable_hash(name) % 16777213);  // a prime that a float holds
+  is_op(node, "Dropout") ? set_attribute(node, "seed", seed) : set_attribute(node, "seed", static_cast<float>(seed));
+}
+
 /// With a seed, every session draws the same numbers for the same run of samples. The name of its result gives each
 /// node numbers of its own.
 inline void fix_seeds(model& source) {
-  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [](proto::NodeProto& node) {
-    if (!may_draw(node) || node.output().empty() || find_attribute(node, "seed") != nullptr) return;
-    const auto seed = static_cast<std::int32_t>(stable_hash(node.output(0)) % 16777213);  // a prime that a float holds
-    is_op(node, "Dropout") ? set_attribute(node, "seed", seed) : set_attribute(node, "seed", static_cast<float>(seed));
-  });
+  for (proto::NodeProto* node : unseeded_nodes(source)) seed_by_name(*node, node->output(0));
+}
+
+/// The same for two models, of which another tool may have renamed some nodes' results. Those are paired in order.
+inline void fix_seeds_alike(model& first, model& second) {
+  std::vector<std::string> unmatched;
+  for (const proto::NodeProto* node : unseeded_nodes(first)) unmatched.push_back(node->output(0));
+  std::vector<proto::NodeProto*> renamed = unseeded_nodes(second);
+  std::erase_if(renamed, [&](const proto::NodeProto* node) { return std::erase(unmatched, node->output(0)) > 0; });
+  for (std::size_t at = 0; at < std::min(renamed.size(), unmatched.size()); ++at)
+    seed_by_name(*renamed[at], unmatched[at]);
+  fix_seeds(first);
+  fix_seeds(second);
 }
 
 /// It copies the model only if that draws.
@@ -24070,6 +24108,53 @@ class matching {
 }  // namespace onnxq::detail
 #endif
 #if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/compare_bytes.hpp
+// The bytes that each layer takes in two models.
+
+#include <map>
+#include <utility>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// The node of the float model that a node of the quantized one works for: that of the next tensor with a counterpart.
+inline node_id served_by(node_id id, const graph& original, const graph& quantized, const matching& matched,
+                         const std::map<value_id, value_id>& resolved) {
+  for (int steps = 0; steps < 8 && id != none && quantized.nodes()[id].output(0) != none; ++steps) {
+    const value_id output = quantized.nodes()[id].output(0);
+    const value_id site = matched.site_of(output);
+    if (const auto& candidates = matched.candidates(site); !candidates.empty())
+      return original.values()[resolved.contains(site) ? resolved.at(site) : candidates.front()].producer;
+    const auto& uses = quantized.values()[output].uses;
+    id = uses.empty() ? none : uses.front().node;
+  }
+  return none;
+}
+
+inline std::vector<layer_bytes> bytes_by_layer(const graph& original, const graph& quantized, const matching& matched,
+                                               const std::map<value_id, value_id>& resolved) {
+  std::map<node_id, layer_bytes> rows;
+  const auto row = [&](node_id id) -> layer_bytes& {
+    return rows[id == none ? none : matched.head_of(id, [](value_id) { return false; })];
+  };
+  for (const auto& [header, reader] : tensor_readers(original)) row(reader).float_bytes += stored_size(*header);
+  for (const auto& [header, reader] : tensor_readers(quantized))
+    row(served_by(reader, original, quantized, matched, resolved)).quantized_bytes += stored_size(*header);
+  std::vector<layer_bytes> result;
+  for (auto& [id, each] : rows) {
+    if (id != none) {
+      each.node = label_of(*original.nodes()[id].proto);
+      each.op_type = original.nodes()[id].proto->op_type();
+    }
+    result.push_back(std::move(each));
+  }
+  return result;
+}
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
 // ---- onnxq/refine/compare_sums.hpp
 // The sums that a comparison streams, for an output and for a layer.
 
@@ -24312,6 +24397,77 @@ class layer_sums {
   bool misshapen_ = false;
   bool thinned_ = false;
 };
+
+}  // namespace onnxq::detail
+#endif
+#if !defined(ONNXQ_COMPILE_ONCE) || defined(ONNXQ_IMPLEMENTATION)
+// ---- onnxq/refine/compare_interfaces.hpp
+// Whether two models take the same inputs, and which outputs they share.
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+
+namespace onnxq::detail {
+
+/// For messages. A model that was quantized in memory is from the file of its source.
+inline std::string compared_name(std::string_view role, const model& compared) {
+  return join("the ", role, " model", compared.origin == model().origin ? "" : " from " + compared.origin);
+}
+
+/// The inputs that have no default.
+inline std::map<std::string, const proto::TypeProto*> inputs_to_feed(const model& source) {
+  std::map<std::string, const proto::TypeProto*> inputs;
+  for (const auto& input : source.skeleton.graph().input()) inputs[input.name()] = &input.type();
+  for (const auto& stored : source.skeleton.graph().initializer()) inputs.erase(stored.name());
+  for (const auto& sparse : source.skeleton.graph().sparse_initializer()) inputs.erase(sparse.values().name());
+  return inputs;
+}
+
+inline void check_same_inputs(const model& original, const model& quantized) {
+  const auto ours = inputs_to_feed(original);
+  const auto theirs = inputs_to_feed(quantized);
+  const std::string our_name = compared_name("float", original);
+  const std::string their_name = compared_name("quantized", quantized);
+  const auto differ = [](const std::string& name, const auto&... how) {
+    fail("the models take different inputs: ", in_quotes(name), how...);
+  };
+  const auto describe_type = [](const proto::TypeProto::Tensor& type) {
+    const std::string axes =
+        listed(type.shape().dim(), [](const auto& dim) { return dim.dim_value() > 0 ? join(dim.dim_value()) : "?"; });
+    return join(name_of(static_cast<element_type>(type.elem_type())), "[", type.has_shape() ? axes : "...", "]");
+  };
+  for (const auto& [name, type] : ours) {
+    if (!theirs.contains(name)) differ(name, " is an input of ", our_name, " only");
+    const auto& a = type->tensor_type();
+    const auto& b = theirs.at(name)->tensor_type();
+    const bool shapes_fit = !a.has_shape() || !b.has_shape() ||
+                            std::ranges::equal(a.shape().dim(), b.shape().dim(), [](const auto& x, const auto& y) {
+                              return x.dim_value() <= 0 || y.dim_value() <= 0 || x.dim_value() == y.dim_value();
+                            });
+    if (a.elem_type() != b.elem_type() || !shapes_fit)
+      differ(name, " is ", describe_type(a), " in ", our_name, " and ", describe_type(b), " in ", their_name);
+  }
+  for (const auto& [name, type] : theirs) {
+    if (!ours.contains(name)) differ(name, " is an input of ", their_name, " only");
+  }
+}
+
+inline std::vector<output_sums> outputs_of(const model& original, const model& quantized) {
+  const auto has = [](const model& source, const std::string& name) {
+    return std::ranges::any_of(source.skeleton.graph().output(), [&](const auto& each) { return each.name() == name; });
+  };
+  std::vector<output_sums> outputs;
+  for (const auto& each : original.skeleton.graph().output())
+    outputs.emplace_back(each.name(), has(quantized, each.name()) ? "" : "missing from the quantized model");
+  for (const auto& each : quantized.skeleton.graph().output()) {
+    if (!has(original, each.name())) outputs.emplace_back(each.name(), "missing from the float model");
+  }
+  return outputs;
+}
 
 }  // namespace onnxq::detail
 #endif
@@ -24618,105 +24774,15 @@ class layer_comparison {
 #include <array>
 #include <cmath>
 #include <cstddef>
-#include <map>
+#include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 
 namespace onnxq {
 namespace detail {
-
-/// For messages. A model that was quantized in memory is from the file of its source.
-inline std::string compared_name(std::string_view role, const model& compared) {
-  return join("the ", role, " model", compared.origin == model().origin ? "" : " from " + compared.origin);
-}
-
-/// The inputs that have no default.
-inline std::map<std::string, const proto::TypeProto*> inputs_to_feed(const model& source) {
-  std::map<std::string, const proto::TypeProto*> inputs;
-  for (const auto& input : source.skeleton.graph().input()) inputs[input.name()] = &input.type();
-  for (const auto& stored : source.skeleton.graph().initializer()) inputs.erase(stored.name());
-  return inputs;
-}
-
-inline void check_same_inputs(const model& original, const model& quantized) {
-  const auto ours = inputs_to_feed(original);
-  const auto theirs = inputs_to_feed(quantized);
-  const std::string our_name = compared_name("float", original);
-  const std::string their_name = compared_name("quantized", quantized);
-  const auto differ = [](const std::string& name, const auto&... how) {
-    fail("the models take different inputs: ", in_quotes(name), how...);
-  };
-  const auto describe_type = [](const proto::TypeProto::Tensor& type) {
-    const std::string axes =
-        listed(type.shape().dim(), [](const auto& dim) { return dim.dim_value() > 0 ? join(dim.dim_value()) : "?"; });
-    return join(name_of(static_cast<element_type>(type.elem_type())), "[", type.has_shape() ? axes : "...", "]");
-  };
-  for (const auto& [name, type] : ours) {
-    if (!theirs.contains(name)) differ(name, " is an input of ", our_name, " only");
-    const auto& a = type->tensor_type();
-    const auto& b = theirs.at(name)->tensor_type();
-    const bool shapes_fit = !a.has_shape() || !b.has_shape() ||
-                            std::ranges::equal(a.shape().dim(), b.shape().dim(), [](const auto& x, const auto& y) {
-                              return x.dim_value() <= 0 || y.dim_value() <= 0 || x.dim_value() == y.dim_value();
-                            });
-    if (a.elem_type() != b.elem_type() || !shapes_fit)
-      differ(name, " is ", describe_type(a), " in ", our_name, " and ", describe_type(b), " in ", their_name);
-  }
-  for (const auto& [name, type] : theirs) {
-    if (!ours.contains(name)) differ(name, " is an input of ", their_name, " only");
-  }
-}
-
-inline std::vector<output_sums> outputs_of(const model& original, const model& quantized) {
-  const auto has = [](const model& source, const std::string& name) {
-    return std::ranges::any_of(source.skeleton.graph().output(), [&](const auto& each) { return each.name() == name; });
-  };
-  std::vector<output_sums> outputs;
-  for (const auto& each : original.skeleton.graph().output())
-    outputs.emplace_back(each.name(), has(quantized, each.name()) ? "" : "missing from the quantized model");
-  for (const auto& each : quantized.skeleton.graph().output()) {
-    if (!has(original, each.name())) outputs.emplace_back(each.name(), "missing from the float model");
-  }
-  return outputs;
-}
-
-/// The node of the float model that a node of the quantized one works for: that of the next tensor with a counterpart.
-inline node_id served_by(node_id id, const graph& original, const graph& quantized, const matching& matched,
-                         const std::map<value_id, value_id>& resolved) {
-  for (int steps = 0; steps < 8 && id != none && quantized.nodes()[id].output(0) != none; ++steps) {
-    const value_id output = quantized.nodes()[id].output(0);
-    const value_id site = matched.site_of(output);
-    if (const auto& candidates = matched.candidates(site); !candidates.empty())
-      return original.values()[resolved.contains(site) ? resolved.at(site) : candidates.front()].producer;
-    const auto& uses = quantized.values()[output].uses;
-    id = uses.empty() ? none : uses.front().node;
-  }
-  return none;
-}
-
-inline std::vector<layer_bytes> bytes_by_layer(const graph& original, const graph& quantized, const matching& matched,
-                                               const std::map<value_id, value_id>& resolved) {
-  std::map<node_id, layer_bytes> rows;
-  const auto row = [&](node_id id) -> layer_bytes& {
-    return rows[id == none ? none : matched.head_of(id, [](value_id) { return false; })];
-  };
-  for (const auto& [header, reader] : tensor_readers(original)) row(reader).float_bytes += stored_size(*header);
-  for (const auto& [header, reader] : tensor_readers(quantized))
-    row(served_by(reader, original, quantized, matched, resolved)).quantized_bytes += stored_size(*header);
-  std::vector<layer_bytes> result;
-  for (auto& [id, each] : rows) {
-    if (id != none) {
-      each.node = label_of(*original.nodes()[id].proto);
-      each.op_type = original.nodes()[id].proto->op_type();
-    }
-    result.push_back(std::move(each));
-  }
-  return result;
-}
 
 /// The passes over the samples. No more than two sessions are open at a time.
 class comparer {
@@ -24730,7 +24796,7 @@ class comparer {
   comparison run() && {
     result_.float_model.bytes = models_[0].saved_size();
     result_.quantized_model.bytes = models_[1].saved_size();
-    std::ranges::for_each(models_, fix_seeds);
+    seed_models();
     result_.samples = samples_.count;
     result_.timed_runs = options_.timed_runs;
     compare_outputs();
@@ -24751,10 +24817,18 @@ class comparer {
   template <class Work>
   void for_each_sample(std::size_t pass, const Work& work) const {
     for (std::size_t index = 0; index < samples_.count; ++index) {
-      if (options_.progress) options_.progress((pass * samples_.count) + index, passes * samples_.count);
+      const std::size_t total = passes * samples_.count;  // which leaves out the rare pass for pins
+      if (options_.progress) options_.progress(std::min((pass * samples_.count) + index, total - 1), total);
       const sample inputs = samples_.get(index);
       with_context([&] { return samples_.name(index); }, [&] { work(index, inputs); });
     }
+  }
+
+  /// Nodes within functions can have seeds of their own only once they are inlined.
+  void seed_models() {
+    for (std::size_t side = 0; side < 2; ++side)
+      models_.at(side) = on_side(side, [&] { return inline_functions(models_.at(side)); });
+    fix_seeds_alike(models_[0], models_[1]);
   }
 
   /// Errors and times of the models as they are. The run that is compared also warms up for those that are timed.
@@ -24788,35 +24862,51 @@ class comparer {
     return output.mismatch.starts_with(output_sums::other_shape);
   }
 
-  /// Outputs whose lengths the models predict line up once both go on from the float model's predictions.
+  /// Outputs whose lengths the models predict line up once both go on from the float model's predictions. Those are
+  /// then compared too, since their errors no longer show in the outputs.
   void compare_pinned_outputs() {
     const graph original = normalize(models_[0]);
     const pinned_model pinned(normalize(models_[1]).release(), value_tracer(original, dynamic_recipe()).run().pins);
     if (pinned.inputs.empty()) return;
     std::vector<probe> probes;
-    for (const auto& [name, input] : pinned.inputs) probes.push_back({name});
-    const auto leading = on_side(0, [&] { return engine_.open(original.model(), probes); });
-    const auto following = on_side(1, [&] { return engine_.open(pinned.indexed.model(), {}); });
     std::vector<output_sums> outputs = outputs_of(models_[0], models_[1]);
-    for (std::size_t index = 0; index < samples_.count; ++index) {
-      if (options_.progress) options_.progress((passes * samples_.count) - 1, passes * samples_.count);
-      const sample inputs = samples_.get(index);
-      sample fed = inputs;
-      const observer keep = [&](std::size_t at, std::span<const float> values, const shape& dims) {
-        fed[pinned.inputs.at(probes.at(at).tensor)] = array::of(element_type::float32, dims, values);
-      };
-      const sample expected = run_sample(*leading, inputs, samples_.name(index), keep);
-      const sample actual = on_side(1, [&] { return following->run(fed, keep); });
-      for (output_sums& each : outputs) each.add(expected, actual);
+    for (const auto& [name, input] : pinned.inputs) {
+      probes.push_back({name});
+      outputs.emplace_back(name);
     }
-    const std::string names = listed(probes, [](const probe& each) { return in_quotes(each.tensor); });
+    std::array<std::unique_ptr<runner::session>, 2> sessions;
+    try {
+      sessions = {engine_.open(original.model(), probes), engine_.open(pinned.indexed.model(), probes)};
+    } catch (const error& cause) {
+      result_.notes.push_back(join("The lengths that the models predict cannot be made equal: ", cause.what()));
+      return;
+    }
+    const auto run = [&](std::size_t side, const sample& inputs) {
+      sample seen;
+      const observer keep = [&](std::size_t at, std::span<const float> values, const shape& dims) {
+        seen[probes.at(at).tensor] = array::of(element_type::float32, dims, values);
+      };
+      sample given = on_side(side, [&] { return sessions.at(side)->run(inputs, keep); });
+      seen.merge(given);
+      return seen;
+    };
+    for_each_sample(passes, [&](std::size_t, sample inputs) {
+      sample expected = run(0, inputs);
+      for (const auto& [name, input] : pinned.inputs) inputs[input] = expected[name];
+      const sample actual = run(1, inputs);
+      for (output_sums& each : outputs) each.add(expected, actual);
+    });
     for (std::size_t at = 0; at < outputs.size(); ++at) {
-      output_error& plain = result_.outputs[at];
-      if (!has_other_shape(plain) || !outputs[at].result().mismatch.empty()) continue;
-      result_.notes.push_back(join("The output ", in_quotes(plain.name), " is compared with the float model's ", names,
-                                   " in both models, so errors before those do not count. Without that, ",
-                                   plain.mismatch, "."));
-      plain = outputs[at].result();
+      if (at == result_.outputs.size()) {
+        result_.outputs.emplace_back(outputs[at].result()).pinned = true;
+      } else if (output_error& plain = result_.outputs[at];
+                 has_other_shape(plain) && outputs[at].result().mismatch.empty()) {
+        result_.notes.push_back(join("The output ", in_quotes(plain.name), " is compared with the float model's ",
+                                     listed(probes, [](const probe& each) { return in_quotes(each.tensor); }),
+                                     " in both models, so look at the errors of those too. Without that, ",
+                                     plain.mismatch, "."));
+        plain = outputs[at].result();
+      }
     }
   }
 
@@ -25295,6 +25385,7 @@ inline array converted(array from, element_type type) {
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <span>
 #include <string>
@@ -25320,11 +25411,9 @@ struct declared_input {
 
   /// As "input 'x', float32[batch, 3, ?]".
   [[nodiscard]] std::string text() const {
-    std::string axes;
-    for (std::size_t axis = 0; axis < dims.size(); ++axis) {
-      const std::string open = axis_names[axis].empty() ? "?" : printable(axis_names[axis]);
-      axes += join(axis == 0 ? "" : ", ", dims[axis] == open_dim ? open : std::to_string(dims[axis]));
-    }
+    const std::string axes = listed(std::views::iota(std::size_t{0}, dims.size()), [&](std::size_t axis) {
+      return dims[axis] != open_dim ? join(dims[axis]) : printable(axis_names[axis].empty() ? "?" : axis_names[axis]);
+    });
     return join("input ", in_quotes(name), ", ", name_of(type), "[", has_rank ? axes : "...", "]");
   }
 };
@@ -26324,6 +26413,7 @@ class array_group {
 #include <iterator>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -26332,17 +26422,34 @@ class array_group {
 
 namespace onnxq::detail {
 
-/// A folder's .pb files belong together, and so do its .npy files if one is named after an input. Others stand alone.
-inline std::vector<path_list> group_files(const path_list& files, const declared_inputs& inputs) {
-  const auto asks_for_group = [&](const std::filesystem::path& file) {
-    const file_kind kind = kind_of(file);
-    return kind == file_kind::tensor || (kind == file_kind::npy && find_input(inputs, utf8_of(file.stem())) != nullptr);
+/// A folder's .pb files belong together, and so do its .npy files if one is named after an input, unless that is just
+/// one of a numbered series, as "input_1" may be.
+inline bool belong_together(std::span<const std::filesystem::path> folder, const declared_inputs& inputs) {
+  const auto unnumbered = [](std::string stem) {
+    std::erase_if(stem, [](char letter) { return letter >= '0' && letter <= '9'; });
+    return stem;
   };
+  std::vector<std::string> named;
+  std::set<std::string> others;
+  for (const std::filesystem::path& file : folder) {
+    if (kind_of(file) == file_kind::tensor) return true;
+    if (kind_of(file) != file_kind::npy) continue;
+    std::string stem = utf8_of(file.stem());
+    if (find_input(inputs, stem) != nullptr) {
+      named.push_back(std::move(stem));
+    } else {
+      others.insert(unnumbered(std::move(stem)));
+    }
+  }
+  return named.size() > 1 || (named.size() == 1 && !others.contains(unnumbered(named.front())));
+}
+
+inline std::vector<path_list> group_files(const path_list& files, const declared_inputs& inputs) {
   std::vector<path_list> groups;
   for (auto first = files.begin(); first != files.end();) {
     const std::filesystem::path folder = first->parent_path();
     const auto last = std::find_if(first, files.end(), [&](const auto& file) { return file.parent_path() != folder; });
-    const bool grouped = std::any_of(first, last, asks_for_group);
+    const bool grouped = belong_together({first, last}, inputs);
     path_list together;
     for (; first != last; ++first) {
       (grouped && kind_of(*first) != file_kind::npz ? together : groups.emplace_back()).push_back(*first);
@@ -27260,8 +27367,8 @@ class gram_matrix {
   [[nodiscard]] std::size_t vectors() const { return vectors_; }
 
   /// Only the upper triangle counts.
-  Eigen::MatrixXf finish(std::size_t threads) && {
-    flush(threads);
+  Eigen::MatrixXf finish() && {
+    flush(1);
     return std::move(sums_);
   }
 
@@ -27297,9 +27404,9 @@ class compensation {
 
   /// Nothing if the inputs were all zero, or not finite. It works in the memory of `gram`. `doubt` says how much
   /// of an input's power, and of the median power, is taken to be unlike anything in the samples.
-  static std::optional<compensation> of(gram_matrix gram, std::size_t threads, double doubt = 0) {
+  static std::optional<compensation> of(gram_matrix gram, double doubt = 0) {
     const auto vectors = static_cast<double>(gram.vectors());
-    compensation result(std::move(gram).finish(threads));
+    compensation result(std::move(gram).finish());
     return result.factor(vectors, doubt) ? std::optional(std::move(result)) : std::nullopt;
   }
 
@@ -27395,14 +27502,13 @@ struct patch_form {
   std::string auto_pad = {};
 
   static patch_form of_conv(const proto::NodeProto& conv, const shape& weight_dims) {
-    const auto* automatic = find_attribute(conv, "auto_pad");
     return {.channels = static_cast<std::size_t>(weight_dims[1]),
             .groups = static_cast<std::size_t>(std::max<std::int64_t>(int_attribute(conv, "group", 1), 1)),
             .kernel = {weight_dims.begin() + 2, weight_dims.end()},
             .strides = ints_attribute(conv, "strides"),
             .dilations = ints_attribute(conv, "dilations"),
             .pads = ints_attribute(conv, "pads"),
-            .auto_pad = automatic != nullptr ? automatic->s() : ""};
+            .auto_pad = std::string(text_attribute(conv, "auto_pad"))};
   }
 
   /// The length of a vector.
@@ -27844,7 +27950,7 @@ class layer_grams {
     groups.reserve(grams_.size());
     for (gram_matrix& gram : grams_) {
       heartbeat::count(gram_matrix::bytes(layer_->width()));
-      groups.push_back(compensation::of(std::move(gram), 1, doubt));
+      groups.push_back(compensation::of(std::move(gram), doubt));
     }
     return groups;
   }
@@ -28185,13 +28291,8 @@ inline constexpr name_list<calibration_method, 4> method_names{{{"minmax", calib
                                                                 {"entropy", calibration_method::entropy},
                                                                 {"mse", calibration_method::mse}}};
 
-inline constexpr name_list<element_type, 7> type_names{{{"int8", int8::type},
-                                                        {"uint8", uint8::type},
-                                                        {"int16", int16::type},
-                                                        {"uint16", uint16::type},
-                                                        {"int4", int4::type},
-                                                        {"uint4", uint4::type},
-                                                        {"float8_e4m3fn", float8_e4m3fn::type}}};
+inline constexpr auto type_names = detail::with_model_types(
+    []<class... Q>() { return name_list<element_type, sizeof...(Q)>{{{name_of(Q::type), Q::type}...}}; });
 
 /// Throws, with the names that there are, if `name` is none of them.
 template <class T, std::size_t Count>
@@ -28224,8 +28325,10 @@ std::optional<scheme> scheme_of_type(const scheme_description& wanted) {
   } else {
     if (wanted.reduced_range) fail("float8 has no reduced range");
     if (wanted.policy.empty() || wanted.policy == float8<Q>::name) return float8<Q>{wanted.minimum_range};
-    if (wanted.policy == float8_deviation<Q>::name) return float8_deviation<Q>{};
-    fail("float8 takes the policy maximum or deviation, not ", in_quotes(wanted.policy));
+    if (wanted.policy != float8_deviation<Q>::name)
+      fail("float8 takes the policy maximum or deviation, not ", in_quotes(wanted.policy));
+    if (wanted.minimum_range != 0) fail("the policy deviation has no minimum range");
+    return float8_deviation<Q>{};
   }
 }
 
@@ -28235,9 +28338,8 @@ std::optional<scheme> scheme_of_type(const scheme_description& wanted) {
 inline scheme make_scheme(const scheme_description& wanted) {
   if (!std::isfinite(wanted.minimum_range) || wanted.minimum_range < 0)
     detail::fail("a minimum range must be 0 or more");
-  using detail::scheme_of_type;
-  for (const auto make : {scheme_of_type<int8>, scheme_of_type<uint8>, scheme_of_type<int16>, scheme_of_type<uint16>,
-                          scheme_of_type<int4>, scheme_of_type<uint4>, scheme_of_type<float8_e4m3fn>}) {
+  for (const auto make :
+       detail::with_model_types([]<class... Q>() { return std::array{detail::scheme_of_type<Q>...}; })) {
     if (const auto made = make(wanted)) return *made;
   }
   detail::fail("no model format takes ", name_of(wanted.type));
@@ -28787,6 +28889,11 @@ inline statistics load_statistics(const std::filesystem::path& path) {
 
 
 namespace onnxq {
+
+/// The files that `save_tensorrt_tables` writes.
+inline constexpr std::string_view tensorrt_flatbuffers_name = "calibration.flatbuffers";
+inline constexpr std::string_view tensorrt_cache_name = "calibration.cache";
+
 namespace detail {
 
 struct tensorrt_range {
@@ -28862,8 +28969,8 @@ inline std::vector<std::string> save_tensorrt_tables(const statistics& stats, co
   if (!folder.empty()) std::filesystem::create_directories(folder, problem);
   if (problem) detail::fail_to("create", folder, problem);
   detail::output_set outputs;
-  outputs.add(folder / "calibration.flatbuffers", std::as_bytes(std::span(buffer.data(), buffer.size())));
-  outputs.add(folder / "calibration.cache", std::as_bytes(std::span(text)));
+  outputs.add(folder / tensorrt_flatbuffers_name, std::as_bytes(std::span(buffer.data(), buffer.size())));
+  outputs.add(folder / tensorrt_cache_name, std::as_bytes(std::span(text)));
   outputs.commit();
   return not_in_text;
 }

@@ -18,6 +18,10 @@ TEST_CASE_FIXTURE(command_fixture, "the command writes what the library writes")
       {"--per-tensor --weight-type uint8", dynamic_recipe(asymmetric<uint8>{}, asymmetric<uint8>{}, per_tensor)},
       {"--activation-type int8 --reduce-range",
        dynamic_recipe(symmetric<int8>{}, symmetric<int8>{.reduced_range = true})},
+      {"--reduce-range --save-recipe r.json",
+       dynamic_recipe(asymmetric<uint8>{}, symmetric<int8>{.reduced_range = true})},
+      {"--recipe r.json --weight-type uint8",
+       dynamic_recipe(asymmetric<uint8>{}, asymmetric<uint8>{.reduced_range = true})},
       {"--weight-policy asymmetric --full-range",
        dynamic_recipe(asymmetric<uint8>{}, asymmetric<int8>{.pair_safe = false})},
   };

@@ -182,6 +182,8 @@ TEST_CASE("nodes that ONNX Runtime runs differently in a later opset keep the mo
   const auto reason = [&](const proto::ModelProto& model) { return test::quantized(model, late).report.at(0).reason; };
   CHECK(reason(old_model(11, pool("[2, 3]"))) == doctest::Contains("AveragePool node 'y'"));
   CHECK(reason(old_model(10, "d, m = Dropout(x) y = Cast<to = 1>(m)")) == doctest::Contains("Dropout node 'd'"));
+  CHECK_FAILS(test::quantized(old_model(11, pool("[2, 3]")), static_recipe(asymmetric<uint16>{}, symmetric<int8>{})),
+              "cannot be converted to opset 21: AveragePool");
   CHECK(detail::opset_of(test::checked(old_model(11, pool("[3, 3]")), late, 18)) == 21);
 }
 

@@ -58,6 +58,29 @@ TEST_CASE("NaN is no agreement, in the outputs or in the samples") {
 TEST_CASE("both models draw the same random numbers") {
   const auto model = make_model("g (float[8, 8] x) => (float[8, 8] y) { r = RandomNormalLike(x) y = Add(x, r) }");
   CHECK(std::isinf(compared(model, model).outputs.at(0).error.sqnr()));
+  const auto in_function = make_model(R"(<ir_version: 8, opset_import: ["": 17, "local": 1]>
+    g (float[8, 8] x) => (float[8, 8] y) { y = local.noisy(x) }
+    <domain: "local", opset_import: ["": 17]> noisy (a) => (b) { n = RandomNormalLike(a) b = Add(a, n) })");
+  CHECK(std::isinf(compared(in_function, model).outputs.at(0).error.sqnr()));
+}
+
+TEST_CASE("the scores that pick rows are compared too, once they are pinned") {
+  const auto picking = [](const std::string& reduction, const std::string& type, const std::string& code) {
+    return make_model(detail::join("g (float[64, 32] x, float[32, 32] w1, float[32, 32] w2) => (float[?, 32] y) <",
+                                   type, " level = {0}> { h = MatMul(x, w1) m = ", reduction,
+                                   "<axes = [1], keepdims = 0>(h) scores = Cast<to = ", code,
+                                   ">(m) b = Greater(scores, level) z = Compress<axis = 0>(x, b) y = MatMul(z, w2) }"));
+  };
+  const auto model = picking("ReduceMean", "float", "1");
+  const comparison found = compared(model, picking("ReduceMax", "float", "1"));
+  REQUIRE(found.outputs.size() == 2);
+  CHECK(found.outputs[1].name == "scores");
+  CHECK(found.outputs[1].pinned);
+  CHECK(found.outputs[1].error.sqnr() < 0);
+
+  const comparison unpinned = compared(model, picking("ReduceMax", "double", "11"));
+  CHECK(unpinned.outputs.at(0).mismatch == Contains("its shape is"));
+  CHECK(unpinned.notes.back() == Contains("cannot be made equal"));
 }
 
 TEST_CASE("a model compared with itself is exact") {

@@ -97,7 +97,7 @@ TEST_CASE("compensation works on a grid that changes along the inputs, and leave
       vector[at % width] += 1;
     }
     std::vector<float> result(width);
-    const auto solver = detail::compensation::of(std::move(gram), 2);
+    const auto solver = detail::compensation::of(std::move(gram));
     REQUIRE(solver.has_value());
     solver->round(
         1, [&](std::size_t input, std::span<float> values) { values[0] = weights[input]; },

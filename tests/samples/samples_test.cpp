@@ -251,6 +251,12 @@ TEST_CASE(".npy files named after the inputs belong together") {
   CHECK(values_of(samples.get(2).at("mask")) == floats{14, 15});
 }
 
+TEST_CASE("numbered .npy files are all samples, though one has the input's name") {
+  const test::scratch_folder folder;
+  for (const int number : {0, 1, 2}) test::write_file(folder / detail::join("input_", number, ".npy"), npy({1, 2}));
+  CHECK(samples_for("float[1, 2] input_1", folder / "").count == 3);
+}
+
 TEST_CASE("test data sets feed inputs by name, or else by number") {
   const test::scratch_folder folder;
   const std::string inputs = "float[N, 2] x, float[1] gain = {1}, float[1] z";

@@ -113,7 +113,7 @@ auto visit_among(element_type type, const Call& call) {
 template <class Format, class Call>
 auto visit(element_type type, const Call& call) {
   if constexpr (std::same_as<Format, qdq>) {
-    return visit_among<Format, int8, uint8, int16, uint16, int4, uint4, float8_e4m3fn>(type, call);
+    return with_model_types([&]<class... Q>() { return visit_among<Format, Q...>(type, call); });
   } else {
     return visit_among<Format, int8, uint8>(type, call);
   }

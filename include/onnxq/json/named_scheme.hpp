@@ -50,13 +50,8 @@ inline constexpr name_list<calibration_method, 4> method_names{{{"minmax", calib
                                                                 {"entropy", calibration_method::entropy},
                                                                 {"mse", calibration_method::mse}}};
 
-inline constexpr name_list<element_type, 7> type_names{{{"int8", int8::type},
-                                                        {"uint8", uint8::type},
-                                                        {"int16", int16::type},
-                                                        {"uint16", uint16::type},
-                                                        {"int4", int4::type},
-                                                        {"uint4", uint4::type},
-                                                        {"float8_e4m3fn", float8_e4m3fn::type}}};
+inline constexpr auto type_names = detail::with_model_types(
+    []<class... Q>() { return name_list<element_type, sizeof...(Q)>{{{name_of(Q::type), Q::type}...}}; });
 
 /// Throws, with the names that there are, if `name` is none of them.
 template <class T, std::size_t Count>
@@ -89,8 +84,10 @@ std::optional<scheme> scheme_of_type(const scheme_description& wanted) {
   } else {
     if (wanted.reduced_range) fail("float8 has no reduced range");
     if (wanted.policy.empty() || wanted.policy == float8<Q>::name) return float8<Q>{wanted.minimum_range};
-    if (wanted.policy == float8_deviation<Q>::name) return float8_deviation<Q>{};
-    fail("float8 takes the policy maximum or deviation, not ", in_quotes(wanted.policy));
+    if (wanted.policy != float8_deviation<Q>::name)
+      fail("float8 takes the policy maximum or deviation, not ", in_quotes(wanted.policy));
+    if (wanted.minimum_range != 0) fail("the policy deviation has no minimum range");
+    return float8_deviation<Q>{};
   }
 }
 
@@ -100,9 +97,8 @@ std::optional<scheme> scheme_of_type(const scheme_description& wanted) {
 inline scheme make_scheme(const scheme_description& wanted) {
   if (!std::isfinite(wanted.minimum_range) || wanted.minimum_range < 0)
     detail::fail("a minimum range must be 0 or more");
-  using detail::scheme_of_type;
-  for (const auto make : {scheme_of_type<int8>, scheme_of_type<uint8>, scheme_of_type<int16>, scheme_of_type<uint16>,
-                          scheme_of_type<int4>, scheme_of_type<uint4>, scheme_of_type<float8_e4m3fn>}) {
+  for (const auto make :
+       detail::with_model_types([]<class... Q>() { return std::array{detail::scheme_of_type<Q>...}; })) {
     if (const auto made = make(wanted)) return *made;
   }
   detail::fail("no model format takes ", name_of(wanted.type));

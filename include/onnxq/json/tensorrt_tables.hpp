@@ -18,6 +18,11 @@
 #include "onnxq/model/output.hpp"
 
 namespace onnxq {
+
+/// The files that `save_tensorrt_tables` writes.
+inline constexpr std::string_view tensorrt_flatbuffers_name = "calibration.flatbuffers";
+inline constexpr std::string_view tensorrt_cache_name = "calibration.cache";
+
 namespace detail {
 
 struct tensorrt_range {
@@ -93,8 +98,8 @@ inline std::vector<std::string> save_tensorrt_tables(const statistics& stats, co
   if (!folder.empty()) std::filesystem::create_directories(folder, problem);
   if (problem) detail::fail_to("create", folder, problem);
   detail::output_set outputs;
-  outputs.add(folder / "calibration.flatbuffers", std::as_bytes(std::span(buffer.data(), buffer.size())));
-  outputs.add(folder / "calibration.cache", std::as_bytes(std::span(text)));
+  outputs.add(folder / tensorrt_flatbuffers_name, std::as_bytes(std::span(buffer.data(), buffer.size())));
+  outputs.add(folder / tensorrt_cache_name, std::as_bytes(std::span(text)));
   outputs.commit();
   return not_in_text;
 }

@@ -64,6 +64,16 @@ concept float8_type = requires { Q::format; } && Q::bits == 8;
 template <class Q>
 concept quant_type = integer_type<Q> || float8_type<Q>;
 
+namespace detail {
+
+/// Calls `call.template operator()<Q...>()` with the types that a model's scheme may have.
+template <class Call>
+constexpr auto with_model_types(const Call& call) {
+  return call.template operator()<int8, uint8, int16, uint16, int4, uint4, float8_e4m3fn>();
+}
+
+}  // namespace detail
+
 /// How many `Q::storage` hold `count` codes.
 template <quant_type Q>
 constexpr std::size_t storage_size(std::size_t count) {

@@ -25,8 +25,7 @@ inline bool is_activated(const graph& input, value_id id) {
 }
 
 inline bool is_padded(const proto::NodeProto& conv) {
-  const auto* automatic = find_attribute(conv, "auto_pad");
-  return (automatic != nullptr && automatic->s().starts_with("SAME")) ||
+  return text_attribute(conv, "auto_pad").starts_with("SAME") ||
          std::ranges::any_of(ints_attribute(conv, "pads"), [](auto pad) { return pad != 0; });
 }
 

@@ -130,8 +130,8 @@ class opset_converter {
 
   /// "bilinear" became "linear", and "bicubic" "cubic".
   void grid_sample(proto::NodeProto& node) const {
-    const auto* mode = find_attribute(node, "mode");
-    if (mode != nullptr && mode->s().starts_with("bi")) set_attribute(node, "mode", mode->s().substr(2));
+    const std::string mode(text_attribute(node, "mode"));
+    if (mode.starts_with("bi")) set_attribute(node, "mode", mode.substr(2));
   }
   // NOLINTEND(readability-convert-member-functions-to-static)
 
@@ -195,7 +195,7 @@ class opset_converter {
     remove_attribute(node, "ratio");
   }
 
-  /// ONNX Runtime counted the overhang of `ceil_mode` as padding, and no longer does.
+  /// Before opset 19, some versions of ONNX Runtime count the overhang of `ceil_mode` as padding.
   void average_pool(proto::NodeProto& node) const {
     if (int_attribute(node, "ceil_mode", 0) == 0 || int_attribute(node, "count_include_pad", 0) == 0) return;
     const shape kernel = ints_attribute(node, "kernel_shape");

@@ -36,6 +36,8 @@ struct output_error {
   double cosine = 1;
   /// In their place for other types: the share of the elements that are equal.
   std::optional<double> agreement = {};
+  /// It is no output, but decides the length of one, which is compared with the float model's value in its place.
+  bool pinned = false;
 };
 
 /// Counts in bins of one width.

@@ -42,8 +42,8 @@ class gram_matrix {
   [[nodiscard]] std::size_t vectors() const { return vectors_; }
 
   /// Only the upper triangle counts.
-  Eigen::MatrixXf finish(std::size_t threads) && {
-    flush(threads);
+  Eigen::MatrixXf finish() && {
+    flush(1);
     return std::move(sums_);
   }
 
@@ -79,9 +79,9 @@ class compensation {
 
   /// Nothing if the inputs were all zero, or not finite. It works in the memory of `gram`. `doubt` says how much
   /// of an input's power, and of the median power, is taken to be unlike anything in the samples.
-  static std::optional<compensation> of(gram_matrix gram, std::size_t threads, double doubt = 0) {
+  static std::optional<compensation> of(gram_matrix gram, double doubt = 0) {
     const auto vectors = static_cast<double>(gram.vectors());
-    compensation result(std::move(gram).finish(threads));
+    compensation result(std::move(gram).finish());
     return result.factor(vectors, doubt) ? std::optional(std::move(result)) : std::nullopt;
   }
 

@@ -30,6 +30,8 @@ inline plan make_plan(graph& prepared, const recipe& wanted, const statistics* g
       prepared = raise_opset(prepared, opset);
     } catch (const error& cause) {
       mode.opset_obstacle = join("the model cannot be converted to opset ", opset, ": ", cause.what());
+      // Only types that were asked for need more, and 8-bit weights are no stand-in for those.
+      if (wanted.is_static() && opset > emitter<qdq, uint8>::least_opset && !mode.trial) fail(mode.opset_obstacle);
     }
     planning.emplace(prepared, wanted, gathered, mode);
   }

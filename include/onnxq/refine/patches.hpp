@@ -25,14 +25,13 @@ struct patch_form {
   std::string auto_pad = {};
 
   static patch_form of_conv(const proto::NodeProto& conv, const shape& weight_dims) {
-    const auto* automatic = find_attribute(conv, "auto_pad");
     return {.channels = static_cast<std::size_t>(weight_dims[1]),
             .groups = static_cast<std::size_t>(std::max<std::int64_t>(int_attribute(conv, "group", 1), 1)),
             .kernel = {weight_dims.begin() + 2, weight_dims.end()},
             .strides = ints_attribute(conv, "strides"),
             .dilations = ints_attribute(conv, "dilations"),
             .pads = ints_attribute(conv, "pads"),
-            .auto_pad = automatic != nullptr ? automatic->s() : ""};
+            .auto_pad = std::string(text_attribute(conv, "auto_pad"))};
   }
 
   /// The length of a vector.

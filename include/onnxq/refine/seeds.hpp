@@ -6,6 +6,9 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "onnxq/calibrate/runner.hpp"
 #include "onnxq/prepare/constants.hpp"
@@ -31,14 +34,36 @@ inline bool draws(const graph& input) {
   });
 }
 
+/// The random nodes that have no seed.
+inline std::vector<proto::NodeProto*> unseeded_nodes(model& source) {
+  std::vector<proto::NodeProto*> nodes;
+  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [&](proto::NodeProto& node) {
+    if (may_draw(node) && !node.output().empty() && find_attribute(node, "seed") == nullptr) nodes.push_back(&node);
+  });
+  return nodes;
+}
+
+inline void seed_by_name(proto::NodeProto& node, std::string_view name) {
+  const auto seed = static_cast<std::int32_t>(stable_hash(name) % 16777213);  // a prime that a float holds
+  is_op(node, "Dropout") ? set_attribute(node, "seed", seed) : set_attribute(node, "seed", static_cast<float>(seed));
+}
+
 /// With a seed, every session draws the same numbers for the same run of samples. The name of its result gives each
 /// node numbers of its own.
 inline void fix_seeds(model& source) {
-  for_each_node(*source.skeleton.mutable_graph()->mutable_node(), [](proto::NodeProto& node) {
-    if (!may_draw(node) || node.output().empty() || find_attribute(node, "seed") != nullptr) return;
-    const auto seed = static_cast<std::int32_t>(stable_hash(node.output(0)) % 16777213);  // a prime that a float holds
-    is_op(node, "Dropout") ? set_attribute(node, "seed", seed) : set_attribute(node, "seed", static_cast<float>(seed));
-  });
+  for (proto::NodeProto* node : unseeded_nodes(source)) seed_by_name(*node, node->output(0));
+}
+
+/// The same for two models, of which another tool may have renamed some nodes' results. Those are paired in order.
+inline void fix_seeds_alike(model& first, model& second) {
+  std::vector<std::string> unmatched;
+  for (const proto::NodeProto* node : unseeded_nodes(first)) unmatched.push_back(node->output(0));
+  std::vector<proto::NodeProto*> renamed = unseeded_nodes(second);
+  std::erase_if(renamed, [&](const proto::NodeProto* node) { return std::erase(unmatched, node->output(0)) > 0; });
+  for (std::size_t at = 0; at < std::min(renamed.size(), unmatched.size()); ++at)
+    seed_by_name(*renamed[at], unmatched[at]);
+  fix_seeds(first);
+  fix_seeds(second);
 }
 
 /// It copies the model only if that draws.

@@ -7,6 +7,7 @@
 #include <iterator>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -16,17 +17,34 @@
 
 namespace onnxq::detail {
 
-/// A folder's .pb files belong together, and so do its .npy files if one is named after an input. Others stand alone.
-inline std::vector<path_list> group_files(const path_list& files, const declared_inputs& inputs) {
-  const auto asks_for_group = [&](const std::filesystem::path& file) {
-    const file_kind kind = kind_of(file);
-    return kind == file_kind::tensor || (kind == file_kind::npy && find_input(inputs, utf8_of(file.stem())) != nullptr);
+/// A folder's .pb files belong together, and so do its .npy files if one is named after an input, unless that is just
+/// one of a numbered series, as "input_1" may be.
+inline bool belong_together(std::span<const std::filesystem::path> folder, const declared_inputs& inputs) {
+  const auto unnumbered = [](std::string stem) {
+    std::erase_if(stem, [](char letter) { return letter >= '0' && letter <= '9'; });
+    return stem;
   };
+  std::vector<std::string> named;
+  std::set<std::string> others;
+  for (const std::filesystem::path& file : folder) {
+    if (kind_of(file) == file_kind::tensor) return true;
+    if (kind_of(file) != file_kind::npy) continue;
+    std::string stem = utf8_of(file.stem());
+    if (find_input(inputs, stem) != nullptr) {
+      named.push_back(std::move(stem));
+    } else {
+      others.insert(unnumbered(std::move(stem)));
+    }
+  }
+  return named.size() > 1 || (named.size() == 1 && !others.contains(unnumbered(named.front())));
+}
+
+inline std::vector<path_list> group_files(const path_list& files, const declared_inputs& inputs) {
   std::vector<path_list> groups;
   for (auto first = files.begin(); first != files.end();) {
     const std::filesystem::path folder = first->parent_path();
     const auto last = std::find_if(first, files.end(), [&](const auto& file) { return file.parent_path() != folder; });
-    const bool grouped = std::any_of(first, last, asks_for_group);
+    const bool grouped = belong_together({first, last}, inputs);
     path_list together;
     for (; first != last; ++first) {
       (grouped && kind_of(*first) != file_kind::npz ? together : groups.emplace_back()).push_back(*first);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <span>
 #include <string>
@@ -31,11 +32,9 @@ struct declared_input {
 
   /// As "input 'x', float32[batch, 3, ?]".
   [[nodiscard]] std::string text() const {
-    std::string axes;
-    for (std::size_t axis = 0; axis < dims.size(); ++axis) {
-      const std::string open = axis_names[axis].empty() ? "?" : printable(axis_names[axis]);
-      axes += join(axis == 0 ? "" : ", ", dims[axis] == open_dim ? open : std::to_string(dims[axis]));
-    }
+    const std::string axes = listed(std::views::iota(std::size_t{0}, dims.size()), [&](std::size_t axis) {
+      return dims[axis] != open_dim ? join(dims[axis]) : printable(axis_names[axis].empty() ? "?" : axis_names[axis]);
+    });
     return join("input ", in_quotes(name), ", ", name_of(type), "[", has_rank ? axes : "...", "]");
   }
 };
