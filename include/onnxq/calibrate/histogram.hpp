@@ -58,8 +58,8 @@ class histogram {
       count_into(rest.first(std::min(length, rest.size())),
                  part == 0 ? counts_.data() : &others[(part - 1) * counts_.size()]);
     });
-    for (auto from = others.begin(); from != others.end(); from += std::ssize(counts_))
-      std::transform(counts_.begin(), counts_.end(), from, counts_.begin(), std::plus{});
+    for (std::span rest(others); !rest.empty(); rest = rest.subspan(counts_.size()))
+      std::ranges::transform(counts_, rest, counts_.begin(), std::plus{});
   }
 
   void merge(histogram other) {
