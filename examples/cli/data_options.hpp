@@ -31,8 +31,11 @@ class data_options {
         ->allow_extra_args(false);
     group.add_option("--resize", images.resize, "Scale the shorter side to N, then crop the centre")->type_name("N");
     group.add_flag("--crop", images.crop, "Keep the aspect and crop the centre");
-    group.add_option("--mean", images.mean, "To subtract from each channel, after scaling")->delimiter(',');
-    group.add_option("--std", images.std, "To divide each channel by")->delimiter(',');
+    group.validate_optional_arguments();  // so a list of numbers ends before the model's name
+    group.add_option("--mean", images.mean, "To subtract from each channel, after scaling")
+        ->delimiter(',')
+        ->check(CLI::Number);
+    group.add_option("--std", images.std, "To divide each channel by")->delimiter(',')->check(CLI::Number);
     group.add_option("--pixel-scale", images.scale, "The factor for pixel values; 1/255 by default");
     group.add_flag("--bgr", images.bgr, "Put blue first");
     group

@@ -176,6 +176,15 @@ TEST_CASE_FIXTURE(command_fixture, "static quantization from samples, from stati
   }
 }
 
+TEST_CASE_FIXTURE(command_fixture, "the model may follow a list of numbers") {
+  load(test::make_model("g (float[1, 3, 8, 8] x, float[64, 3, 3, 3] w) => (float[1, 64, 6, 6] y) { y = Conv(x, w) }"))
+      .save(folder / "conv.onnx");
+  std::filesystem::copy_file(SOURCE_ROOT "/tests/samples/files/rgb.png", folder / "rgb.png");
+  REQUIRE(run("calibrate conv.onnx -o first.json --data rgb.png --mean 0.1,-0.2,0.3 --std 2") == 0);
+  REQUIRE(run("calibrate --data rgb.png --std 2 --mean 0.1 -0.2 0.3 conv.onnx -o second.json") == 0);
+  CHECK((test::read_file(folder / "first.json") == test::read_file(folder / "second.json")));
+}
+
 TEST_CASE_FIXTURE(command_fixture, "compare prints tables or JSON, and writes a page") {
   auto original =
       test::make_model("g (float[2, 64] x, float[64, 64] w) => (float[2, 64] y) { t = MatMul(x, w) y = Neg(t) }");
