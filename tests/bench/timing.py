@@ -66,15 +66,15 @@ def run_once(command: Command, scratch: Path, limit: float = 0, keep: Path | Non
 def race(commands: Sequence[Command], scratch: Path, most_runs: int, warm_up: Timing) -> list[Timing]:
     """Runs them in turns, so that a drift in the machine's speed reaches all. Gives medians, and the highest peaks.
 
-    Slow ones run less often: three times if that takes a second, and once if that takes two. `warm_up` was
-    a run of the first command, and counts if it is that one.
+    Slow ones run less often: three times if that takes a second, and once if the first command takes two.
+    `warm_up` was a run of that command, and then counts.
     """
     runs: list[list[Timing]] = [[] for _ in commands]
     runs[0] = [warm_up] if warm_up.seconds >= 2 else []
     for turn in range(most_runs):
         for at in range(turn, turn + len(commands)):
             done = runs[at % len(commands)]
-            if not done or (done[0].seconds < 2 and (len(done) < 3 or sum(run.seconds for run in done) < 1)):
+            if not done or (warm_up.seconds < 2 and (len(done) < 3 or sum(run.seconds for run in done) < 1)):
                 done.append(run_once(commands[at % len(commands)], scratch))
     return [
         Timing(statistics.median(run.seconds for run in done), max(run.peak_bytes for run in done)) for done in runs
