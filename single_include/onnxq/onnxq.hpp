@@ -1552,9 +1552,14 @@ struct rearranging_kernels {
                         std::uint8_t* out) {
 #if HWY_TARGET != HWY_SCALAR
     if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+      // Each band of rows fills whole cache lines of the result, which at a stride of a power of two would not stay.
+      constexpr std::size_t band = 64;
+      for (std::size_t first = 0; first < rows; first += band) {
         for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          for (std::size_t row = first; row < std::min(first + band, rows); row += 16) {
+            const std::size_t top = std::min(row, rows - 16);
+            transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          }
         }
       }
       return;
@@ -2451,9 +2456,14 @@ struct rearranging_kernels {
                         std::uint8_t* out) {
 #if HWY_TARGET != HWY_SCALAR
     if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+      // Each band of rows fills whole cache lines of the result, which at a stride of a power of two would not stay.
+      constexpr std::size_t band = 64;
+      for (std::size_t first = 0; first < rows; first += band) {
         for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          for (std::size_t row = first; row < std::min(first + band, rows); row += 16) {
+            const std::size_t top = std::min(row, rows - 16);
+            transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          }
         }
       }
       return;
@@ -3350,9 +3360,14 @@ struct rearranging_kernels {
                         std::uint8_t* out) {
 #if HWY_TARGET != HWY_SCALAR
     if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+      // Each band of rows fills whole cache lines of the result, which at a stride of a power of two would not stay.
+      constexpr std::size_t band = 64;
+      for (std::size_t first = 0; first < rows; first += band) {
         for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          for (std::size_t row = first; row < std::min(first + band, rows); row += 16) {
+            const std::size_t top = std::min(row, rows - 16);
+            transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          }
         }
       }
       return;
@@ -4249,9 +4264,14 @@ struct rearranging_kernels {
                         std::uint8_t* out) {
 #if HWY_TARGET != HWY_SCALAR
     if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+      // Each band of rows fills whole cache lines of the result, which at a stride of a power of two would not stay.
+      constexpr std::size_t band = 64;
+      for (std::size_t first = 0; first < rows; first += band) {
         for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          for (std::size_t row = first; row < std::min(first + band, rows); row += 16) {
+            const std::size_t top = std::min(row, rows - 16);
+            transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          }
         }
       }
       return;
@@ -5156,9 +5176,14 @@ struct rearranging_kernels {
                         std::uint8_t* out) {
 #if HWY_TARGET != HWY_SCALAR
     if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+      // Each band of rows fills whole cache lines of the result, which at a stride of a power of two would not stay.
+      constexpr std::size_t band = 64;
+      for (std::size_t first = 0; first < rows; first += band) {
         for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          for (std::size_t row = first; row < std::min(first + band, rows); row += 16) {
+            const std::size_t top = std::min(row, rows - 16);
+            transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          }
         }
       }
       return;
@@ -6062,9 +6087,14 @@ struct rearranging_kernels {
                         std::uint8_t* out) {
 #if HWY_TARGET != HWY_SCALAR
     if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+      // Each band of rows fills whole cache lines of the result, which at a stride of a power of two would not stay.
+      constexpr std::size_t band = 64;
+      for (std::size_t first = 0; first < rows; first += band) {
         for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          for (std::size_t row = first; row < std::min(first + band, rows); row += 16) {
+            const std::size_t top = std::min(row, rows - 16);
+            transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          }
         }
       }
       return;
@@ -10919,9 +10949,10 @@ class block_stream {
     const std::size_t height =
         revise ? blocks_ * block_ : std::min(blocks_ * block_, std::max(most_inputs(strip_codes), 4 * block_));
     // Each row of a strip that is read by input takes a call to the system, so those of tall weights get more room.
-    const std::size_t usual = std::clamp<std::size_t>(matrix_.by_input ? 1024 * height : 0, 4U << 20U, 16U << 20U);
+    const std::size_t row = is_tall_and_narrow() ? wide_strip : wide_strip / 2;
+    const std::size_t usual = std::clamp<std::size_t>(matrix_.by_input ? row * height : 0, 4U << 20U, 16U << 20U);
     const std::size_t widest = std::max(strip_codes.value_or(usual) / height, group);
-    const std::size_t limit = std::min(widest, std::max<std::size_t>(2048, 2 * default_tile / height));
+    const std::size_t limit = std::min(widest, std::max(wide_strip, 2 * default_tile / height));
     const std::size_t width = padded(divide_up(matrix_.outputs, divide_up(matrix_.outputs, limit)));
     const std::size_t down = divide_up(matrix_.inputs, height);
     const element_type element = facts_of(rule_.format.type).element;
@@ -10962,8 +10993,18 @@ class block_stream {
 
   using strip = block_strip;
 
+  static constexpr std::size_t wide_strip = 2048;
+  static constexpr std::size_t low_strip = 4096;
+
+  /// Such a weight would make two strips. Cut across instead, its rows are read whole and many at once.
+  [[nodiscard]] bool is_tall_and_narrow() const {
+    return matrix_.by_input && matrix_.inputs > low_strip && matrix_.outputs > wide_strip / 2 &&
+           matrix_.outputs <= wide_strip;
+  }
+
   /// Longer outputs are cut, at multiples of four blocks, where the zero points of every type fill whole bytes.
-  static std::size_t most_inputs(std::optional<std::size_t> strip_codes) {
+  [[nodiscard]] std::size_t most_inputs(std::optional<std::size_t> strip_codes) const {
+    if (!strip_codes && is_tall_and_narrow()) return low_strip;
     return std::bit_floor(strip_codes.value_or(std::size_t{1} << 19U) / group);
   }
 

@@ -82,9 +82,10 @@ class block_stream {
     const std::size_t height =
         revise ? blocks_ * block_ : std::min(blocks_ * block_, std::max(most_inputs(strip_codes), 4 * block_));
     // Each row of a strip that is read by input takes a call to the system, so those of tall weights get more room.
-    const std::size_t usual = std::clamp<std::size_t>(matrix_.by_input ? 1024 * height : 0, 4U << 20U, 16U << 20U);
+    const std::size_t row = is_tall_and_narrow() ? wide_strip : wide_strip / 2;
+    const std::size_t usual = std::clamp<std::size_t>(matrix_.by_input ? row * height : 0, 4U << 20U, 16U << 20U);
     const std::size_t widest = std::max(strip_codes.value_or(usual) / height, group);
-    const std::size_t limit = std::min(widest, std::max<std::size_t>(2048, 2 * default_tile / height));
+    const std::size_t limit = std::min(widest, std::max(wide_strip, 2 * default_tile / height));
     const std::size_t width = padded(divide_up(matrix_.outputs, divide_up(matrix_.outputs, limit)));
     const std::size_t down = divide_up(matrix_.inputs, height);
     const element_type element = facts_of(rule_.format.type).element;
@@ -125,8 +126,18 @@ class block_stream {
 
   using strip = block_strip;
 
+  static constexpr std::size_t wide_strip = 2048;
+  static constexpr std::size_t low_strip = 4096;
+
+  /// Such a weight would make two strips. Cut across instead, its rows are read whole and many at once.
+  [[nodiscard]] bool is_tall_and_narrow() const {
+    return matrix_.by_input && matrix_.inputs > low_strip && matrix_.outputs > wide_strip / 2 &&
+           matrix_.outputs <= wide_strip;
+  }
+
   /// Longer outputs are cut, at multiples of four blocks, where the zero points of every type fill whole bytes.
-  static std::size_t most_inputs(std::optional<std::size_t> strip_codes) {
+  [[nodiscard]] std::size_t most_inputs(std::optional<std::size_t> strip_codes) const {
+    if (!strip_codes && is_tall_and_narrow()) return low_strip;
     return std::bit_floor(strip_codes.value_or(std::size_t{1} << 19U) / group);
   }
 

@@ -63,9 +63,14 @@ struct rearranging_kernels {
                         std::uint8_t* out) {
 #if HWY_TARGET != HWY_SCALAR
     if (rows >= 16 && columns >= 16) {
-      for (std::size_t top = 0; top < rows; top = next_vector(top, rows, 16)) {
+      // Each band of rows fills whole cache lines of the result, which at a stride of a power of two would not stay.
+      constexpr std::size_t band = 64;
+      for (std::size_t first = 0; first < rows; first += band) {
         for (std::size_t left = 0; left < columns; left = next_vector(left, columns, 16)) {
-          transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          for (std::size_t row = first; row < std::min(first + band, rows); row += 16) {
+            const std::size_t top = std::min(row, rows - 16);
+            transpose_16x16(bytes + (top * stride) + left, stride, out + (left * rows) + top, rows);
+          }
         }
       }
       return;
