@@ -98,8 +98,7 @@ inline void print_check(std::ostream& out, const onnxq::check_report& found) {
       << (found.runs > 1 ? ", after " + std::to_string(found.runs) + " trials.\n" : ".\n");
   if (found.pinned.empty()) return;
   out << "So that lengths and choices match, the check went on from the float model's";
-  for (const std::string& name : found.pinned)
-    out << (name == found.pinned.front() ? " '" : ", '") << onnxq::printable(name) << "'";
+  for (const std::string& name : found.pinned) out << (name == found.pinned.front() ? " " : ", ") << in_quotes(name);
   out << ".\n";
 }
 

@@ -22144,18 +22144,14 @@ inline void check_sample(const sample& inputs) {
 }
 
 /// Returns the outputs. An error names the sample.
-inline sample run_sample(runner::session& session, const sample& inputs, const std::string& name,
+inline sample run_sample(runner::session& session, const sample_set& samples, std::size_t index,
                          const observer& observe) {
-  return with_context([&] { return name; },
+  const sample inputs = samples.get(index);
+  return with_context([&] { return samples.name(index); },
                       [&] {
                         check_sample(inputs);
                         return session.run(inputs, observe);
                       });
-}
-
-inline sample run_sample(runner::session& session, const sample_set& samples, std::size_t index,
-                         const observer& observe) {
-  return run_sample(session, samples.get(index), samples.name(index), observe);
 }
 
 /// The values to watch, each with the number of axes after its channels if those are to be watched too.
